@@ -1,0 +1,3 @@
+from labwarden.cli import main
+
+main()
