@@ -1,0 +1,1 @@
+"""The signed ledger: records, keys, stores, and verification."""

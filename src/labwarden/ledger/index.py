@@ -1,0 +1,128 @@
+"""Keeps the index tables in step with the records, in the transaction that appends them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from labwarden.ledger.records import LAB, Fields, Record
+from labwarden.ledger.schema import INDEX_TABLES
+from labwarden.values.canonical import stored_text
+
+if TYPE_CHECKING:
+    from labwarden.ledger.store import Store
+
+ENDED = ("completed", "failed", "cancelled")
+
+
+def _start(store: Store, data: Fields) -> None:
+    store.execute(
+        "INSERT INTO runs VALUES (?, ?, ?, ?, 'running', ?, 0, NULL, -1, '{}')",
+        (data["chain"], data["campaign"], data["agent"], data.get("parent", {}).get("run"), data["at"]),
+    )
+
+
+def _contract(store: Store, data: Fields) -> None:
+    if data["chain"] != LAB:
+        store.execute("UPDATE runs SET budget = ? WHERE id = ?", (stored_text(data["budget"]), data["chain"]))
+
+
+def _status(store: Store, data: Fields) -> None:
+    store.execute(
+        "UPDATE runs SET status = ?, status_seq = ?, wake_at = ?, heard = ? WHERE id = ?",
+        (data["status"], data["seq"], data.get("wake_at"), data["heard"], data["chain"]),
+    )
+    if data["status"] in (*ENDED, "diverged"):
+        _event(store, data)
+
+
+def _intent(store: Store, data: Fields) -> None:
+    for unit, amount in [("", 1), *data["estimate"].items()]:
+        store.execute(
+            "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)",
+            (data["chain"], data["path"], data["campaign"], data["name"], unit, amount),
+        )
+    if data.get("rate_limited"):
+        store.execute("INSERT INTO starts VALUES (?, ?)", (data["name"], data["at"]))
+
+
+def _outcome(store: Store, data: Fields) -> None:
+    if "intent" in data:
+        store.execute("DELETE FROM holds WHERE run = ? AND path = ?", (data["chain"], data["path"]))
+    for unit, amount in data.get("cost", {}).items():
+        store.execute(
+            "INSERT INTO spent VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (campaign, run, unit) DO UPDATE SET amount = spent.amount + excluded.amount",
+            (data["campaign"], data["chain"], unit, amount),
+        )
+    for agent, version, success in data.get("streaks", ()):
+        store.execute(
+            "INSERT INTO streaks VALUES (?, ?, ?) ON CONFLICT (agent) DO UPDATE SET successes = CASE"
+            " WHEN streaks.version = excluded.version AND excluded.successes > 0 THEN streaks.successes + 1"
+            " ELSE excluded.successes END, version = excluded.version",
+            (agent, version, int(success)),
+        )
+
+
+def _request(store: Store, data: Fields) -> None:
+    store.execute(
+        "INSERT INTO requests VALUES (?, ?, ?, 'open', ?)", (data["id"], data["chain"], data["seq"], data["at"])
+    )
+    _event(store, data)
+
+
+def _request_ended(store: Store, data: Fields) -> None:
+    if data.get("outcome"):
+        store.execute("UPDATE requests SET state = ? WHERE id = ?", (data["outcome"], data["request"]))
+
+
+def _event(store: Store, data: Fields) -> None:
+    store.execute("INSERT INTO events VALUES (?, ?, ?, ?)", (data["chain"], data["seq"], data["kind"], data["at"]))
+
+
+_UPDATES: dict[str, Callable[[Store, Fields], None]] = {
+    "start": _start,
+    "contract": _contract,
+    "status": _status,
+    "intent": _intent,
+    "attempt": _outcome,
+    "result": _outcome,
+    "request": _request,
+    "decision": _request_ended,
+    "closed": _request_ended,
+    "notice": _event,
+}
+
+
+def touches_index(record: Record) -> bool:
+    if record.kind == "result":
+        return "intent" in record.data or "cost" in record.data or "streaks" in record.data
+    return record.kind in _UPDATES
+
+
+def apply(store: Store, record: Record) -> None:
+    if update := _UPDATES.get(record.kind):
+        update(store, record.data)
+
+
+def rebuild(store: Store) -> None:
+    """Derive every index table again from the records."""
+    with store.transaction():
+        for table in INDEX_TABLES:
+            store.execute(f"DELETE FROM {table}")
+        records = []
+        for chain in store.chains():
+            at = 0.0
+            for record in store.read(chain):
+                at = max(at, record.data["at"])  # a clock that steps back must not reorder a chain
+                if touches_index(record):
+                    records.append((at, record))
+        # A decision follows its request whatever the clocks said, and its run's `closed` repeats it.
+        for _, record in sorted(records, key=lambda pair: (pair[1].kind == "decision", pair[0])):
+            if record.kind == "decision" and record.data.get("outcome"):
+                store.execute(
+                    "UPDATE requests SET state = ? WHERE id = ? AND state = 'open'",
+                    (record.data["outcome"], record.data["request"]),
+                )
+            else:
+                apply(store, record)

@@ -1,0 +1,102 @@
+"""Ed25519 keys. Signing needs the private key; verifying needs only the public one."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from labwarden.errors import BadInput, StoreError
+from labwarden.values.text import read_text
+
+
+class PublicKey:
+    def __init__(self, key: Ed25519PublicKey) -> None:
+        self.key = key
+        self.text = base64.b64encode(key.public_bytes_raw()).decode()
+        self.key_id = hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]
+
+    @classmethod
+    def from_text(cls, text: str) -> PublicKey:
+        return cls(Ed25519PublicKey.from_public_bytes(base64.b64decode(text)))
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> PublicKey:
+        try:
+            key = serialization.load_pem_public_key(read_text(path).encode())
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, Ed25519PublicKey):
+            raise BadInput(f"{path} is not an Ed25519 public key. Give the lab's public.pem.")
+        return cls(key)
+
+    def pem(self) -> bytes:
+        return self.key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+    def signed(self, body: str, signature: str) -> bool:
+        try:
+            self.key.verify(base64.b64decode(signature, validate=True), body.encode(errors="surrogateescape"))
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+class Signer:
+    def __init__(self, key: Ed25519PrivateKey) -> None:
+        self.private = key
+        self.public = PublicKey(key.public_key())
+        self.key_id = self.public.key_id
+
+    def sign(self, body: str) -> str:
+        return base64.b64encode(self.private.sign(body.encode())).decode()
+
+    @classmethod
+    def load(cls, path: Path) -> Signer:
+        try:
+            if path.stat().st_mode & 0o077:
+                raise StoreError(f"Other accounts can use the signing key {path}. Run `chmod 600` on it.")
+            key = serialization.load_pem_private_key(path.read_bytes(), None)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot read the signing key {path}: {error.strerror}. "
+                "Restore it from a backup, or use the account that made this lab."
+            ) from None
+        except (ValueError, TypeError):
+            key = None
+        if not isinstance(key, Ed25519PrivateKey):
+            raise StoreError(f"The signing key {path} is damaged. Restore it from a backup.")
+        return cls(key)
+
+    @classmethod
+    def create(cls, path: Path) -> Signer:
+        key = Ed25519PrivateKey.generate()
+        encoding, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        write_durably(path, key.private_bytes(encoding, layout, serialization.NoEncryption()))
+        return cls(key)
+
+
+def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """The file is whole or absent after a crash, and never readable by others while it is written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".part-")
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

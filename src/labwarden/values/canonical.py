@@ -1,0 +1,57 @@
+"""The two JSON texts of an encoded value: the one that is stored, and the one that is hashed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Json = Any
+TAG = "$"
+
+# Stored text keeps the order of keys, since agents iterate over results.
+stored_text: Callable[[Json], str] = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
+canonical_text: Callable[[Json], str] = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, check_circular=False, sort_keys=True
+).encode
+
+
+def text_digest(text: str) -> str:
+    return "sha256:" + hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+def digest(encoded: Json) -> str:
+    return digest_and_size(encoded)[0]
+
+
+def digest_and_size(encoded: Json) -> tuple[str, int]:
+    text = canonical_text(encoded)
+    if '{"$":"file"' in text:
+        text = canonical_text(_without_file_paths(encoded))
+    return text_digest(text), len(text)
+
+
+def _without_file_paths(encoded: Json) -> Json:
+    if isinstance(encoded, list):
+        return [_without_file_paths(item) for item in encoded]
+    if not isinstance(encoded, dict):
+        return encoded
+    if encoded.get(TAG) == "file":
+        return {TAG: "file", "digest": encoded["digest"]}
+    return {key: _without_file_paths(item) for key, item in encoded.items()}
+
+
+def tagged(encoded: Json, tag: str) -> Iterator[dict[str, Json]]:
+    """Every part of an encoded value that has this tag."""
+    if isinstance(encoded, dict):
+        if encoded.get(TAG) == tag:
+            yield encoded
+            return
+        encoded = list(encoded.values())
+    if isinstance(encoded, list):
+        for item in encoded:
+            if isinstance(item, dict | list):
+                yield from tagged(item, tag)
