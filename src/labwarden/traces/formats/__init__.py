@@ -1,0 +1,1 @@
+"""One reader per outside format. `labwarden.traces.detect` chooses among them."""

@@ -1,0 +1,126 @@
+"""Turns OTLP JSON, OTLP protobuf and flat span dumps into one kind of Span."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from labwarden.traces.files import TraceFile, as_text
+from labwarden.traces.wording import error_kind
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    trace: str
+    id: str
+    parent: str
+    name: str
+    start: int
+    attributes: dict[str, Any]
+    error: str | None
+    linked_traces: list[str]
+    children: list[Span] = field(default_factory=list)
+
+    def first(self, *names: str) -> Any:
+        return next((self.attributes[name] for name in names if self.attributes.get(name) is not None), None)
+
+
+def is_export(record: dict[str, Any]) -> bool:
+    return any(key in record for key in ("resourceSpans", "resource_spans", "batches"))
+
+
+def is_span(record: dict[str, Any]) -> bool:
+    return "name" in record and any(
+        key in record for key in ("span_id", "spanId", "context", "context.span_id")
+    )
+
+
+def spans_in(record: dict[str, Any]) -> Iterator[Span]:
+    if is_export(record):
+        for resource in _pick(record, "resourceSpans", "resource_spans", "batches") or []:
+            for scope in _pick(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or []:
+                yield from map(_span, scope.get("spans") or [])
+    else:
+        yield from map(_span, record.get("spans", [record]))
+
+
+def decode_protobuf(file: TraceFile) -> dict[str, Any]:
+    try:
+        from google.protobuf.json_format import MessageToDict
+        from google.protobuf.message import DecodeError
+        from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+    except ImportError:
+        raise file.bad("OTLP protobuf needs an extra. Run: pip install 'labwarden[otlp]'") from None
+    try:
+        export: dict[str, Any] = MessageToDict(TracesData.FromString(file.raw))
+    except DecodeError:
+        raise file.bad("is cut off, or is not OTLP protobuf. Export it again.") from None
+    return {"resourceSpans": [], **export}
+
+
+def _span(raw: dict[str, Any]) -> Span:
+    attributes = _attributes(raw.get("attributes"))
+    attributes.update({key[11:]: value for key, value in raw.items() if key.startswith("attributes.")})
+    own_id = _pick(raw, "spanId", "span_id", "context.span_id") or raw["context"]["span_id"]
+    return Span(
+        trace=_trace_id(raw),
+        id=_identifier(own_id),
+        parent=_identifier(_pick(raw, "parentSpanId", "parent_span_id", "parent_id")),
+        name=as_text(raw.get("name")),
+        start=_nanoseconds(_pick(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time")),
+        attributes=attributes,
+        error=_error(raw, attributes),
+        linked_traces=[_trace_id(link) for link in raw.get("links") or []],
+    )
+
+
+def _error(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
+    status = raw.get("status") or raw
+    code = _pick(status, "code", "status_code") if isinstance(status, dict) else status
+    if code != 2 and "ERROR" not in str(code).upper():
+        return error_kind(attributes.get("error.type"))
+    raised = (_attributes(event.get("attributes")).get("exception.type") for event in raw.get("events") or [])
+    message = _pick(status, "message", "description", "status_message") if isinstance(status, dict) else None
+    return error_kind(attributes.get("error.type") or next(filter(None, raised), None) or message or True)
+
+
+def _pick(record: dict[str, Any], *keys: str) -> Any:
+    return next((record[key] for key in keys if record.get(key) is not None), None)
+
+
+def _trace_id(raw: dict[str, Any]) -> str:
+    context = raw.get("context") or {}
+    return _identifier(_pick(raw, "traceId", "trace_id", "context.trace_id") or context.get("trace_id"))
+
+
+def _identifier(value: Any) -> str:
+    """OTLP JSON writes ids in hex, and protobuf's own JSON in base64, which always ends in `=` here."""
+    text = as_text(value)
+    return base64.b64decode(text).hex() if text.endswith("=") else text.removeprefix("0x")
+
+
+def _nanoseconds(time: Any) -> int:
+    if isinstance(time, str) and not time.isdigit():
+        return round(datetime.fromisoformat(time).timestamp() * 1e6) * 1000
+    return int(time * 1e9) if isinstance(time, float) and time < 1e11 else int(time or 0)
+
+
+def _attributes(raw: Any) -> dict[str, Any]:
+    if isinstance(raw, list):
+        return {pair["key"]: _any_value(pair.get("value")) for pair in raw}
+    return dict(raw or {})
+
+
+def _any_value(wrapped: Any) -> Any:
+    if not isinstance(wrapped, dict):
+        return wrapped
+    for kind, value in wrapped.items():
+        if kind.startswith("array"):
+            return [_any_value(item) for item in value.get("values") or []]
+        if kind.startswith("kvlist"):
+            return _attributes(value.get("values"))
+        return int(value) if kind.startswith("int") else float(value) if kind.startswith("double") else value
+    return None
