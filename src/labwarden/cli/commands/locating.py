@@ -1,0 +1,230 @@
+"""`locate` and `evaluate`: why runs failed, and how well each method finds out."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from labwarden.cli.common import AsJson, print_json, print_table, say, warn
+from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.locate import Localization
+    from labwarden.locate.asking import Asker
+    from labwarden.locate.scoring import Row
+    from labwarden.traces import Reading
+
+app = typer.Typer()
+PANEL = "Find out why"
+_SPECTRUM, _MODEL = "Plain spectrum", "Language model"
+
+
+def _text(flag: str, metavar: str, meaning: str, panel: str | None = None) -> object:
+    return typer.Option(flag, metavar=metavar, help=meaning, rich_help_panel=panel, show_default=False)
+
+
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Trace files, or folders of them.")]
+By = Annotated[str | None, _text("--by", "AGENT", "Treat each call of this sub-agent as one case.")]
+Outcomes = Annotated[Path | None, _text("--outcomes", "FILE", "Each run's outcome, or a SWE-bench report.")]
+FailWhen = Annotated[str | None, _text("--fail-when", "CEL", "True for failed runs: 'size(errors) > 0'.")]
+Window = Annotated[
+    str | None, _text("--window", "W", "none, absolute:3, relative:39, sliding:1:38 or dynamic:2.", _SPECTRUM)
+]
+Formula = Annotated[
+    str | None, _text("--formula", "F", "kulczynski2, ochiai, tarantula, jaccard or dstar2.", _SPECTRUM)
+]
+Count = Annotated[str | None, _text("--count", "HOW", "coverage (runs) or frequency (steps).", _SPECTRUM)]
+Judge = Annotated[str | None, _text("--judge", "MODEL", "Have this model pick the faulty step.", _MODEL)]
+Classify = Annotated[str | None, _text("--classify", "MODEL", "Have this model type the messages.", _MODEL)]
+MaxCost = Annotated[
+    float, typer.Option(min=0, help="Cap in US dollars for each model.", rich_help_panel=_MODEL)
+]
+MaxTokens = Annotated[int, typer.Option(min=0, help="Cap in tokens for each model.", rich_help_panel=_MODEL)]
+
+
+@app.command(rich_help_panel=PANEL)
+def locate(
+    sources: Sources,
+    by: By = None,
+    outcomes: Outcomes = None,
+    fail_when: FailWhen = None,
+    window: Window = None,
+    formula: Formula = None,
+    count: Count = None,
+    judge: Judge = None,
+    classify: Classify = None,
+    save_labels: Annotated[
+        Path | None, _text("--save-labels", "FILE", "Keep the judge's picks as model-labelled.", _MODEL)
+    ] = None,
+    max_cost: MaxCost = 1.0,
+    max_tokens: MaxTokens = 1_000_000,
+    html: Annotated[Path | None, _text("--html", "FILE", "Also write a self-contained report.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what sets the failed runs apart, and which steps to read first."""
+    from labwarden import locate as localization
+    from labwarden.locate.judge import judge_runs, model_labels
+
+    if save_labels and not judge:
+        raise BadInput("--save-labels keeps a judge's picks. Name one with --judge MODEL.")
+    if save_labels and save_labels.exists():
+        raise BadInput(f"{save_labels} exists, and labels are never overwritten. Choose another name.")
+    if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
+        raise BadInput(f"--html would overwrite {html}, which is no report. Use a name ending in .html.")
+    askers = _askers([judge, classify], max_cost, max_tokens)
+    reading = _read(sources, by, outcomes, fail_when, askers.get(classify))
+    found = localization.locate(
+        reading.traces, window=window, formula=formula, count=count, notes=reading.notes
+    )
+    if judge:
+        judge_runs(found, askers[judge])
+    if save_labels:
+        _write(save_labels, model_labels(found))
+    if html:
+        from labwarden.locate.report import render_html
+
+        _write(html, render_html(found, window))
+    if as_json:
+        sys.stdout.buffer.writelines(found.json_pieces())
+    else:
+        _print_localization(found)
+
+
+@app.command(rich_help_panel=PANEL)
+def evaluate(
+    sources: Sources,
+    labels: Annotated[Path | None, _text("--labels", "FILE", "The faulty step of each failed run.")] = None,
+    by: By = None,
+    outcomes: Outcomes = None,
+    fail_when: FailWhen = None,
+    formula: Formula = None,
+    count: Count = None,
+    classify: Classify = None,
+    max_cost: MaxCost = 1.0,
+    max_tokens: MaxTokens = 1_000_000,
+    as_json: AsJson = False,
+) -> None:
+    """Score each way of locating faults against labelled runs."""
+    from labwarden import locate as localization
+    from labwarden.traces import read_labels
+
+    typist = _askers([classify], max_cost, max_tokens).get(classify)
+    reading = _read(sources, by, outcomes, fail_when, typist, labels)
+    faults, notes = read_labels(reading.traces, labels)
+    scored = localization.evaluate(
+        reading.traces,
+        faults,
+        formula=formula or "kulczynski2",
+        count=count or "coverage",
+        notes=reading.notes + notes,
+    )
+    if as_json:
+        return print_json(scored.to_json())
+    say(f"Labelled runs: {scored.runs}. Tasks: {scored.tasks}. Percent in the top k, with 95% intervals.")
+    _print_scores(f"AGENT-ACTION PAIR ({scored.formula})", scored.pairs)
+    _print_scores("EXACT STEP", scored.steps)
+    return _print_notes(scored.notes)
+
+
+def _askers(models: list[str | None], max_cost: float, max_tokens: int) -> dict[str | None, Asker]:
+    from labwarden.locate.asking import Asker
+
+    return {model: Asker(model, max_cost=max_cost, max_tokens=max_tokens) for model in set(models) if model}
+
+
+def _read(
+    sources: list[str],
+    by: str | None,
+    outcomes: Path | None,
+    fail_when: str | None,
+    typist: Asker | None,
+    labels: Path | None = None,
+) -> Reading:
+    from labwarden.locate.judge import classify_messages
+    from labwarden.traces import read_traces
+
+    reading = read_traces(
+        sources, by=by, outcomes=outcomes, fail_when=fail_when, skip=[labels] if labels else []
+    )
+    if typist:
+        reading.notes += [*classify_messages(reading.traces, typist), typist.account()]
+    return reading
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    warn(f"Wrote {path}")
+
+
+def _print_localization(found: Localization) -> None:
+    from labwarden.locate.explain import excerpt, show
+
+    say(f"Runs read: {len(found.runs):,} ({found.failed:,} failed, {found.passed:,} passed)\n")
+    say(found.verdict)
+    causes = [suspect for suspect in found.suspects if suspect.role == "cause"]
+    for cause in causes[1:]:
+        say(f"Also, {cause.summary}.")
+    compared = [suspect for suspect in found.suspects if suspect.p_value is not None]
+    if shown := ([suspect for suspect in compared if suspect.role != "lead"] if causes else compared)[:10]:
+        say()
+        print_table(
+            ["ROLE", "AGENT/ACTION", "CONDITION", "FAILURES", "PASSES", "P", "SCORE"],
+            [
+                (
+                    suspect.role,
+                    f"{suspect.agent}/{suspect.action}",
+                    show(suspect.condition) if suspect.window is None else f"window {suspect.window}",
+                    f"{suspect.failures}/{found.failed}",
+                    f"{suspect.passes}/{found.passed}",
+                    f"{suspect.p_value:.2g}",
+                    f"{suspect.score:.3f}",
+                )
+                for suspect in shown
+            ],
+        )
+    ranked = [run for run in found.runs if run.indexes]
+    runs_shown = 1 if causes else 3
+    for run in ranked[:runs_shown]:
+        say(f"\n{run.trace.name} ({run.n_steps} steps), most suspicious first:")
+        for step, score, evidence in run.short_list(5 if len(ranked) == 1 else 3):
+            why = "; ".join(evidence)
+            say(f"  step {step.index}  {step.agent}/{step.action}  {score:.2f}  {why}".rstrip())
+            if text := " ".join(excerpt(step).split()):
+                say(f"      {text[:99]}{'…' * (len(text) > 99)}")
+    if len(ranked) > runs_shown:
+        say(f"\n{len(ranked) - runs_shown:,} more runs are ranked: see --html FILE or --json.")
+    _print_notes(found.notes)
+
+
+def _print_scores(title: str, rows: list[Row]) -> None:
+    from labwarden.locate.scoring import TOP
+
+    say()
+    print_table(
+        [title, *(f"TOP {k}" for k in TOP)],
+        [
+            [
+                f"{row.method} (mostly {row.tuned[0].partition(':')[2]})" if row.tuned else row.method,
+                *(
+                    f"{top:5.1f} ({low:.0f}-{high:.0f})"
+                    for top, (low, high) in zip(row.top, row.intervals, strict=True)
+                ),
+            ]
+            for row in rows
+        ],
+    )
+
+
+def _print_notes(notes: list[str], most: int = 12) -> None:
+    if notes:
+        say()
+    for note in notes[-most:]:
+        say(f"Note: {note}")
+    if len(notes) > most:
+        say(f"{len(notes) - most} more notes are in --json.")

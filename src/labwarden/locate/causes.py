@@ -1,0 +1,224 @@
+"""Finds the conditions that set failing runs apart, and ranks each cause above its symptoms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from labwarden.locate.columns import Columns
+from labwarden.locate.families import Family, families_of
+from labwarden.locate.significance import LEVEL, Candidate, Comparison, Mask, association, strata_of
+from labwarden.traces import Trace
+
+MOST_CAUSES = 6
+MOST_LISTED = 20
+_FURTHER_LEVEL = 0.01  # each further search is another chance of a false alarm
+_SMALLEST_GROUP = 3
+_MOST_WEIGHED = 150
+_NEAR_TIE = 0.93
+_PLAINEST_FIRST = ("step", "missing", "args", "loop", "order", "result", "error", "position")
+_MOMENT_IN_STEP = {"missing": -0.25, "args": 0.1, "result": 0.5, "error": 0.75}
+
+
+@dataclass(eq=False)
+class Finding:
+    candidate: Candidate
+    holds: Mask
+    score: float
+    p_value: float
+    significant: bool
+    error: str | None = None
+    follows: Finding | None = None
+
+
+class Search:
+    """Runs with a known outcome go in. `findings` lists causes, then what goes with them, then the rest."""
+
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        self.columns = Columns(traces)
+        self.failed = np.array([trace.outcome == "fail" for trace in traces])
+        self.strata, self.pooled = strata_of(traces)
+        self._families = families_of(self.columns)
+        self._total = len(traces)
+        self._everyone = np.ones(self._total, bool)
+        self._overall = Comparison(self._families, self.failed, self.strata, self._everyone)
+        self.tried = self._overall.tried
+        self.causes: list[Finding] = []
+        # One test gates everything, so grouping and repeating add no false alarms when nothing is there.
+        if self._overall.candidates and self._overall.p_value(self._overall.candidates[0]) <= LEVEL:
+            self._explain_each_error()
+            self._explain(self._everyone, None)
+        self.causes.sort(key=lambda cause: -cause.score)
+        self.findings = self.causes + self._others()
+
+    def _ochiai(self, holds: Mask) -> float:
+        return float((holds & self.failed).sum() / np.sqrt(self.failed.sum() * holds.sum()))
+
+    def _explain_each_error(self) -> None:
+        errors = np.array(self.columns.first_error, object)
+        groups = Counter(errors[self.failed].tolist())
+        for error, size in groups.most_common(MOST_CAUSES):
+            same = errors == error
+            goes_with_failing = association(same, self.failed, self._everyone, self._everyone) > 2.5
+            if error is not None and size >= _SMALLEST_GROUP and goes_with_failing:
+                self._explain(same | ~self.failed, error)
+
+    def _explain(self, among: Mask, error: str | None) -> None:
+        """Takes the best cause, sets its runs aside, and looks again in the rest."""
+        while len(self.causes) < MOST_CAUSES:
+            unexplained = among.copy()
+            for cause in self.causes:
+                if error is None or cause.error == error:
+                    unexplained &= ~cause.holds
+            if (unexplained & self.failed).sum() < 2:
+                return
+            whole = unexplained.all()
+            comparison = (
+                self._overall if whole else Comparison(self._families, self.failed, self.strata, unexplained)
+            )
+            level = _FURTHER_LEVEL if self.causes else LEVEL
+            strong = [
+                candidate
+                for candidate in comparison.candidates[:_MOST_WEIGHED]
+                if comparison.p_value(candidate) <= level
+                and not any(self._repeats(candidate, cause) for cause in self.causes)
+            ]
+            if not strong:
+                return
+            root = self._root(strong, unexplained)
+            holds = root.mask(self._total)
+            score = 2 + self._ochiai(holds) / (2 if root.family.kind == "error" else 1)
+            self.causes.append(Finding(root, holds, score, comparison.p_value(root), True, error))
+
+    def _repeats(self, candidate: Candidate, cause: Finding) -> bool:
+        """Whether this is a known cause again, or only what a known cause also leads to."""
+        if self._same_subject(candidate.family, cause.candidate.family):
+            return True
+        holds = candidate.mask(self._total)
+        if self._share(cause.holds, holds, self._everyone) > 0.9:
+            return True
+        return (
+            candidate.family.kind != "args"
+            and self._share(holds, cause.holds, self._everyone) > 0.7
+            and self._lead(cause.candidate, candidate) > 0
+        )
+
+    def _same_subject(self, one: Family, other: Family) -> bool:
+        same_action = self.columns.pairs[one.pair][1] == self.columns.pairs[other.pair][1]
+        return one is other or (same_action and one.template is not None and one.template == other.template)
+
+    def _root(self, strong: list[Candidate], among: Mask) -> Candidate:
+        """Walks from the strongest condition back to the earliest one that accounts for it."""
+        current, visited = strong[0], {strong[0].family}
+        while upstream := next(
+            (
+                other
+                for other in strong
+                if other.family not in visited and self._explains(other, current, among)
+            ),
+            None,
+        ):
+            current = upstream
+            visited.add(current.family)
+        return current
+
+    def _explains(self, cause: Candidate, effect: Candidate, among: Mask) -> bool:
+        kind, effect_kind = cause.family.kind, effect.family.kind
+        if kind == "position" or cause.merit < 0.3 * effect.merit:
+            return False
+        holds, follows = cause.mask(self._total), effect.mask(self._total)
+        if self._share(follows, holds, among) < 0.7:
+            return False
+        lead, ratio = self._lead(cause, effect), cause.merit / effect.merit
+        if _NEAR_TIE <= ratio <= 1 / _NEAR_TIE and self._share(holds, follows, among) >= 0.8:
+            return self._better_of_equals(cause, effect, lead)
+        if lead <= 0 or (
+            kind not in ("args", "result") and effect_kind in ("result", "error") and ratio < 0.5
+        ):
+            return False
+        if effect_kind in ("result", "error", "position"):
+            return True
+        # An agent chose the later one, so it may be the cause and the earlier one a bystander. A bystander
+        # says nothing more about failing once the cause is known, but still goes with it within an outcome.
+        adds = association(holds, self.failed, follows, among)
+        goes_with = association(holds, follows, self.failed, among)
+        if effect_kind == "args":
+            return adds > max(2.0, goes_with) and ratio >= 0.6
+        return goes_with <= max(2.5, adds) or (ratio >= 0.75 and kind == "args")
+
+    def _better_of_equals(self, one: Candidate, other: Candidate, lead: float) -> bool:
+        """Of two conditions on much the same runs: the one to act on, else the earlier, else the plainer."""
+        if leaf_name(one.family) and leaf_name(one.family) == leaf_name(other.family):
+            settable = [self._is_tool_argument(candidate.family) for candidate in (one, other)]
+            if settable[0] != settable[1]:
+                return settable[0]
+        kinds = one.family.kind, other.family.kind
+        plainer = _PLAINEST_FIRST.index(kinds[0]) < _PLAINEST_FIRST.index(kinds[1])
+        if "position" in kinds or {*kinds} in ({"order", "step"}, {"order", "missing"}):
+            return plainer
+        return lead > 0 or (lead == 0 and plainer)
+
+    def _is_tool_argument(self, family: Family) -> bool:
+        return family.kind == "args" and family.pair not in self.columns.invocations
+
+    def _share(self, holds: Mask, of: Mask, among: Mask) -> float:
+        """The share of the failures with `of` in which `holds` is true as well."""
+        failures = of & self.failed & among
+        return float((holds & failures).sum() / max(failures.sum(), 1))
+
+    def _lead(self, one: Candidate, other: Candidate) -> float:
+        """By how many steps `one` typically comes first, in failures that have both."""
+        moments = np.full((2, self._total), np.nan)
+        for row, candidate in enumerate((one, other)):
+            family, size = candidate.family, candidate.size
+            moments[row, family.runs[:size]] = family.steps[:size] + _MOMENT_IN_STEP.get(family.kind, 0)
+        gaps = (moments[1] - moments[0])[self.failed]
+        gaps = gaps[~np.isnan(gaps)]
+        return float(np.median(gaps)) if len(gaps) else 0.0
+
+    def _others(self) -> list[Finding]:
+        """The next best conditions, at most one for each field of each action."""
+        others: list[Finding] = []
+        echoes: set[tuple[str, str, bytes]] = set()
+        seen = {self._topic(cause.candidate.family) for cause in self.causes}
+        for candidate in self._overall.candidates:
+            if len(self.causes) + len(others) >= MOST_LISTED:
+                break
+            if (topic := self._topic(candidate.family)) in seen:
+                continue
+            seen.add(topic)
+            holds = candidate.mask(self._total)
+            # One call's fields often move together, such as every property of the item that it looked up.
+            echo = (self.columns.pairs[candidate.family.pair][1], candidate.family.kind, holds.tobytes())
+            if echo in echoes:
+                continue
+            echoes.add(echo)
+            p_value = self._overall.p_value(candidate)
+            significant = bool(self.causes) and p_value <= LEVEL
+            correlation = candidate.merit / self._total**0.5
+            finding = Finding(candidate, holds, significant + correlation, p_value, significant)
+            if finding.significant:
+                finding.follows = max(
+                    self.causes, key=lambda cause: (cause.holds & holds & self.failed).sum()
+                )
+            others.append(finding)
+        return sorted(others, key=lambda finding: -finding.score)
+
+    def _topic(self, family: Family) -> tuple[str, ...]:
+        agent, action = self.columns.pairs[family.pair]
+        if family.template and family.kind in ("args", "result", "error"):
+            return action, family.template.field, str(family.template.value) if family.kind == "error" else ""
+        return agent, action, "missing" if family.kind == "missing" else "", ""
+
+    def comes_later(self, finding: Finding) -> bool:
+        return finding.follows is not None and self._lead(finding.follows.candidate, finding.candidate) > 0
+
+
+def leaf_name(family: Family) -> str:
+    """`cutoff`, for a condition on `args.cutoff` or on `result.settings.cutoff`."""
+    return (
+        family.template.field.rpartition(".")[2] if family.template and "." in family.template.field else ""
+    )

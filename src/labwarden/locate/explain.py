@@ -1,0 +1,172 @@
+"""Turns a finding into a suspect: a sentence, the steps where it holds, and who first set the value."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from labwarden.locate.causes import Finding, Search
+from labwarden.locate.families import Condition
+from labwarden.locate.results import Place, Role, Suspect
+from labwarden.traces import Step, Trace
+from labwarden.traces.files import as_text
+
+MOST_PLACES = 200
+_SAMPLE = 25
+
+
+def failing_steps(finding: Finding, search: Search) -> dict[int, int]:
+    """For each failed run with the condition, the position of the step at which it holds."""
+    family, size = finding.candidate.family, finding.candidate.size
+    runs, steps = family.runs[:size], family.steps[:size]
+    order = np.argsort(runs)
+    order = order[search.failed[runs[order]]]
+    return dict(zip(runs[order].tolist(), (steps - search.columns.starts[runs])[order].tolist(), strict=True))
+
+
+def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Suspect:
+    family, columns = finding.candidate.family, search.columns
+    condition = family.condition(finding.candidate.cut)
+    where = list(failing_steps(finding, search).items())
+    sample = where[: MOST_PLACES if finding in search.causes else 3]
+    places = [Place.of(traces[run], traces[run].steps[at]) for run, at in sample]
+    agent, action = columns.pairs[family.pair]
+    subject = f"{agent}/{action}"
+    if family.kind != "missing":
+        pairs = Counter(int(columns.pair[columns.starts[run] + at]) for run, at in where[:MOST_PLACES])
+        agent = columns.pairs[pairs.most_common(1)[0][0]][0]
+        subject = f"{agent}/{action}" if len(pairs) == 1 else f"{action} (by several agents)"
+    role: Role = "cause" if finding in search.causes else "lead"
+    if finding.follows:
+        role = "symptom" if search.comes_later(finding) else "companion"
+    suspect = Suspect(
+        agent,
+        action,
+        condition,
+        round(finding.score, 4),
+        finding.significant,
+        "",
+        role,
+        float(f"{max(finding.p_value, 1e-300):.2g}"),
+        len(where),
+        int((finding.holds & ~search.failed).sum()),
+        finding.error,
+        places=places,
+    )
+    suspect.claim = describe(subject, condition)
+    suspect.summary = (
+        f"{suspect.failures} of {search.failed.sum()} failures {suspect.claim}, "
+        f"and {suspect.passes} of {(~search.failed).sum()} passes"
+    )
+    suspect.summary += _within_tasks(finding, search)
+    if role == "cause" and condition and family.kind == "args":
+        origins = [_origin(traces[run], at, condition.field) for run, at in where[:_SAMPLE]]
+        commonest, votes = Counter(setter for setter, _ in origins).most_common(1)[0]
+        if 2 * votes > len(origins):
+            suspect.set_by, suspect.set_at = next(origin for origin in origins if origin[0] == commonest)
+            suspect.summary += f"; first set by {suspect.set_by} ({suspect.set_at})"
+        passing = np.flatnonzero(~search.failed & ~finding.holds)[:MOST_PLACES].tolist()
+        suspect.passing_value = _typical([traces[run] for run in passing], action, condition.field)
+    return suspect
+
+
+def _within_tasks(finding: Finding, search: Search) -> str:
+    """Totals mislead when a condition is commoner in easy tasks, so then compare like with like."""
+    holds, failed, strata = finding.holds, search.failed, search.strata
+    overall_excess = (holds & failed).sum() - holds.sum() * failed.mean()
+    if overall_excess > finding.candidate.excess / 2:
+        return ""
+    share = np.bincount(strata, holds)[strata] / np.bincount(strata)[strata]
+    with_it, without = holds & (share < 1), ~holds & (share > 0)
+    return (
+        f"; but in tasks that ran both ways, {(with_it & failed).sum()} of {with_it.sum()} such runs failed, "
+        f"against {(without & failed).sum()} of {without.sum()} others"
+    )
+
+
+def describe(pair: str, condition: Condition | None) -> str:
+    """The middle of "54 of 60 failures ..."."""
+    if condition is None:
+        return f"had the step {pair}"
+    if condition.field == "count":
+        return (
+            f"repeated {pair} {condition.value} times or more" if condition.value else f"had no {pair} step"
+        )
+    if condition.field == "order":
+        return f"had {pair} before {condition.value}"
+    if condition.field == "position":
+        return f"had {pair} in the {'first' if condition.op == '<' else 'last'} third of the run"
+    if condition.field == "error":
+        return f"had the error {condition.value!r} in {pair}"
+    return f"had {show(condition).removeprefix('args.')} in {pair}"
+
+
+def show(condition: Condition | None) -> str:
+    if condition is None:
+        return ""
+    value = condition.value
+    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else value
+    return f"{condition.field} {condition.op} {text} {condition.unit or ''}".rstrip()
+
+
+def value_of(step: Step, field: str) -> Any:
+    group, _, name = field.partition(".")
+    return _lookup(step.args if group == "args" else step.result, name)
+
+
+def _lookup(value: Any, name: str) -> Any:
+    if not name:
+        return value
+    if not isinstance(value, dict):
+        return len(value) if name == "length" and isinstance(value, list | tuple) else None
+    head, _, rest = name.partition(".")
+    return value[name] if name in value else _lookup(value.get(head), rest)
+
+
+def _origin(trace: Trace, at: int, field: str) -> tuple[str, Place]:
+    """The first step that holds the same value under the same name, or speaks of both."""
+    steps = trace.steps[: at + 1]
+    value, name = value_of(steps[-1], field), field.rpartition(".")[2]
+    spoken = re.compile(rf"(?<![\w.]){re.escape(str(value).removesuffix('.0'))}(?!\w|\.\d*[1-9])")
+    for step in steps:
+        if _holds(step.args, name, value):
+            callers = (step.path or "").split("/")[:-1] if step.kind == "agent" else []
+            return callers[-1].partition("#")[0] if callers else step.agent, Place.of(trace, step)
+        returned = step.kind != "agent" and _holds(step.result, name, value)
+        if returned or (name.lower() in step.content.lower() and spoken.search(step.content)):
+            return step.agent, Place.of(trace, step)
+    return steps[-1].agent, Place.of(trace, steps[-1])
+
+
+def _holds(record: Any, name: str, value: Any, depth: int = 3) -> bool:
+    if not isinstance(record, dict) or not depth:
+        return False
+    if name in record and (record[name] == value) is True:
+        return True
+    return any(_holds(child, name, value, depth - 1) for child in record.values())
+
+
+def _typical(traces: Sequence[Trace], action: str, field: str) -> Any:
+    """The median of plain numbers, otherwise the commonest value. Either way, one that really passed."""
+    found = (value_of(step, field) for trace in traces for step in trace.steps if step.action == action)
+    values = [value for value in found if value is not None]
+    if not values:
+        return None
+    if all(type(value) in (int, float) for value in values):
+        return sorted(values)[len(values) // 2]
+    commonest = Counter(map(str, values)).most_common(1)[0][0]
+    return next(value for value in values if str(value) == commonest)
+
+
+def excerpt(step: Step, most: int = 600) -> str:
+    parts = [step.args and as_text(step.args), step.content.strip()]
+    if step.result is not None and step.kind != "agent":
+        parts.append(f"-> {as_text(step.result)}")
+    if step.error:
+        parts.insert(0, f"[{step.error}]")
+    text = " ".join(part for part in parts if part)
+    return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"

@@ -1,0 +1,185 @@
+"""The entry point: traces in, suspects and ranked steps out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from labwarden.errors import BadInput
+from labwarden.locate.causes import MOST_LISTED, Search
+from labwarden.locate.explain import failing_steps, suspect_of
+from labwarden.locate.families import Family
+from labwarden.locate.ranker import Ranker, shipped_ranker
+from labwarden.locate.results import Localization, Place, RankedRun, Suspect
+from labwarden.locate.significance import LEVEL, Comparison, strata_of
+from labwarden.locate.spectrum import Spectrum, Timeline
+from labwarden.locate.steps import fill, rank_steps
+from labwarden.locate.windows import Window
+from labwarden.traces import Trace
+from labwarden.traces.model import count_messages
+from labwarden.traces.sources import collector_paused
+
+
+def locate(
+    traces: Iterable[Trace],
+    *,
+    window: str | None = None,
+    formula: str | None = None,
+    count: str | None = None,
+    notes: Iterable[str] = (),
+    ranker: Ranker | None = None,
+) -> Localization:
+    """Says what sets the failed runs apart, and where each went wrong.
+
+    Any of `window`, `formula` and `count` selects a plain spectrum in place of the search for conditions.
+    """
+    traces = list(traces)
+    if not traces:
+        raise BadInput("There are no runs to look at. Name at least one trace.")
+    outcomes = Counter(trace.outcome for trace in traces)
+    found = Localization("", "", outcomes["fail"], outcomes["pass"], [], [], list(notes))
+    if outcomes[None]:
+        found.notes.append(
+            f"{outcomes[None]} of {len(traces)} runs state no outcome. Their steps are ranked as if they had "
+            "failed, but they are not compared. Give outcomes with --outcomes FILE or --fail-when RULE."
+        )
+    with collector_paused():
+        if window or formula or count:
+            _by_spectrum(
+                found, traces, Window.parse(window or "none"), formula or "kulczynski2", count or "coverage"
+            )
+        elif found.failed and found.passed:
+            _by_conditions(found, traces, ranker or shipped_ranker())
+        else:
+            _by_single_runs(found, traces, ranker or shipped_ranker())
+    return found
+
+
+def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker) -> None:
+    numbers = [number for number, trace in enumerate(traces) if trace.outcome]
+    known = [traces[number] for number in numbers]
+    search = Search(known)
+    found.method = "conditions"
+    found.suspects = [suspect_of(finding, search, known) for finding in search.findings]
+    marks: dict[int, list[tuple[int, float, str]]] = defaultdict(list)
+    explained = np.zeros(len(known), bool)
+    for cause, suspect in zip(search.causes, found.suspects, strict=False):
+        explained |= cause.holds
+        why = f"like {suspect.failures} failures, it {suspect.claim}"
+        # The step comes first if the cause is nearly always fatal, and is only lifted if not.
+        gain = (suspect.failures / (suspect.failures + suspect.passes)) ** 2 * 2
+        for run, at in failing_steps(cause, search).items():
+            marks[numbers[run]].append((at, gain, why))
+    if search.pooled:
+        found.notes.append(
+            f"{search.pooled} tasks ran only once, so their runs are compared with each other. "
+            "Among them, a suspect may only mark the harder tasks."
+        )
+    if search.causes:
+        found.verdict = f"{found.suspects[0].summary}."
+        if rest := int((search.failed & ~explained).sum()):
+            found.notes.append(f"No cause accounts for {rest} of the {found.failed} failures.")
+    elif search.tried:
+        found.verdict = (
+            f"Nothing stands out. Of {search.tried:,} conditions tried, none separates the {found.failed} "
+            f"failed runs from the {found.passed} that passed by more than chance would."
+        )
+    else:
+        found.verdict = (
+            "Nothing stands out. Within each task, runs either end alike or look alike, so there is "
+            "nothing to compare. Repeat a task until some runs pass and some fail."
+        )
+    del search
+    found.runs = rank_steps(traces, ranker, marks)
+
+
+def _by_single_runs(found: Localization, traces: Sequence[Trace], ranker: Ranker) -> None:
+    found.method = "single runs"
+    found.runs = rank_steps(traces, ranker)
+    ranked = [run for run in found.runs if run.indexes]
+    if not ranked:
+        found.verdict = "No run failed." if found.passed == len(traces) else "The failed runs have no steps."
+        return
+    lacking = "no passing runs" if not found.passed else "no runs known to have failed"
+    found.verdict = (
+        f"There are {lacking} to compare, so each run's steps are ranked from that run alone. "
+        "Read the first few; the first is often not the fault."
+    )
+    shares: dict[tuple[str, str], float] = defaultdict(float)
+    firsts: dict[tuple[str, str], list[RankedRun]] = defaultdict(list)
+    for run in ranked:
+        firsts[run.agents[0], run.actions[0]].append(run)
+        for agent, action, score in zip(run.agents, run.actions, run.scores[:MOST_LISTED], strict=False):
+            shares[agent, action] += score / len(ranked)
+    for pair in sorted(shares, key=lambda pair: -shares[pair])[:MOST_LISTED]:
+        summary = f"{'/'.join(pair)} is the most suspicious step in {len(firsts[pair])} of {len(ranked)} runs"
+        places = [Place.of(run.trace, run.short_list(1)[0][0]) for run in firsts[pair][:3]]
+        found.suspects.append(Suspect(*pair, None, round(shares[pair], 4), False, summary, places=places))
+
+
+def _by_spectrum(
+    found: Localization, traces: Sequence[Trace], window: Window, formula: str, count: str
+) -> None:
+    timeline = Timeline(traces)
+    spectrum = Spectrum.of(timeline, window)
+    scores = spectrum.scores(formula, count)
+    if not found.failed:
+        raise BadInput(
+            "A spectrum needs a failed run. Give outcomes with --outcomes FILE or --fail-when RULE."
+        )
+    found.method = f"spectrum: window {window}, {formula.lower()}, by {count}"
+    ef, ep, _, _ = spectrum.counts()
+    p_values = _p_values(spectrum, traces)
+    best_first = np.argsort(-scores, kind="stable")
+    for element in best_first[np.sort(np.unique(spectrum.pair[best_first], return_index=True)[1])].tolist():
+        agent, action = timeline.pairs[spectrum.pair[element]]
+        number = None if window.strategy == "none" else int(spectrum.window[element])
+        when = "" if number is None else f" in window {number}"
+        summary = (
+            f"{ef[element]:.0f} of {found.failed} failures had the step {agent}/{action}"
+            f"{when}, and {ep[element]:.0f} of {found.passed} passes"
+        )
+        p_value = p_values.get(element, 1.0)
+        found.suspects.append(
+            Suspect(
+                agent,
+                action,
+                None,
+                float(scores[element]),
+                p_value <= LEVEL,
+                summary,
+                "companion" if p_value <= LEVEL else "lead",
+                float(f"{max(p_value, 1e-300):.2g}"),
+                int(ef[element]),
+                int(ep[element]),
+                window=number,
+            )
+        )
+    if not found.suspects:
+        raise BadInput("The runs have no steps, so they have no spectrum. Check the traces.")
+    top = found.suspects[0]
+    found.verdict = f"{top.summary}." + ("" if top.significant else " Chance alone could give that.")
+    step_scores = spectrum.step_scores(scores)
+    for number, trace in enumerate(traces):
+        found.runs.append(RankedRun(trace, count_messages(trace.steps)))
+        if trace.outcome != "pass":
+            fill(
+                found.runs[-1],
+                list(trace.steps),
+                step_scores[timeline.starts[number] : timeline.starts[number + 1]],
+            )
+
+
+def _p_values(spectrum: Spectrum, traces: Sequence[Trace]) -> dict[int, float]:
+    element, run = spectrum.coverage
+    groups = np.split(run.astype(np.int32), np.flatnonzero(np.diff(element)) + 1)
+    families = [
+        Family("step", number, runs, runs, None) for number, runs in enumerate(groups) if len(runs) > 1
+    ]
+    timeline = spectrum.timeline
+    comparison = Comparison(
+        families, timeline.failed, strata_of(traces)[0], timeline.failed | timeline.passed
+    )
+    return {candidate.family.pair: comparison.p_value(candidate) for candidate in comparison.candidates}

@@ -1,0 +1,148 @@
+"""What `locate` returns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import orjson
+
+from labwarden.locate.families import Condition
+from labwarden.traces import Step, Trace
+
+SHORT_LIST = 5
+Role = Literal["cause", "symptom", "companion", "lead"]
+
+
+@dataclass(frozen=True)
+class Place:
+    run: str
+    index: int
+    agent: str
+    action: str
+    path: str | None
+
+    @classmethod
+    def of(cls, trace: Trace, step: Step) -> Place:
+        return cls(trace.name, step.index, step.agent, step.action, step.path)
+
+    def __str__(self) -> str:
+        in_case = self.path and "/" in self.run and self.path.startswith(self.run.partition("/")[2])
+        return f"{self.run.partition('/')[0]} at {self.path}" if in_case else f"{self.run}, step {self.index}"
+
+
+@dataclass
+class Suspect:
+    """A `cause` is the earliest condition that accounts for some failures. A `symptom` comes after one,
+    a `companion` merely goes with one, and a `lead` is not significant.
+
+    `claim` is the middle of `summary`. `places` has one step for each failed run with the condition, up to
+    a limit. `passing_value` is a typical value of the field in passing runs, as they recorded it.
+    """
+
+    agent: str
+    action: str
+    condition: Condition | None
+    score: float
+    significant: bool
+    summary: str
+    role: Role = "lead"
+    p_value: float | None = None
+    failures: int = 0
+    passes: int = 0
+    error: str | None = None
+    window: int | None = None
+    set_by: str | None = None
+    set_at: Place | None = None
+    passing_value: Any = None
+    claim: str = ""
+    places: list[Place] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name not in ("places", "claim")}
+        return fields | {
+            "condition": self.condition and self.condition.to_json(),
+            "set_at": self.set_at and asdict(self.set_at),
+            "passing_value": json.loads(json.dumps(self.passing_value, default=str), parse_constant=str),
+            "examples": [asdict(place) for place in self.places[:3]],
+        }
+
+
+@dataclass(slots=True)
+class RankedRun:
+    """A run's steps, most suspicious first, as parallel lists. `evidence` covers the short list."""
+
+    trace: Trace
+    n_steps: int
+    indexes: Sequence[int] = ()
+    agents: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    scores: Sequence[float] = ()
+    evidence: Sequence[Sequence[str]] = ()
+    judged_by: str | None = None
+
+    def short_list(self, most: int = SHORT_LIST) -> list[tuple[Step, float, Sequence[str]]]:
+        wanted = list(zip(self.indexes[:most], self.actions, strict=False))
+        steps = {key: step for step in self.trace.steps if (key := (step.index, step.action)) in wanted}
+        evidence = [*self.evidence, *[()] * most]
+        return [(steps[key], self.scores[rank], evidence[rank]) for rank, key in enumerate(wanted)]
+
+    def to_json(self) -> dict[str, Any]:
+        steps: list[dict[str, Any]] = [
+            {"index": index, "agent": agent, "action": action, "score": score}
+            for index, agent, action, score in zip(
+                self.indexes, self.agents, self.actions, self.scores, strict=True
+            )
+        ]
+        for step, evidence in zip(steps, self.evidence, strict=False):
+            step["evidence"] = list(evidence)
+        trace = self.trace
+        return {
+            "run": trace.name,
+            "outcome": trace.outcome,
+            "task": trace.task,
+            "n_steps": self.n_steps,
+            "tokens": trace.tokens,
+            "judged_by": self.judged_by,
+            "steps": steps,
+        }
+
+
+@dataclass
+class Localization:
+    verdict: str
+    method: str
+    failed: int
+    passed: int
+    suspects: list[Suspect]
+    runs: list[RankedRun]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return self._head() | {"runs": [run.to_json() for run in self.runs]}
+
+    def json_pieces(self) -> Iterator[bytes]:
+        """The same JSON a run at a time, so that a million steps need not be in memory twice."""
+        yield _dumps(self._head(), orjson.OPT_INDENT_2)[:-2] + b',\n  "runs": ['
+        for number, run in enumerate(self.runs):
+            yield (b",\n    " if number else b"\n    ") + _dumps(run.to_json())
+        yield b"\n  ]\n}\n"
+
+    def _head(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "method": self.method,
+            "failed": self.failed,
+            "passed": self.passed,
+            "notes": self.notes,
+            "suspects": [suspect.to_json() for suspect in self.suspects],
+        }
+
+
+def _dumps(value: Any, option: int | None = None) -> bytes:
+    try:
+        return orjson.dumps(value, option=option)
+    except orjson.JSONEncodeError:  # half a surrogate pair, or an integer past 64 bits
+        return json.dumps(value, indent=2 if option else None).encode()
