@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
+
+from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.lab.lab import Lab
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 StoreOption = Annotated[
     str | None, typer.Option("--store", help="The lab's store. Default: $LABWARDEN_STORE or ./.labwarden/.")
 ]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
 DONE, FAILED, BAD_INPUT, WAITING = 0, 1, 2, 3
 
+_json_stream: TextIO | None = None
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -34,7 +43,7 @@ def warn(text: object) -> None:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False))
+    print(json.dumps(data, indent=2, allow_nan=False), file=_json_stream, flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], widest: int = 60) -> None:
@@ -45,3 +54,44 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], widest:
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def open_lab(store: str | None, contract: str | None = None) -> Lab:
+    from labwarden.lab.lab import Lab
+
+    return Lab(contract, store)
+
+
+def read_json(text: str, option: str) -> Any:
+    """JSON typed after an option, or `@FILE` for a file of it."""
+    from labwarden.values.text import parse_json, read_text
+
+    return parse_json(read_text(text[1:]), text[1:]) if text.startswith("@") else parse_json(text, option)
+
+
+def read_value(text: str) -> Any:
+    """JSON if it is JSON, else the text itself, so that `yes` and `450 K` need no quotes."""
+    return read_json(text, "the value") if text.lstrip().startswith(("{", "[", '"')) else _scalar(text)
+
+
+def _scalar(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def read_amounts(pairs: Sequence[str] | None, option: str) -> dict[str, float]:
+    try:
+        return {unit.strip(): float(amount) for unit, amount in (pair.split("=") for pair in pairs or ())}
+    except ValueError:
+        raise BadInput(f"{option} takes UNIT=AMOUNT, as in {option} gpu_hours=12.") from None
+
+
+def keep_stdout_for_json(as_json: bool) -> None:
+    """Send what tools, libraries and child processes print to stderr, so that stdout holds JSON only."""
+    global _json_stream
+    if as_json and _json_stream is None:
+        sys.stdout.flush()
+        _json_stream = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)

@@ -1,0 +1,1 @@
+"""`Lab` and `Run`: the API that the command line and every other front share."""

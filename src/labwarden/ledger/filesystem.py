@@ -13,7 +13,15 @@ from labwarden.errors import StoreError
 
 # SQLite's write-ahead log needs shared memory, which hosts that share these file systems do not have.
 _SHARED = re.compile(r"nfs|lustre|gpfs|cifs|smb|beegfs|ceph|gluster|panfs|afs|wekafs|dvs|9p|virtiofs|fuse\.")
-_LOCAL_LOCKS = {"nolock", "localflock", "noflock", "local_lock=all", "local_lock=posix", "local_lock=flock", "nobrl"}
+_LOCAL_LOCKS = {
+    "nolock",
+    "localflock",
+    "noflock",
+    "local_lock=all",
+    "local_lock=posix",
+    "local_lock=flock",
+    "nobrl",
+}
 
 _held: set[FileLock] = set()
 

@@ -37,13 +37,14 @@ def _status(store: Store, data: Fields) -> None:
 
 
 def _intent(store: Store, data: Fields) -> None:
+    tool = data.get("undoes", data["name"])
     for unit, amount in [("", 1), *data["estimate"].items()]:
         store.execute(
             "INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)",
-            (data["chain"], data["path"], data["campaign"], data["name"], unit, amount),
+            (data["chain"], data["path"], data["campaign"], tool, unit, amount),
         )
     if data.get("rate_limited"):
-        store.execute("INSERT INTO starts VALUES (?, ?)", (data["name"], data["at"]))
+        store.execute("INSERT INTO starts VALUES (?, ?)", (tool, data["at"]))
 
 
 def _outcome(store: Store, data: Fields) -> None:
@@ -66,7 +67,8 @@ def _outcome(store: Store, data: Fields) -> None:
 
 def _request(store: Store, data: Fields) -> None:
     store.execute(
-        "INSERT INTO requests VALUES (?, ?, ?, 'open', ?)", (data["id"], data["chain"], data["seq"], data["at"])
+        "INSERT INTO requests VALUES (?, ?, ?, 'open', ?)",
+        (data["id"], data["chain"], data["seq"], data["at"]),
     )
     _event(store, data)
 

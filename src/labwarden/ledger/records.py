@@ -23,9 +23,7 @@ class Record:
 
     __slots__ = ("_data", "body", "chain", "hash", "kind", "seq", "signature")
 
-    def __init__(
-        self, chain: str, seq: int, kind: str, body: str, signature: str, data: Fields | None = None
-    ) -> None:
+    def __init__(self, chain: str, seq: int, kind: str, body: str, signature: str, data: Fields | None = None) -> None:
         self.chain = chain
         self.seq = seq
         self.kind = kind

@@ -94,7 +94,10 @@ class Verifier:
     """Works on any source of records and blobs, so an export is checked as a store is."""
 
     def __init__(
-        self, read: Callable[[str], Sequence[Record]], find_blob: Callable[[str], str | None], check_files: bool = True
+        self,
+        read: Callable[[str], Sequence[Record]],
+        find_blob: Callable[[str], str | None],
+        check_files: bool = True,
     ) -> None:
         self._read = read
         self._find_blob = find_blob

@@ -1,0 +1,1 @@
+"""Tools, agents, and the one path that every effect takes."""

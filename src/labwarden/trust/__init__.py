@@ -1,0 +1,1 @@
+"""Who may do what: contracts, the gate, budgets, people, requests and decisions, credentials."""

@@ -60,9 +60,7 @@ def convert(number: float, source: str, target: str) -> float:
     have, want = parse_unit(source), parse_unit(target)
     if have.dimensionality != want.dimensionality:
         hint = f"; for degrees write °{source}" if source in ("C", "F") else ""
-        raise ValueError(
-            f"{source} measures {have.dimensionality}, but {target} measures {want.dimensionality}{hint}"
-        )
+        raise ValueError(f"{source} measures {have.dimensionality}, but {target} measures {want.dimensionality}{hint}")
     try:
         converted = registry().Quantity(number, have).to(want).magnitude
     except (TypeError, ArithmeticError):

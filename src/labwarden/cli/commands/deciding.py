@@ -1,0 +1,181 @@
+"""inbox, approve, deny, answer, settle, grant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from labwarden.cli.common import (
+    AsJson,
+    Reason,
+    StoreOption,
+    open_lab,
+    print_json,
+    print_table,
+    read_amounts,
+    read_json,
+    read_value,
+    say,
+)
+from labwarden.cli.views import amounts, command, print_inbox, subject
+from labwarden.errors import BadInput
+from labwarden.ledger.records import timestamp
+
+if TYPE_CHECKING:
+    from labwarden.lab.lab import Lab
+    from labwarden.trust.requests import Request
+
+app = typer.Typer()
+grant_app = typer.Typer(help="Standing grants: approvals given ahead, within bounds.", no_args_is_help=True)
+app.add_typer(grant_app, name="grant", rich_help_panel="Stay in charge")
+PANEL = "Decide"
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...")]
+OneId = Annotated[str, typer.Argument(metavar="ID")]
+Group = Annotated[str | None, typer.Option(metavar="NAME", help="Every open request of this group.")]
+MaxCost = Annotated[list[str] | None, typer.Option(metavar="UNIT=AMOUNT", help="The most that the calls may cost.")]
+
+
+def _chosen(lab: Lab, ids: list[str] | None, group: str | None) -> list[str | Request]:
+    return [*(ids or ()), *(lab.group(group) if group else ())]
+
+
+def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
+    if as_json:
+        return print_json([request.to_json() for request in decided])
+    for request in decided[:10]:
+        state = f"has {len(request.votes)} of {request.needs} approvals" if request.state == "open" else request.state
+        say(f"{request.id} {state}: {subject(request)}")
+    if len(decided) > 10:
+        say(f"and {len(decided) - 10} more.")
+    for run in dict.fromkeys(request.run for request in decided if request.state != "open"):
+        say(f"Run {run} is live and goes on." if lab.get(run).live else f"To go on: {command('resume', run)}")
+    return None
+
+
+@app.command(rich_help_panel=PANEL)
+def inbox(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
+    each: Annotated[bool, typer.Option("--each", help="Show large groups in full.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also decided, expired and withdrawn ones.")] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """What waits for a person."""
+    requests = open_lab(store).inbox(run, everything=everything)
+    if as_json:
+        print_json([request.to_json() for request in requests])
+    elif requests:
+        print_inbox(requests, each or everything)
+    else:
+        say("Nothing waits for you.")
+
+
+@app.command(rich_help_panel=PANEL)
+def approve(
+    ids: Ids = None,
+    edit: Annotated[str | None, typer.Option(metavar="JSON", help="Change these arguments.")] = None,
+    pick: Annotated[int | None, typer.Option(metavar="N", help="The option to take, from 1.")] = None,
+    group: Group = None,
+    max_cost: MaxCost = None,
+    reason: Reason = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve requests: all of them, or none if one cannot be."""
+    lab, changes = open_lab(store), None if edit is None else read_json(edit, "--edit")
+    most = read_amounts(max_cost, "--max-cost")
+    _report(
+        lab,
+        lab.approve(_chosen(lab, ids, group), edit=changes, pick=pick, reason=reason, max_cost=most),
+        as_json,
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def deny(
+    ids: Ids = None,
+    group: Group = None,
+    reason: Reason = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Deny requests. The agent is told the reason."""
+    lab = open_lab(store)
+    _report(lab, lab.deny(_chosen(lab, ids, group), reason=reason), as_json)
+
+
+@app.command(rich_help_panel=PANEL, context_settings={"ignore_unknown_options": True})
+def answer(
+    request: OneId,
+    value: Annotated[str, typer.Argument(help="JSON, or plain text.")],
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer an agent's question."""
+    lab = open_lab(store)
+    asked = lab.request(request).fields
+    wants_text = value in (asked.get("choices") or ()) or (asked.get("value_schema") or {}).get("type") == "string"
+    _report(lab, [lab.answer(request, value if wants_text else read_value(value))], as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def settle(
+    request: OneId,
+    done: Annotated[str | None, typer.Option(metavar="VALUE", help="It happened, with this result.")] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="It did not happen: do it now.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Give it up, and tell the agent that it failed.")] = False,
+    reason: Reason = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what became of a call in doubt."""
+    chosen = [name for name, given in (("done", done is not None), ("retry", retry), ("failed", failed)) if given]
+    if len(chosen) != 1:
+        raise BadInput("Give exactly one of --done VALUE, --retry and --failed.")
+    lab = open_lab(store)
+    _report(lab, [lab.settle(request, chosen[0], None if done is None else read_value(done), reason)], as_json)
+
+
+@grant_app.command("add")
+def add_grant(
+    tool: str,
+    campaign: Annotated[str, typer.Option(metavar="NAME")],
+    calls: Annotated[int, typer.Option(help="The most calls that it covers.")],
+    lasts: Annotated[str, typer.Option("--for", metavar="TIME", help="How long it lasts, such as 8h.")],
+    max_cost: MaxCost = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit."""
+    most = read_amounts(max_cost, "--max-cost")
+    grant = open_lab(store).grant(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most)
+    if as_json:
+        print_json(asdict(grant))
+    else:
+        say(
+            f"Grant {grant.id} lasts until {timestamp(grant.expires)}. It has covered {len(grant.uses)} of {calls} calls."
+        )
+
+
+@grant_app.command("list")
+def list_grants(store: StoreOption = None, as_json: AsJson = False) -> None:
+    """Grants, and how much of each is used."""
+    grants = open_lab(store).grants()
+    if as_json:
+        return print_json([{**asdict(grant), "active": grant.active} for grant in grants])
+    rows = [
+        (g.id, g.by, g.campaign, g.tool, f"{len(g.uses)}/{g.max_calls}", amounts(g.cost), timestamp(g.expires) if g.active else "ended")
+        for g in grants
+    ]  # fmt: skip
+    return print_table(["grant", "by", "campaign", "tool", "calls", "cost", "until"], rows)
+
+
+@grant_app.command("revoke")
+def revoke_grant(grant: str, store: StoreOption = None, as_json: AsJson = False) -> None:
+    """End a grant. What it has already approved stays approved."""
+    open_lab(store).revoke_grant(grant)
+    print_json({"revoked": grant}) if as_json else say(f"Grant {grant} is revoked.")

@@ -1,0 +1,135 @@
+"""run, resume, cancel, undo, stop."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from labwarden.cli.common import (
+    DONE,
+    FAILED,
+    WAITING,
+    AsJson,
+    Reason,
+    RunArgument,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    read_json,
+    say,
+)
+from labwarden.cli.progress import live_progress
+from labwarden.cli.views import command, exit_code, finish, print_run
+from labwarden.errors import BadInput
+
+app = typer.Typer()
+PANEL = "Run"
+
+ContractOption = Annotated[str | None, typer.Option(metavar="FILE", help="The trust contract.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")]
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    target: Annotated[str, typer.Argument(metavar="FILE.py:AGENT")],
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The agent's arguments, or @FILE.")] = None,
+    contract: ContractOption = None,
+    campaign: Annotated[str | None, typer.Option(metavar="NAME", help="Runs of a campaign share a budget.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The seed of lw.random.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Use stand-ins for world-changing tools.")] = False,
+    wait: Wait = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run an agent until it ends or waits for a person."""
+    keep_stdout_for_json(as_json)
+    lab, given = open_lab(store, contract), None if input is None else read_json(input, "--input")
+    with live_progress(as_json) as observer:
+        started = lab.run(target, given, campaign=campaign, seed=seed, dry_run=dry_run, wait=wait, observer=observer)
+    finish(started, as_json)
+
+
+@app.command(rich_help_panel=PANEL)
+def resume(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run that can go on. Safe from cron.")] = False,
+    contract: ContractOption = None,
+    wait: Wait = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with a run from its record. Nothing recorded is repeated."""
+    keep_stdout_for_json(as_json)
+    if everything == (run is not None) or (everything and (contract or wait)):
+        raise BadInput("Name one run, or give --all by itself.")
+    lab = open_lab(store)
+    if run is not None:
+        with live_progress(as_json) as observer:
+            resumed = lab.resume(run, contract=contract, wait=wait, observer=observer)
+        return finish(resumed, as_json)
+    reports = lab.resume_all()
+    if as_json:
+        print_json(reports)
+    for report in () if as_json else reports:
+        say(f"Run {report['run']} was skipped: {report['error']}") if "skipped" in report else print_run(
+            lab.get(report["run"])
+        )
+    codes = {FAILED if "skipped" in report else exit_code(report["status"]) for report in reports}
+    raise typer.Exit(FAILED if FAILED in codes else WAITING if WAITING in codes else DONE)
+
+
+@app.command(rich_help_panel=PANEL)
+def cancel(run: RunArgument, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
+    """Stop a run for good, with its sub-agents and open requests."""
+    keep_stdout_for_json(as_json)
+    cancelled = open_lab(store).cancel(run, reason)
+    if as_json:
+        print_json(cancelled.to_json())
+    elif cancelled.live:
+        say(f"Run {cancelled.id} starts nothing more, and ends when its world-changing calls have.")
+    else:
+        print_run(cancelled)
+
+
+@app.command(rich_help_panel="Stay in charge")
+def undo(
+    run: RunArgument,
+    to: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Go back only this far.")] = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take back a run's reversible calls, newest first, and list what cannot be undone."""
+    keep_stdout_for_json(as_json)
+    undoing = open_lab(store).undo(run, to)
+    if undoing.status != "completed":
+        return finish(undoing, as_json)
+    report = undoing.result
+    if as_json:
+        print_json({**undoing.to_json(), **report})
+    else:
+        say(f"Undid {len(report['undone'])} call(s), as run {undoing.id}.")
+        for path in report["undone"]:
+            say(f"  undone      {path}")
+        for left in report["failed"] + report["cannot"]:
+            say(f"  NOT undone  {left['path']}: {left['why']}")
+    raise typer.Exit(FAILED if report["failed"] else DONE)
+
+
+@app.command(rich_help_panel="Stay in charge")
+def stop(
+    lift: Annotated[bool, typer.Option("--lift", help="Let runs go on again.")] = False,
+    reason: Reason = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Halt every run in the lab until a person lifts it."""
+    lab = open_lab(store)
+    (lab.lift_stop if lift else lab.stop)(reason)
+    if as_json:
+        print_json({"stopped": lab.stopped})
+    elif lift:
+        say(f"The stop is lifted. To go on: {command('resume', '--all')}")
+    else:
+        say(f"The lab is stopped: no further call starts. To lift that: {command('stop', '--lift')}")

@@ -1,0 +1,155 @@
+"""How runs and requests read in a terminal."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from labwarden.cli.common import DONE, FAILED, WAITING, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from labwarden.lab.run import Run
+    from labwarden.trust.requests import Request
+
+_LARGE_GROUP = 5
+
+
+def compact(value: Any, widest: int = 100) -> str:
+    """For a glance: numbers are rounded, and long text is cut."""
+
+    def rounded(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: rounded(item) for key, item in part.items()}
+        if isinstance(part, list):
+            return [rounded(item) for item in part[:widest]]
+        return float(f"{part:.6g}") if isinstance(part, float) else part
+
+    text = json.dumps(rounded(value), ensure_ascii=False)
+    return text if len(text) <= widest else text[: widest - 1] + "…"
+
+
+def amounts(cost: Mapping[str, float]) -> str:
+    return ", ".join(f"{amount:.6g} {unit}" for unit, amount in cost.items())
+
+
+def call_text(tool: str, args: Mapping[str, Any], schema: Mapping[str, Any] | None = None) -> str:
+    """Arguments in full, since a person may approve on this."""
+    fields = (schema or {}).get("properties", {})
+    parts = [
+        f"{name}={json.dumps(value, ensure_ascii=False)} {fields.get(name, {}).get('unit', '')}".rstrip()
+        for name, value in args.items()
+    ]
+    return f"{tool}({', '.join(parts)})"
+
+
+def command(*words: str) -> str:
+    """A command to copy, which keeps the `--store` that this one was given."""
+    given = next((sys.argv[n + 1] for n, word in enumerate(sys.argv[:-1]) if word == "--store"), None)
+    store = ["--store", shlex.quote(given)] if given and "://" not in given else []
+    return " ".join(["labwarden", *words, *store])
+
+
+def subject(request: Request) -> str:
+    fields = request.fields
+    if "question" in fields:
+        return str(fields["question"])
+    if fields.get("options") and request.tool is None:
+        return f"pick one of {len(fields['options'])} options"
+    if request.kind in ("pause", "check-in", "drift"):
+        return request.why[0]
+    return call_text(request.tool or fields["name"], request.args, fields.get("schema"))
+
+
+def next_step(request: Request) -> str:
+    if request.kind == "question":
+        return command("answer", request.id, "VALUE")
+    if request.kind == "in-doubt":
+        return command("settle", request.id, "--done VALUE") + "   (or --retry, or --failed)"
+    return command("approve", request.id, *(["--pick N"] if request.fields.get("options") else []))
+
+
+def print_request(request: Request) -> None:
+    fields = request.fields
+    label = f" [{fields['label']}]" if fields.get("label") else ""
+    state = "" if request.state == "open" else f" ({request.state})"
+    say(f"{request.id}  {request.kind}{state}{label}  " + " ".join(subject(request).splitlines()))
+    lines = [("run", f"{request.run}  {request.path}")]
+    lines += [("why", why) for why in request.why if why != subject(request)]
+    lines += [("limit", f"{b['field']}: {compact(b['allowed'])} {b['unit'] or ''}") for b in fields.get("bounds", ())]
+    for number, option in enumerate(fields.get("options") or (), 1):
+        odds = f"confidence {option['confidence']:g}, utility {option['utility']:g}"
+        lines.append(
+            (
+                f"{number}.",
+                f"{call_text(option['tool'], option['args'], option['schema'])}  {odds}  {option['why']}",
+            )
+        )
+    optional = {
+        "plan": request.kind == "plan" and json.dumps(request.args, ensure_ascii=False),
+        "cost": amounts(request.cost),
+        "agent": fields.get("reason") and fields["reason"]["summary"],
+        "choices": fields.get("choices") and compact(fields["choices"], 400),
+        "details": fields.get("details") and compact(fields["details"], 2000),
+        "votes": request.needs > 1 and f"{len(request.votes)} of {request.needs} {', '.join(request.votes)}",
+        "expires": request.to_json()["expires"],
+        "next": request.state == "open" and next_step(request),
+    }
+    for name, text in [*lines, *optional.items()]:
+        if text:
+            say(f"    {name:<8}{' '.join(str(text).splitlines()).rstrip()}")
+
+
+def print_inbox(requests: Sequence[Request], each: bool = False) -> None:
+    groups: dict[str, list[Request]] = {}
+    for request in requests:
+        groups.setdefault(request.group, []).append(request)
+    for name, group in groups.items():
+        if each or len(group) <= _LARGE_GROUP:
+            for request in group:
+                print_request(request)
+            continue
+        cost: dict[str, float] = {}
+        for unit, amount in (entry for request in group for entry in request.cost.items()):
+            cost[unit] = cost.get(unit, 0) + amount
+        say(f"{len(group)} requests in {name}" + (f", costing {amounts(cost)}" if cost else ""))
+        rows = [(f"    {one.id}", one.fields.get("label") or "", subject(one)) for one in group[:_LARGE_GROUP]]
+        print_table(["    id", "label", "call"], rows)
+        say(f"    and {len(group) - _LARGE_GROUP} more: {command('inbox', '--each')}")
+        if group[0].kind in ("approval", "proposal"):
+            say(f"    To approve them all: {command('approve', '--group', shlex.quote(name))}")
+
+
+def exit_code(status: str) -> int:
+    return {"completed": DONE, "waiting": WAITING, "paused": WAITING, "running": WAITING}.get(status, FAILED)
+
+
+def print_run(run: Run) -> None:
+    report, counts = run.to_json(), run.counts()
+    failed = f", {counts['failed_calls']} failed" if counts["failed_calls"] else ""
+    say(f"Run {run.id} {report['status']} ({counts['calls']} calls{failed}).")
+    if report["status"] == "completed" and report["result"] is not None:
+        text = json.dumps(report["result"], indent=2, ensure_ascii=False).splitlines()
+        say("\n".join(text[:40]))
+        if len(text) > 40:
+            say(f"… {len(text) - 40} more lines: {command('status', run.id, '--json')}")
+    for line in report["why"] or filter(None, [report["error"]]):
+        say(line)
+    print_inbox(run.requests)
+    if failed:
+        say(f"To see the failures: {command('log', run.id, '--failed')}")
+    if report["status"] in ("waiting", "paused"):
+        say(f"Then: {command('resume', run.id)}")
+
+
+def finish(run: Run, as_json: bool, **more: Any) -> None:
+    """Print where a run stands, and exit with its code."""
+    if as_json:
+        print_json({**run.to_json(), **more})
+    else:
+        print_run(run)
+    raise typer.Exit(exit_code(run.status))

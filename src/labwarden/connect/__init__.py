@@ -1,0 +1,1 @@
+"""Fronts and adapters for the agents that people already have: A2A, MCP and agent frameworks."""

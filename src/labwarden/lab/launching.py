@@ -1,0 +1,261 @@
+"""Takes ownership of a run, new or old, and drives it. Nothing is stored until all input has been checked."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
+from labwarden.lab import undoing
+from labwarden.ledger.records import Fields
+from labwarden.ledger.store import Lock
+from labwarden.runtime import loading
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.definitions import known
+from labwarden.runtime.environment import describe_environment
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.recorder import Observer, Recorder
+from labwarden.runtime.session import Session, Setup
+from labwarden.runtime.tools import Tool
+from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.contract import Contract
+from labwarden.trust.contract_file import load_contract, parse_contract
+from labwarden.trust.decisions import OpenRequest
+from labwarden.trust.fit import check_fit
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.people import Person
+from labwarden.trust.requests import list_requests
+from labwarden.trust.secrets import Redactor
+from labwarden.values.canonical import Json
+from labwarden.values.decoding import decode
+from labwarden.values.encoding import encode
+
+AnyAgent = Agent[..., Any]
+
+
+def fit_contract(contract: Contract | None, agent: AnyAgent | None) -> list[str]:
+    roles = {name: found.role for name, found in known(Agent, agent).items()}
+    return check_fit(contract, known(Tool, agent), roles) if contract else []
+
+
+def read_input(agent: AnyAgent, given: Mapping[str, Any] | None) -> Json:
+    if not isinstance(given, Mapping | None):
+        example = ", ".join(f'"{name}": ...' for name in agent.signature.names)
+        raise BadInput(f"The input names the arguments of {agent.name}, as in {{{example}}}.")
+    try:
+        read = agent.signature.read_arguments(given or {})
+        return encode({name: read[name] for name in given or {}})  # defaults stay the code's own
+    except (ValueError, Unencodable) as error:
+        raise BadInput(f"The input does not fit {agent.name}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+@dataclass
+class Draft:
+    """A run that has been checked and not yet stored. `more` goes into its start record."""
+
+    agent: AnyAgent
+    source: Fields
+    input: Json
+    contract: Contract | None
+    campaign: str | None = None
+    seed: int | None = None
+    more: Fields = field(default_factory=dict)
+    parent: Journal | None = None
+
+    @classmethod
+    def of(
+        cls, agent: AnyAgent | str, given: Mapping[str, Any] | None, contract: Contract | None, **rest: Any
+    ) -> Draft:
+        if loading.is_loading():
+            raise BadInput('The file starts a run as it is loaded. Put that under `if __name__ == "__main__":`.')
+        target = agent if isinstance(agent, str) else None
+        found = loading.load_agent(agent) if isinstance(agent, str) else agent
+        if not isinstance(found, Agent):
+            raise BadInput(f"{getattr(found, '__name__', found)!r} is not an agent. Mark it with @lw.agent.")
+        fit_contract(contract, found)
+        return cls(found, loading.locate(found, target), read_input(found, given), contract, **rest)
+
+
+def remembered_contract(journal: Journal) -> Contract | None:
+    """The file as it is now, or as it was recorded if it is gone."""
+    if not journal.contract.get("digest"):
+        return None
+    file = journal.contract["file"]
+    if Path(file).is_absolute() and Path(file).exists():
+        return load_contract(file)
+    return parse_contract(journal.unpack(journal.contract["text"]), file)
+
+
+def agent_of(journal: Journal) -> AnyAgent:
+    agent = loading.find_agent(journal.start["source"])
+    return undoing.undo_agent(agent) if "undo_of" in journal.start else agent
+
+
+class Launch:
+    """Holds the run's lock from the moment it is made until `drive` returns."""
+
+    def __init__(self, setup: Setup, lock: Lock) -> None:
+        self.setup = setup
+        self.run_id = setup.journal.run
+        self.session: Session | None = None
+        self._lock = lock
+        setup.review = self._review
+        setup.sole_actor = lock.proves_death
+
+    @classmethod
+    def create(cls, chain: LabChain, draft: Draft, by: Fields, run_id: str | None = None) -> Launch:
+        store, contract = chain.store, draft.contract
+        run_id = run_id or secrets.token_hex(5)
+        if (lock := store.lock(run_id)) is None:
+            raise NotOwner(f"Run {run_id} is live in another process.")
+        with _released_on_error(lock):
+            journal = Journal(store, run_id, draft.parent)
+            recorder, redact = Recorder(journal), Redactor(store.folder)
+            environment = describe_environment(draft.source.get("file"), contract.environment if contract else ())
+            start = {
+                "agent": draft.agent.name,
+                "role": draft.agent.role,
+                "version": draft.agent.version,
+                "source": draft.source,
+                "input": recorder.pack(redact(draft.input)),
+                "campaign": draft.campaign or run_id,
+                "seed": secrets.randbits(48) if draft.seed is None else draft.seed,
+                "environment": recorder.pack(redact(environment)),
+                **by,
+                **redact(draft.more),
+            }
+            if "results" in start:
+                start["results"] = {path: recorder.pack(value) for path, value in start["results"].items()}
+            recorder.add("start", start)
+            recorder.add_contract(contract)  # in the same commit, so no crash leaves a run with no contract
+            recorder.commit()
+        return cls(Setup(journal, chain, contract, draft.agent), lock)
+
+    @classmethod
+    def reopen(cls, chain: LabChain, run_id: str, contract: Contract | None = None) -> Launch | None:
+        """None if the run has ended and nothing is left to do. Raises `NotOwner` if it is live."""
+        if (lock := chain.store.lock(run_id)) is None:
+            raise NotOwner(
+                f"Run {run_id} is live in another process. Follow it with `labwarden status {run_id} --watch`."
+            )
+        with _released_on_error(lock):
+            journal = Journal.load(chain.store, run_id)
+            if journal.ended and not journal.begun and not _owes_undo(journal):
+                lock.release()
+                return None
+            if _can_close_without_code(chain, journal):
+                recorded = journal.contract
+                text = recorded.get("digest") and journal.unpack(recorded["text"])
+                return cls(
+                    Setup(journal, chain, parse_contract(text, recorded["file"]) if text else None, None),
+                    lock,
+                )
+            agent, contract = agent_of(journal), contract or remembered_contract(journal)
+            fit_contract(contract, agent)
+        return cls(Setup(journal, chain, contract, agent), lock)
+
+    def release(self) -> None:
+        """Leave the run for somebody else to drive."""
+        self._lock.release()
+
+    async def drive(
+        self, wait: bool = False, observer: Observer | None = None, make: Callable[[Setup], Session] = Session
+    ) -> None:
+        setup, journal = self.setup, self.setup.journal
+        setup.wait, setup.observer = wait, observer
+        try:
+            if not journal.ended or journal.begun:
+                self.session = make(setup)
+                await self.session.drive()
+        finally:
+            self._lock.release()
+        if _owes_undo(journal):
+            await undo_launch(setup.chain, journal, None, {"by": "contract", "via": "rule"}).drive(wait, observer)
+
+    async def _review(self, request_id: str, reviewer: str) -> None:
+        """The reviewer runs as a run of its own, so that what it did is on record too."""
+        chain, journal = self.setup.chain, self.setup.journal
+        party = Person(f"agent:{reviewer}", frozenset(), "review")
+        request = next((found for found in list_requests(chain.store, journal.run) if found.id == request_id), None)
+        if request is None or any(made.data["by"] == party.name for made in chain.refresh().decisions(request_id)):
+            return
+        agent = known(Agent, self.setup.agent)[reviewer]
+        given = dict(zip(agent.signature.names, [request.to_json()], strict=False))
+        draft = Draft.of(agent, given, self.setup.contract, campaign=journal.campaign, more={"reviews": request_id})
+        review = Launch.create(chain, draft, {"by": "contract", "via": "rule"})
+        review.setup.review = None
+        await review.drive()
+        verdict = decode(review.setup.journal.unpack(review.setup.journal.status.get("result")))
+        approves, reason = (
+            (verdict.get("approve"), verdict.get("reason")) if isinstance(verdict, dict) else (verdict, None)
+        )
+        with (
+            contextlib.suppress(BadInput, Refused),
+            chain.store.transaction(),
+        ):  # decided meanwhile, or its own
+            opened = OpenRequest(chain.refresh(), request_id, request.shown)
+            if approves is True or approves is False:
+                (opened.approve if approves else opened.deny)(party, reason and str(reason), review=review.run_id)
+
+
+def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: Fields) -> Launch:
+    agent = loading.find_agent(journal.start["source"])
+    plan = undoing.plan_undo(journal, agent, checkpoint)
+    draft = Draft(
+        undoing.undo_agent(agent),
+        journal.start["source"],
+        plan,
+        remembered_contract(journal),
+        journal.campaign,
+    )
+    draft.more = {"undo_of": journal.run}
+    return Launch.create(chain, draft, by)
+
+
+def _owes_undo(journal: Journal) -> bool:
+    wanted = journal.ended and journal.ending and journal.ending.get("undo") and "undo_of" not in journal.start
+    return bool(wanted) and not undoing.undo_runs(journal)
+
+
+def _can_close_without_code(chain: LabChain, journal: Journal) -> bool:
+    """A cancelled run needs its tools only to settle or stop what they started."""
+    if not any(record.kind == "cancel" for record in chain.about(journal.run)):
+        return False
+    return not any(
+        begun.handle or (begun.intent and begun.intent.get("effect") in WORLD_CHANGING)
+        for begun in journal.begun.values()
+    )
+
+
+@contextlib.contextmanager
+def _released_on_error(lock: Lock) -> Any:
+    try:
+        yield
+    except BaseException:
+        lock.release()
+        raise
+
+
+def block_on(work: Any) -> Any:
+    """Run a coroutine to its end, even from a notebook, whose own loop is already running."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(work)
+    import concurrent.futures
+    import contextvars
+
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work, context=contextvars.copy_context())
+    with contextlib.closing(loop), concurrent.futures.ThreadPoolExecutor(1) as pool:
+        running = pool.submit(loop.run_until_complete, task)
+        while True:
+            try:
+                return running.result()
+            except KeyboardInterrupt:
+                loop.call_soon_threadsafe(task.cancel)
+            except asyncio.CancelledError:
+                raise KeyboardInterrupt from None

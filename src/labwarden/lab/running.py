@@ -1,0 +1,194 @@
+"""`Lab` methods that start, resume, cancel and undo runs."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from labwarden.errors import BadInput, Error, NotOwner
+from labwarden.lab.base import ContractSource, LabBase, read_contract
+from labwarden.lab.run import Run
+from labwarden.ledger.index import ENDED
+from labwarden.ledger.records import Fields
+
+if TYPE_CHECKING:
+    from labwarden.lab.launching import Launch
+    from labwarden.runtime.agents import Agent
+
+
+class DriveOptions(TypedDict, total=False):
+    #: Stay live while people decide, instead of returning as `waiting`.
+    wait: bool
+    #: Hears each record once it is durable. It must not block or raise.
+    observer: Callable[[Fields], None] | None
+
+
+class RunOptions(DriveOptions, total=False):
+    #: Runs of one campaign share a budget. By default a run is its own campaign.
+    campaign: str | None
+    seed: int | None
+    #: Further rules for this run, as `lw.narrow` takes them.
+    narrow: Mapping[str, Any] | None
+    #: Use stand-ins for world-changing tools.
+    dry_run: bool
+    #: Somebody who may not decide this run's requests, such as a remote caller.
+    requester: str | None
+
+
+def _block_on(work: Any) -> Any:
+    from labwarden.lab.launching import block_on
+
+    return block_on(work)
+
+
+class Running(LabBase):
+    def _create(self, agent: Agent[..., Any] | str, input: Mapping[str, Any] | None, options: RunOptions) -> Launch:
+        from labwarden.lab.launching import Draft, Launch
+        from labwarden.trust.contract_file import read_narrowing
+
+        for option in options.keys() - RunOptions.__annotations__.keys():
+            raise BadInput(f"A run has no option {option!r}. Give the agent's arguments in `input=`.")
+        campaign = options.get("campaign")
+        if campaign is not None and not (campaign.strip() == campaign and campaign.isprintable() and campaign):
+            raise BadInput(f"{campaign!r} is not a name for a campaign. Use printable text, with no space at its ends.")
+        draft = Draft.of(agent, input, read_contract(self.contract), campaign=campaign, seed=options.get("seed"))
+        if rules := options.get("narrow"):
+            draft.more["narrow"] = read_narrowing(rules).model_dump(mode="json", exclude_defaults=True)
+        if options.get("dry_run"):
+            draft.more["mode"] = "rehearse"
+        if options.get("requester"):
+            draft.more["requester"] = options["requester"]
+        person = self._person("run", create=True)
+        return Launch.create(self._chain(), draft, person.signature())
+
+    async def _drive(self, launch: Launch, options: DriveOptions) -> Run:
+        await launch.drive(options.get("wait", False), options.get("observer"))
+        return Run(self.store, launch.run_id)
+
+    async def arun(
+        self,
+        agent: Agent[..., Any] | str,
+        input: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """As `run`, for async code."""
+        return await self._drive(self._create(agent, input, options), options)
+
+    def run(
+        self,
+        agent: Agent[..., Any] | str,
+        input: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Run an agent, or `"FILE.py:AGENT"`, until it ends or only people can take it further."""
+        run: Run = _block_on(self.arun(agent, input, **options))
+        return run
+
+    def start(
+        self,
+        agent: Agent[..., Any] | str,
+        input: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """As `run`, but it returns at once. The run goes on in a thread, and stays live while people decide."""
+        launch = self._create(agent, input, options)
+        work = self._drive(launch, {"wait": options.get("wait", True), "observer": options.get("observer")})
+        threading.Thread(target=_block_on, args=(work,), name=f"run {launch.run_id}", daemon=True).start()
+        return Run(self.store, launch.run_id)
+
+    async def aresume(
+        self, run: str | Run, *, contract: ContractSource | None = None, **options: Unpack[DriveOptions]
+    ) -> Run:
+        """As `resume`, for async code."""
+        from labwarden.lab.launching import Launch
+
+        run_id, given = self._run_id(run), read_contract(contract or self.contract)
+        person = self._person("run")
+        if given is not None and given.origin.path != Run(self.store, run_id).contract_file:
+            person.require("admin")
+        launch = Launch.reopen(self._chain(), run_id, given)
+        return await self._drive(launch, options) if launch else Run(self.store, run_id)
+
+    def resume(self, run: str | Run, *, contract: ContractSource | None = None, **options: Unpack[DriveOptions]) -> Run:
+        """Replay the record and go on, under this lab's contract or else the run's own file as it is now."""
+        resumed: Run = _block_on(self.aresume(run, contract=contract, **options))
+        return resumed
+
+    def due(self) -> list[Run]:
+        """Runs that no process has, and that could go on: cut off, decided, or past a deadline."""
+        if not self.exists:
+            return []
+        chain, now = self._chain(), time.time()
+        stops = chain.of_kind("stop")
+        rows = self.store.query(
+            "SELECT id, status, wake_at, heard FROM runs WHERE status IN ('running', 'waiting', 'paused')"
+            " OR id IN (SELECT run FROM holds) ORDER BY started"
+        )
+        due = []
+        for run_id, status, wake_at, heard in rows:
+            news = [*chain.about(run_id)[-1:], *(stops[-1:] if status == "paused" and not chain.stop else ())]
+            has_news = any(record.seq > heard for record in news)
+            if status == "running" or (wake_at is not None and wake_at <= now) or has_news:
+                run = Run(self.store, run_id)
+                if not run.live and not run.interrupted:
+                    due.append(run)
+        return due
+
+    def resume_all(self) -> list[dict[str, Any]]:
+        """Resume each due run under its own contract. Safe to call at any time, from any number of processes."""
+        from labwarden.lab.launching import Launch
+
+        reports = []
+        for run in self.due():
+            self._person("run")
+            try:
+                if launch := Launch.reopen(self._chain(), run.id):
+                    _block_on(launch.drive())
+                reports.append(run.to_json())
+            except NotOwner:
+                continue
+            except Error as error:  # one run whose file is gone must not hold up the others
+                reports.append({**run.to_json(), "error": str(error), "skipped": True})
+        return reports
+
+    def cancel(self, run: str | Run, reason: str | None = None) -> Run:
+        """Stop a run for good and withdraw its requests. A started world-changing call is still recorded."""
+        from labwarden.lab.launching import Launch
+
+        found, person = Run(self.store, self._run_id(run)), self._person("steer")
+        if found.status in ENDED:
+            if found.status == "cancelled":
+                return found
+            raise BadInput(f"Run {found.id} has already {found.status}, so there is nothing to cancel.")
+        self.store.tell("cancel", {"run": found.id, "reason": reason, **person.signature()})
+        found.wait(timeout=2)  # a live run hears of it by itself
+        with contextlib.suppress(NotOwner):
+            if launch := Launch.reopen(self._chain(), found.id):
+                _block_on(launch.drive())
+        return found
+
+    def undo(self, run: str | Run, to: str | None = None) -> Run:
+        """Take back a run's reversible calls, newest first, as far as the checkpoint `to`.
+
+        The result of the run that this returns lists the calls `undone`, `failed`, and that it `cannot` undo.
+        """
+        from labwarden.lab.launching import undo_launch
+        from labwarden.lab.undoing import undo_runs
+
+        journal, person = self._journal(run), self._person("run")
+        if not journal.ended:
+            raise BadInput(f"Run {journal.run} could still go on. Cancel it first: labwarden cancel {journal.run}")
+        if (lock := self.store.lock(f"{journal.run}-undo")) is None:
+            raise NotOwner(f"Another process is undoing run {journal.run}.")
+        try:
+            for earlier in undo_runs(journal):
+                if not earlier.ended or earlier.begun:
+                    raise BadInput(f"An undo of this run is under way. Go on with it: labwarden resume {earlier.run}")
+            launch = undo_launch(self._chain(), journal, to, person.signature())
+        finally:
+            lock.release()
+        undone: Run = _block_on(self._drive(launch, {}))
+        return undone

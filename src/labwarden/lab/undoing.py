@@ -1,0 +1,115 @@
+"""Undo is a run of its own: it calls the `undo=` of each reversible call, newest first, through the gate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from labwarden.errors import BadInput, Error, suggest
+from labwarden.ledger.records import Fields
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.definitions import known
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import Scope, current_scope
+from labwarden.runtime.signature import accepted
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.runtime.tools import Tool
+from labwarden.trust.actions import WORLD_CHANGING, Actor
+from labwarden.values.canonical import Json
+
+_NAME = "undo"
+
+
+class _UndoTool(Tool[Any]):
+    def __init__(self, tool: Tool[Any]) -> None:
+        assert tool.undo is not None
+        super().__init__(tool.undo, name=f"{tool.name}.undo", effect="reversible")
+        self.undoes = tool.name
+
+    def register(self, kind: type) -> None:
+        """A contract names the tool, never its undo."""
+
+
+def undo_runs(journal: Journal) -> list[Journal]:
+    sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
+    found = [Journal.load(journal.store, run) for (run,) in journal.store.query(sql, (journal.campaign, _NAME))]
+    return [undo for undo in found if undo.start.get("undo_of") == journal.run]
+
+
+def _since(journal: Journal, checkpoint: str | None) -> list[Fields]:
+    if checkpoint is None:
+        return journal.items
+    places = {item["text"]: n for n, item in enumerate(journal.items) if item["type"] == "checkpoint"}
+    if checkpoint not in places:
+        raise BadInput(f"Run {journal.run} has no checkpoint {checkpoint!r}. {suggest(checkpoint, places)}")
+    return journal.items[places[checkpoint] :]
+
+
+def _obstacle(entry: Fields, tool: Tool[Any] | None) -> str | None:
+    if entry.get("reused"):
+        return f"run {entry['chain']} did it; undo that run"
+    if entry["effect"] == "irreversible":
+        return "it is irreversible"
+    if tool is None or tool.undo is None:
+        return "its tool has no `undo=`"
+    return None if "result" in entry else "it failed part-way, so what it changed is unknown"
+
+
+def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) -> Json:
+    """The input of the undo run. Calls that an earlier undo has taken back are left out."""
+    tools = known(Tool, agent)
+    done = {
+        entry["undoes_path"]
+        for undo in undo_runs(journal)
+        for entry in undo.results.values()
+        if entry["status"] == "ok" and "undoes_path" in entry
+    }
+    steps = []
+    cannot = [{"path": path, "why": "it is in doubt"} for path, begun in journal.begun.items() if begun.intent]
+    for entry in reversed(_since(journal, checkpoint)):
+        happened = entry.get("executed") and not entry.get("rehearsed") and not entry.get("not_done")
+        if entry.get("effect") not in WORLD_CHANGING or not happened or entry["path"] in done:
+            continue
+        if why := _obstacle(entry, tools.get(entry["name"])):
+            cannot.append({"path": entry["path"], "why": why})
+            continue
+        actors = [[actor.name, actor.role, actor.version] for actor in journal.actors(entry["path"])]
+        given = {**journal.unpack(entry["args"]), "result": journal.unpack(entry["result"])}
+        steps.append({"path": entry["path"], "tool": entry["name"], "given": given, "actors": actors})
+    return {"steps": steps, "cannot": cannot}
+
+
+class _UndoAgent(Agent[..., Any]):
+    def register(self, kind: type) -> None:
+        """It acts under the authority of the agents whose calls it takes back."""
+
+
+def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
+    tools = known(Tool, original)
+
+    async def take_back(root: Scope, step: dict[str, Any]) -> None:
+        tool, actor = tools[step["tool"]], None
+        for name, role, version in step["actors"]:
+            actor = Actor(name, role, actor, version)
+        assert actor is not None
+        undo = tool.undo if isinstance(tool.undo, Tool) else _UndoTool(tool)
+        scope = Scope(root.session, root.next_path(actor.name), actor, root)
+        call = ToolCall(scope, undo, (), accepted(undo.function, step["given"]))
+        call.extra["undoes_path"] = step["path"]
+        await call.wait()
+
+    async def undo(steps: list[dict[str, Any]], cannot: list[dict[str, str]]) -> dict[str, Any]:
+        root, undone = current_scope("undo"), list[str]()
+        for number, step in enumerate(steps):
+            try:
+                await take_back(root, step)
+            except Error as error:  # earlier calls may depend on this one being taken back first
+                rest = [{"path": s["path"], "why": f"{step['path']} was not undone"} for s in steps[number + 1 :]]
+                return {
+                    "undone": undone,
+                    "failed": [{"path": step["path"], "why": str(error)}, *rest],
+                    "cannot": cannot,
+                }
+            undone.append(step["path"])
+        return {"undone": undone, "failed": [], "cannot": cannot}
+
+    return _UndoAgent(undo, name=_NAME, version="1")

@@ -1,0 +1,104 @@
+"""Agents: plain async functions that act only through effects."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from labwarden.errors import BadInput, Refused, ToolFailed
+from labwarden.ledger.records import Fields
+from labwarden.runtime.definitions import Definition, caller_locals
+from labwarden.runtime.scope import Scope, active_scope, current_scope
+from labwarden.runtime.signature import Signature
+from labwarden.trust.actions import Actor
+from labwarden.values.canonical import digest_and_size
+from labwarden.values.encoding import encode_loosely
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Body = Callable[P, Coroutine[Any, Any, R]]
+_OURS = (str(Path(__file__).parent), str(Path(inspect.__file__).parent / "asyncio"))
+
+
+def describe_error(error: BaseException) -> Fields:
+    """An error as the ledger holds it, with the line of the user's code that it came from."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    fields: Fields = {"kind": type(error).__name__, "message": str(error)[:8000]}
+    if isinstance(error, Refused):
+        fields["code"] = error.code
+    elif isinstance(error, ToolFailed):
+        fields["cause"] = error.kind
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    lines = [line for _, line in traceback.walk_tb(error.__traceback__)]
+    for frame, line in zip(frames, lines, strict=True):
+        name = frame.f_code.co_filename
+        if not name.startswith(_OURS) and ("site-packages" not in name or "where" not in fields):
+            fields["where"] = f"{Path(name).name}:{line}"
+    return fields
+
+
+class Agent(Definition, Generic[P, R]):
+    def __init__(
+        self,
+        function: Body[P, R],
+        role: str | None = None,
+        name: str | None = None,
+        version: str | None = None,
+        signature: Signature | None = None,
+    ) -> None:
+        if not inspect.iscoroutinefunction(function):
+            raise BadInput(f"The agent {getattr(function, '__name__', function)} must be an `async def` function.")
+        super().__init__(function, name, version, signature or Signature(function))
+        self.role = role.lower() if role else None
+        self.register(Agent)
+
+    def actor(self, caller: Actor | None = None) -> Actor:
+        return Actor(self.name, self.role, caller, self.version)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        caller = current_scope(f"The agent {self.name}")
+        scope = Scope(caller.session, caller.next_path(self.name), self.actor(caller.actor), caller)
+        return self._delegate(scope, args, kwargs)
+
+    async def _delegate(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
+        session = scope.session
+        given = session.redact(encode_loosely(dict(self.signature.python.bind(*args, **kwargs).arguments)))
+        inputs_hash, size = digest_and_size(given)
+        about = {"path": scope.path, "agent": self.name}
+        start = {"type": "agent", "role": self.role, "version": self.version, "after": session.last_delivered}
+        session.note({**about, **start, "args": given, "inputs_hash": inputs_hash}, size)
+        outer = active_scope.get()
+        active_scope.set(scope)
+        try:
+            result: R = await self.function(*args, **kwargs)
+        except Exception as error:
+            session.note({**about, "type": "return", "error": describe_error(error)})
+            raise
+        finally:
+            active_scope.set(outer)
+        session.note({**about, "type": "return", "result": encode_loosely(result)})
+        return result
+
+
+@overload
+def agent(function: Body[P, R], /) -> Agent[P, R]: ...
+@overload
+def agent(
+    *, role: str | None = None, name: str | None = None, version: str | None = None
+) -> Callable[[Body[P, R]], Agent[P, R]]: ...
+def agent(
+    function: Any = None, /, *, role: str | None = None, name: str | None = None, version: str | None = None
+) -> Any:
+    """Make an async function an agent. Resuming runs it again, so all that it learns must come from effects."""
+    local_names = caller_locals()
+
+    def decorate(body: Body[P, R]) -> Agent[P, R]:
+        if not callable(body):
+            raise BadInput(f"@lw.agent takes its options by name, as in @lw.agent(role={body!r}).")
+        return Agent(body, role, name, version, Signature(body, local_names))
+
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,236 @@
+"""The private event loop that agents run on.
+
+It has no selector and no clock of its own. It moves only when it is handed a recorded result, so the same
+results in the same order give the same run.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import contextlib
+import contextvars
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from labwarden.errors import NotInAgent
+
+_MOST_ROUNDS = 1000  # an agent that spins on sleep(0) is waiting for something
+_OUTSIDE_EVENTS = frozenset(
+    [
+        "socket.connect",
+        "socket.bind",
+        "socket.sendto",
+        "socket.sendmsg",
+        "socket.getaddrinfo",
+        "socket.gethostbyname",
+        "subprocess.Popen",
+        "os.system",
+        "os.posix_spawn",
+        "os.exec",
+        "os.fork",
+        "os.forkpty",
+    ]
+)
+
+
+class Unloaded(BaseException):
+    """Unwinds the agents of a run that is leaving memory. They start afresh when it resumes."""
+
+
+class _Task(asyncio.Task[Any]):
+    """Hashes by its number, so that sets of tasks iterate alike in every process."""
+
+    def __init__(self, coroutine: Any, loop: AgentLoop, number: int, context: contextvars.Context, name: Any) -> None:
+        self._number = number
+        self.own_context = context
+        super().__init__(coroutine, loop=loop, name=name, context=context)
+        self._log_destroy_pending = False
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+def _use_a_tool(what: str) -> NotInAgent:
+    return NotInAgent(
+        f"Agent code tried to use {what}, which could not be checked, recorded or replayed. "
+        "Move it into a function marked @lw.tool, or for a language model use lw.model."
+    )
+
+
+class AgentLoop(asyncio.BaseEventLoop):
+    def __init__(self, on_timer: Callable[[asyncio.TimerHandle, float, bool], None], now: float) -> None:
+        self.unloading = False
+        super().__init__()
+        self._on_timer = on_timer
+        self._queue: deque[asyncio.Handle] = deque()
+        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._made = 0
+        self.now = now
+        #: Called when a timer is cancelled before it fires.
+        self.on_timer_cancelled: Callable[[asyncio.TimerHandle], None] = lambda handle: None
+        _confine()
+
+    def step(self) -> None:
+        """Run until no agent can go on."""
+        with _Stepping(self):
+            queue = self._queue
+            for _ in range(_MOST_ROUNDS):
+                if not queue:
+                    break
+                for _ in range(len(queue)):
+                    handle = queue.popleft()
+                    if not handle.cancelled():
+                        handle._run()
+
+    @property
+    def spinning(self) -> bool:
+        return bool(self._queue)
+
+    def unload(self) -> None:
+        """Close each agent in its own context, so that no `finally` is left to run inside another run."""
+        self.unloading = True
+        with _Stepping(self):
+            for task in list(self._tasks):
+                context = getattr(task, "own_context", None) or contextvars.copy_context()
+                for _ in range(100):  # each `await` in a `finally` takes another try
+                    with contextlib.suppress(BaseException):
+                        context.run(task.get_coro().close)  # type: ignore[union-attr]
+                        break
+        self._tasks.clear()
+        self._queue.clear()
+        self._closed = True
+
+    def _check_loaded(self) -> None:
+        if self.unloading:
+            raise Unloaded
+
+    def time(self) -> float:
+        return self.now
+
+    def set_debug(self, enabled: bool) -> None:
+        self._debug = False  # debug mode watches threads and clocks that this loop does not have
+
+    def is_running(self) -> bool:
+        return not self.unloading
+
+    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        handle = asyncio.Handle(callback, args, self, context)
+        if not self.unloading:
+            self._queue.append(handle)
+        return handle
+
+    call_soon_threadsafe = call_soon  # type: ignore[assignment]
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        return self._timer(self.now + delay, delay, callback, args, context)
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        return self._timer(when, round(when - self.now, 6), callback, args, context)
+
+    def _timer(self, when: float, delay: float, callback: Any, args: Any, context: Any) -> asyncio.TimerHandle:
+        self._check_loaded()
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        if delay != float("inf"):
+            self._on_timer(handle, delay, getattr(callback, "__name__", "") == "_set_result_unless_cancelled")
+        return handle
+
+    def fire(self, handle: asyncio.TimerHandle) -> None:
+        self.now = max(self.now, handle.when())
+        self._queue.append(handle)
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        self.on_timer_cancelled(handle)
+
+    def create_future(self) -> asyncio.Future[Any]:
+        self._check_loaded()
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+        if self.unloading:
+            coro.close()
+            raise Unloaded
+        self._made += 1
+        task = _Task(coro, self, self._made, context or contextvars.copy_context(), name)
+        self._tasks[task] = None
+        task.add_done_callback(lambda done: self._tasks.pop(done, None))
+        return task
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        """Runs at once: a thread would finish at a different moment on each replay."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        # A failure that nobody awaited is in the ledger already.
+        if not self.unloading and "never retrieved" not in context.get("message", ""):
+            super().call_exception_handler(context)
+
+    def _close_generator(self, generator: Any) -> None:
+        if not self.unloading:
+            self.call_soon(self.create_task, generator.aclose())
+
+    def _refuse_io(self, *args: Any, **kwargs: Any) -> Any:
+        raise _use_a_tool("a socket or a subprocess")
+
+    create_connection = create_server = create_unix_connection = create_unix_server = _refuse_io
+    create_datagram_endpoint = getaddrinfo = sock_connect = add_reader = add_writer = _refuse_io
+    subprocess_exec = subprocess_shell = connect_read_pipe = connect_write_pipe = _refuse_io
+
+
+class _Stepping:
+    """Makes the private loop the running one, in the middle of one of the host loop's tasks."""
+
+    def __init__(self, loop: AgentLoop) -> None:
+        self._loop = loop
+
+    def __enter__(self) -> None:
+        self._host = asyncio._get_running_loop()
+        self._task = asyncio.current_task() if self._host else None
+        if self._task is not None:
+            asyncio.tasks._leave_task(self._host, self._task)  # type: ignore[arg-type]
+        self._hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, self._loop._close_generator)
+        asyncio._set_running_loop(self._loop)
+
+    def __exit__(self, *error: object) -> None:
+        asyncio._set_running_loop(self._host)
+        sys.set_asyncgen_hooks(*self._hooks)
+        if self._task is not None:
+            asyncio.tasks._enter_task(self._host, self._task)  # type: ignore[arg-type]
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _OUTSIDE_EVENTS and isinstance(asyncio._get_running_loop(), AgentLoop):
+        frame: Any = sys._getframe(1)
+        while frame is not None and frame.f_code is not AgentLoop.step.__code__:
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                return  # libraries probe the machine as they load
+            frame = frame.f_back
+        raise _use_a_tool("a socket" if event.startswith("socket") else "a subprocess")
+
+
+def _ordered_set(items: Iterable[Any] = ()) -> set[Any]:
+    """`as_completed` starts its coroutines in set order, which differs between processes."""
+    if isinstance(asyncio._get_running_loop(), AgentLoop):
+        return builtins.set(map(asyncio.ensure_future, dict.fromkeys(items)))
+    return builtins.set(items)
+
+
+_confining = threading.Lock()
+
+
+def _confine() -> None:
+    """Both hooks are process-wide, and do nothing outside an agent."""
+    with _confining:
+        if "set" not in vars(asyncio.tasks):
+            # Shadowing the name there also reaches code that imported as_completed before us.
+            vars(asyncio.tasks)["set"] = _ordered_set
+            sys.addaudithook(_audit)

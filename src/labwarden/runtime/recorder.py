@@ -1,0 +1,110 @@
+"""Writes one run's chain. Records that are added together share one commit."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from labwarden.ledger.records import Fields, Record, next_record
+from labwarden.runtime.journal import Journal
+from labwarden.trust.contract import Contract
+from labwarden.values.canonical import Json
+from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack
+
+Observer = Callable[[Fields], None]
+
+
+class Recorder:
+    """Tools' threads write too, when they save a handle."""
+
+    def __init__(self, journal: Journal, observer: Observer | None = None) -> None:
+        self.journal = journal
+        self._store = journal.store
+        self._signer = self._store.signer
+        self.observer = observer
+        self._turn = threading.RLock()
+        self._records: list[Record] = []
+        self._blobs: Blobs = {}
+        self._stored: set[str] = set()
+        self._reused: list[list[Any]] = []
+        self._failure: BaseException | None = None
+
+    def pack(self, encoded: Json, size: int = LARGE + 1) -> Json:
+        holds_conversation = type(encoded) is dict and EncodedConversation in map(type, encoded.values())
+        if size <= LARGE and not holds_conversation:
+            return encoded
+        with self._turn:
+            return pack(encoded, self._blobs, self._stored.__contains__)
+
+    def add(self, kind: str, fields: Fields) -> Fields:
+        """Sign a record, and apply it to the journal. It is durable after the next `commit`."""
+        with self._turn:
+            if self._reused:
+                self._close_reuse()
+            record = next_record(self.journal.run, self.journal.head, kind, fields, self._signer)
+            self._records.append(record)
+            return self.journal.apply(record)
+
+    def add_contract(self, contract: Contract | None, **more: Any) -> None:
+        origin = contract.origin if contract else None
+        about = {"file": origin and origin.path, "digest": origin and origin.digest}
+        text = self.pack(origin.text) if origin else None
+        self.add("contract", {**about, "text": text, "budget": contract.budget if contract else {}, **more})
+
+    def reuse(self, position: int, path: str) -> Fields:
+        """Take over the parent's item. Items that keep their paths and order share one span."""
+        assert self.journal.parent is not None
+        with self._turn:
+            moved = self.journal.parent.items[position]["path"] != path
+            if not moved and self._reused and self._reused[-1][1] == position - 1:
+                self._reused[-1][1] = position
+            else:
+                self._reused.append([position, path if moved else position])
+            return self.journal.inherit(position, path if moved else None)
+
+    def _close_reuse(self) -> None:
+        journal = self.journal
+        journal.head = next_record(journal.run, journal.head, "reuse", {"items": self._reused}, self._signer)
+        self._records.append(journal.head)
+        self._reused = []
+
+    def commit(self) -> None:
+        with self._turn:
+            self._announce(self._write())
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The block sees the index with all earlier records in it, and what it adds commits with them."""
+        with self._turn:
+            try:
+                with self._store.transaction():
+                    written = self._write()
+                    yield
+                    written += self._write()
+            except BaseException as error:
+                self._failure = error
+                raise
+            self._announce(written)
+
+    def _write(self) -> list[Record]:
+        if self._failure is not None:  # the journal is now ahead of the store, so nothing more may happen
+            raise self._failure
+        if self._reused:
+            self._close_reuse()
+        records, blobs = self._records, self._blobs
+        if records:
+            self._records, self._blobs = [], {}
+            try:
+                self._store.append(records, blobs)
+            except BaseException as error:
+                self._failure = error
+                raise
+            self._stored.update(blobs)
+        return records
+
+    def _announce(self, records: list[Record]) -> None:
+        if self.observer is not None:
+            for record in records:
+                self.observer(record.data)

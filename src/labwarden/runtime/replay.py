@@ -1,0 +1,35 @@
+"""Says where a run's code and its record part ways."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import Call
+from labwarden.values.canonical import Json
+from labwarden.values.decoding import plain
+
+
+def show_call(name: str, args: Json, widest: int = 300) -> str:
+    listed = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in plain(args).items())
+    return f"{name}({listed if len(listed) <= widest else listed[: widest - 1] + '…'})"
+
+
+def divergence(journal: Journal, recorded: Fields, now: str) -> Fields:
+    before = show_call(recorded.get("name") or recorded["agent"], journal.unpack(recorded["args"]))
+    message = (
+        f"The code no longer matches the record at {recorded['path']}.\n"
+        f"  recorded: {before}\n  now:      {now}\n"
+        f"Restore the code and resume, or go on with the new code: labwarden fork {journal.run}"
+    )
+    return {"kind": "Diverged", "message": message, "path": recorded["path"], "recorded": before, "now": now}
+
+
+def missing_call(journal: Journal, recorded: Fields, pending: Iterable[Call], ending: str | None) -> Fields:
+    new = [call for call in pending if journal.recorded(call.path) is None and call.kind != "timer"]
+    scope = recorded["path"].rpartition("/")[0]
+    instead = min(new, key=lambda call: call.scope.path != scope, default=None)
+    now = f"{show_call(instead.name, instead.args)} at {instead.path}" if instead else ending or "no such call is made"
+    return divergence(journal, recorded, now)

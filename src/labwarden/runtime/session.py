@@ -1,0 +1,404 @@
+"""One stretch of a run in memory: replay what is recorded, then go on live until it ends or waits."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from labwarden.errors import Refused, ToolFailed, Unencodable
+from labwarden.ledger.records import Fields
+from labwarden.runtime import replay, standing
+from labwarden.runtime.agents import Agent, describe_error
+from labwarden.runtime.desk import Desk
+from labwarden.runtime.dispatcher import Dispatcher
+from labwarden.runtime.effects import Timer
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.loop import AgentLoop
+from labwarden.runtime.messages import EVERYONE, Post
+from labwarden.runtime.recorder import Observer, Recorder
+from labwarden.runtime.reuse import Fork
+from labwarden.runtime.scope import Abandoned, Call, Edit, Scope, active_scope
+from labwarden.runtime.steering import Steering
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.runtime.waits import Waits
+from labwarden.runtime.warden import Warden
+from labwarden.trust import changes
+from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.contract import Contract
+from labwarden.trust.gate import Policy
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.people import acting_agent
+from labwarden.trust.secrets import Redactor
+from labwarden.values.canonical import Json, digest_and_size
+from labwarden.values.decoding import decode
+from labwarden.values.encoding import encode
+from labwarden.values.packing import LARGE
+
+TICK = 0.1  # seconds between looks at the lab chain
+
+
+@dataclass
+class Setup:
+    journal: Journal
+    chain: LabChain
+    contract: Contract | None
+    #: None only to close the books of a cancelled run whose code is gone.
+    agent: Agent[..., Any] | None
+    #: Stay in memory while people decide, instead of returning as `waiting`.
+    wait: bool = False
+    #: Hears each record once it is durable, and each report of progress. It must not block or raise.
+    observer: Observer | None = None
+    #: Has the named agent review a request.
+    review: Callable[[str, str], Awaitable[None]] | None = None
+    #: Whether every earlier owner of the run is known to be dead.
+    sole_actor: bool = True
+
+
+class Session:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.journal, self.chain, self.store = setup.journal, setup.chain, setup.journal.store
+        self.sole_actor = setup.sole_actor
+        self.redact = Redactor(self.store.folder)
+        self.recorder = Recorder(self.journal, setup.observer)
+        self.loop = AgentLoop(self._set_timer, self.journal.start.get("at", time.time()))
+        self.loop.on_timer_cancelled = self._cancel_timer
+        self.waits = Waits(self.nudge)
+        self.desk = Desk(self)
+        self.dispatcher = Dispatcher(self)
+        self.steering = Steering(self)
+        self.warden = Warden(self, setup.contract)
+        self.post = Post(self)
+        self.fork: Fork | None = None
+        #: Calls that agents have made and that have no result delivered yet.
+        self.pending: dict[str, Call] = {}
+        #: Results that are recorded, and are delivered once they are committed.
+        self.ready: deque[Fields] = deque()
+        #: World-changing calls that are executing.
+        self.acting: set[Call] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.last_delivered: str | None = None
+        self.last_progress = time.time()
+        self.root: asyncio.Task[Any] | None = None
+        self.diverged: Fields | None = None
+        #: Set by `leave`: the status to record once world-changing calls have ended.
+        self.leaving: Fields | None = None
+        self.released = False
+        self._fresh: list[Call] = []
+        self._timers: dict[int, Timer] = {}
+        self._agents_seen: set[tuple[str, str]] = set()
+        self._stirred = asyncio.Event()
+        self._crash: BaseException | None = None
+
+    @property
+    def root_name(self) -> str:
+        return str(self.journal.start["agent"])
+
+    @property
+    def stopping(self) -> bool:
+        return self.leaving is not None or self.journal.ending is not None
+
+    # What agents' code reaches, on the private loop.
+
+    def submit(self, call: Call) -> None:
+        recorded = self.journal.recorded(call.path)
+        if recorded is not None and not call.matches(recorded):
+            now = replay.show_call(call.name, call.args)
+            self.diverged = self.diverged or replay.divergence(self.journal, recorded, now)
+        self.pending[call.path] = call
+        if call.path not in self.journal.results:
+            self._fresh.append(call)
+
+    def abandon(self, call: Call) -> None:
+        if not call.abandoned:
+            call.abandoned = True
+            if call.interrupt is not None:
+                call.interrupt()
+
+    def note(self, fields: Fields, size: int = LARGE + 1) -> None:
+        """Record something that no agent waits for. It is committed with whatever comes next."""
+        if fields["type"] == "agent":
+            self._meet(fields["agent"], fields["version"])
+        if (earlier := self.journal.notes.get((fields["path"], fields["type"]))) is not None:
+            if earlier.get("inputs_hash") != fields.get("inputs_hash"):
+                now = replay.show_call(fields["agent"], fields["args"])
+                self.diverged = self.diverged or replay.divergence(self.journal, earlier, now)
+        elif not (self.diverged or self.released):
+            fields = self.redact(fields)
+            fields |= {name: self.recorder.pack(fields[name], size) for name in ("args", "result") if name in fields}
+            if self.fork is not None and (position := self.fork.same_note(fields)) is not None:
+                self.recorder.reuse(position, fields["path"])
+            else:
+                self.recorder.add("note", fields)
+
+    def _meet(self, agent: str, version: str) -> None:
+        if (agent, version) not in self._agents_seen:
+            self._agents_seen.add((agent, version))
+            self.post.join(EVERYONE, agent)
+            changes.note_version(self.chain, "agent", agent, version)
+
+    def outcome_of(self, call: Call, entry: Fields) -> Any:
+        """The agent gets the decoded record on the first run too, so that replay cannot differ."""
+        if edit := entry.get("edit"):
+            call.scope.edits.append(Edit(call.path, entry["name"], **edit))
+        if (error := entry.get("error")) is None:
+            return decode(self.journal.unpack(entry.get("result")), may_import=True)
+        if entry["status"] == "refused":
+            raise Refused(error["code"], error["message"])
+        raise ToolFailed(error["kind"], error["message"], entry["name"])
+
+    def _set_timer(self, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None:
+        timer = self._timers[id(handle)] = Timer(active_scope.get() or self._root_scope, handle, delay, is_sleep)
+        self.submit(timer)
+
+    def _cancel_timer(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.pop(id(handle), None):
+            self.abandon(timer)
+
+    # What a call's live path reaches, on the host's loop.
+
+    def nudge(self) -> None:
+        self._stirred.set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """The run stays in memory while this goes on, unless it parks."""
+        self.tasks.add(asyncio.ensure_future(self._guard(work)))
+
+    async def _guard(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            self._crash = self._crash or error
+        finally:
+            self.tasks.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._stirred.set()
+
+    async def perform(self, call: Call) -> Fields | None:
+        """Do a call that has no record to be taken from. Dry runs override this."""
+        return await call.perform(call)
+
+    async def _see_to(self, call: Call) -> None:
+        try:
+            begun = self.journal.begun.get(call.path)
+            if call.abandoned and not (begun and begun.intent):
+                raise Abandoned
+            fields = await self.perform(call)
+        except Refused as refused:
+            error = {"kind": "Refused", "code": refused.code, "message": self.redact(str(refused))}
+            fields = {"status": "refused", "error": error}
+        except Abandoned:
+            fields = {
+                "status": "cancelled",
+                "error": {"kind": "Cancelled", "message": "it was never started"},
+            }
+        if fields is None or (isinstance(call, Timer) and call.abandoned):
+            del self.pending[call.path]
+        elif not self.released:
+            self.desk.withdraw(call.path)
+            self.ready.append(self.record_outcome(call, "result", fields))
+
+    def success(self, encoded: Json) -> Fields:
+        encoded = self.redact(encoded)
+        outputs_digest, size = digest_and_size(encoded)
+        return {"status": "ok", "result": self.recorder.pack(encoded, size), "outputs_digest": outputs_digest}
+
+    def record_outcome(self, call: Call, kind: str, fields: Fields) -> Fields:
+        begun = self.journal.begun.get(call.path)
+        about = {"path": call.path, "intent": begun.intent["seq"]} if begun and begun.intent else call.header()
+        if "cost" in fields:
+            about["campaign"] = self.journal.campaign
+        if isinstance(call, ToolCall):
+            about |= standing.consequences(call, fields) if kind == "result" else {}
+            self.warden.attempt_ended(call, is_last=kind == "result")
+            self.dispatcher.attempt_ended(call.path)
+        return self.recorder.add(kind, {**about, **fields})
+
+    def rehearses(self, call: ToolCall, policy: Policy) -> bool:
+        if policy.rules.mode == "dry-run":
+            return True
+        if self.journal.start.get("mode") != "rehearse" or policy.effect == "sandboxed":
+            return False
+        if policy.effect in WORLD_CHANGING:
+            return True
+        # The real world cannot show a change that was only rehearsed, so a read takes its stand-in then.
+        rehearsed = (entry for entry in self.journal.results.values() if entry.get("rehearsed"))
+        return self.has_stand_in(call) and any(entry.get("resource") == call.extra["resource"] for entry in rehearsed)
+
+    def has_stand_in(self, call: ToolCall) -> bool:
+        return call.tool.rehearse is not None
+
+    def stand_in(self, call: ToolCall) -> Callable[..., Any]:
+        return getattr(call.tool.rehearse, "function", call.tool.rehearse)  # type: ignore[return-value]
+
+    async def seek_review(self, request_id: str, reviewer: str) -> None:
+        if self.setup.review is not None:
+            self.recorder.commit()
+            await self.setup.review(request_id, reviewer)
+            self.steering.listen()
+
+    def end(self, status: str, message: str, **more: Any) -> None:
+        """Stop the run for good. No agent hears of it, and no further call starts."""
+        if self.journal.ending is None:
+            self.recorder.add("ending", {"status": status, "message": message, **more})
+            self.nudge()
+
+    def leave(self, status: str = "running", message: str | None = None) -> None:
+        """Start nothing more, let world-changing calls end, and leave the run for a later resume."""
+        self.leaving = {"status": status, **({"why": [message], "interrupted": True} if message else {})}
+        self.nudge()
+
+    # The driver.
+
+    async def drive(self) -> None:
+        ticker = asyncio.ensure_future(self._tick())
+        try:
+            self._begin()
+            self._replay()
+            status = {"status": "diverged", "error": self.diverged} if self.diverged else await self._live()
+            standing.conclude(self, status)
+        finally:
+            ticker.cancel()
+            await self._release()
+
+    def _begin(self) -> None:
+        if self.journal.head is not None and self.journal.head.seq > 1:
+            self.recorder.add("status", {"status": "running", "heard": -1})  # this fences out an earlier owner
+        self.warden.adopt(self.setup.contract)
+        self.recorder.commit()
+        self.warden.note_contract()
+        if self.journal.parent is not None:
+            self.fork = Fork(self, self.journal.parent)
+        if (agent := self.setup.agent) is not None:
+            self._root_scope = Scope(self, self.root_name, agent.actor())
+            self._meet(agent.name, agent.version)
+            context = contextvars.copy_context()
+            context.run(active_scope.set, self._root_scope)
+            context.run(acting_agent.set, agent.name)
+            self.root = self.loop.create_task(self._run_root(agent), context=context)
+
+    async def _run_root(self, agent: Agent[..., Any]) -> Fields:
+        try:
+            result = await agent.function(**decode(self.journal.unpack(self.journal.start["input"]), may_import=True))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return {"status": "failed", "error": self.redact(describe_error(error))}
+        try:
+            return {**self.success(encode(result)), "status": "completed"}
+        except Unencodable as error:
+            return {"status": "failed", "error": describe_error(error)}
+
+    def _replay(self) -> None:
+        if self.root is None:
+            return
+        recorded = [item for item in self.journal.items if item["kind"] == "result"]
+        self.loop.step()
+        for entry in recorded:
+            self._spin()
+            if self.diverged or not self._expect(entry):
+                return
+            self._deliver(entry)
+        for begun in self.journal.begun.values():
+            self._spin()
+            if self.diverged or not self._expect(begun.header):
+                return
+
+    def _spin(self) -> None:
+        """A long stretch of bare yields, with no call to wait for, is simply run through."""
+        while self.loop.spinning and not self.pending and not self._root_done:
+            self.loop.step()
+
+    def _expect(self, entry: Fields) -> bool:
+        if entry["path"] not in self.pending and not entry.get("injected"):
+            ended = None
+            if self.root is not None and self.root.done():
+                error = self.root.result().get("error")
+                ended = f"the agent raises {error['kind']}: {error['message']}" if error else "the agent returns"
+            self.diverged = replay.missing_call(self.journal, entry, self.pending.values(), ended)
+        return self.diverged is None
+
+    @property
+    def _root_done(self) -> bool:
+        return self.root is None or self.root.done()
+
+    def _deliver(self, entry: Fields) -> None:
+        call = self.pending.pop(entry["path"], None)
+        if self._root_done:
+            return
+        self.last_delivered = entry["path"]
+        self.loop.now = max(self.loop.now, entry["at"])
+        if call is not None:
+            call.deliver(entry)
+        else:
+            self.post.deliver(entry)
+        self.loop.step()
+
+    async def _live(self) -> Fields:
+        while True:
+            if self._crash is not None:
+                raise self._crash
+            self._stirred.clear()
+            self.dispatcher.commit()
+            self.desk.offer_to_grants()
+            for _ in range(len(self.ready)):
+                entry = self.ready.popleft()
+                if entry["type"] != "timer":
+                    self.last_progress = time.time()
+                if self.journal.ending is None:
+                    self._deliver(entry)
+            self._spin()
+            self.steering.listen()
+            self._start_calls()
+            self.waits.let_next_through()
+            if self.diverged:
+                return {"status": "diverged", "error": self.diverged}
+            if not self.ready and (status := standing.status_now(self)) is not None:
+                return status
+            await self._pause()
+
+    async def _pause(self) -> None:
+        try:
+            await (asyncio.sleep(0) if self.ready else self._stirred.wait())
+        except asyncio.CancelledError:
+            if self.leaving is not None or not self.acting:
+                standing.conclude(self, {"status": "paused", "why": ["It was interrupted."], "interrupted": True})
+                raise
+            self.leave("paused", "It was interrupted.")
+            standing.conclude(self, await self._live())
+            raise
+
+    def _start_calls(self) -> None:
+        starting: list[Call] = []
+        while self.fork is not None and self.journal.ending is None:
+            fresh, self._fresh = self._fresh, []
+            starting += self.fork.offer(fresh)
+            if self._root_done or (taken := self.fork.next()) is None:
+                starting += self.fork.unclaim()
+                break
+            if taken[1] is not None:
+                self._deliver(taken[1])
+            elif taken[0] is not None:
+                starting.append(taken[0])
+        starting, self._fresh = starting + self._fresh, []
+        if self._root_done or self.journal.ending is not None:
+            for call in list(self.pending.values()):
+                self.abandon(call)
+        for call in starting:
+            self.spawn(self._see_to(call))
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            self.dispatcher.stirred = True
+            self._stirred.set()
+
+    async def _release(self) -> None:
+        self.released = True
+        self.loop.unload()
+        for task in (tasks := list(self.tasks)):
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=5)

@@ -1,0 +1,132 @@
+"""A function's annotations as schemas for its arguments and result."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import typing_extensions
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from labwarden.errors import BadInput, suggest
+from labwarden.trust.actions import Schema
+
+_LENIENT = ConfigDict(arbitrary_types_allowed=True)
+
+
+class _AnyObjectSchema(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {}  # a NumPy array, say: Python still checks its class
+
+
+def _json_schema(adapter: TypeAdapter[Any]) -> Schema:
+    return adapter.json_schema(schema_generator=_AnyObjectSchema)
+
+
+def _describe(error: ValidationError, skip: int = 0) -> str:
+    problems = []
+    for problem in error.errors()[:3]:
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if problem["type"] not in ("value_error", "missing"):
+            message += f", not {problem['input']!r:.60}"
+        problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"][skip:])), message])))
+    return "; ".join(problems)
+
+
+class Signature:
+    """Methods raise `ValueError`, with a message that names the field."""
+
+    def __init__(self, function: Callable[..., Any], local_names: Mapping[str, Any] | None = None) -> None:
+        self._function = inspect.unwrap(function)
+        self._local_names = dict(local_names or {})
+        self.python = inspect.signature(function)
+        parameters = self.python.parameters.values()
+        self._named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self._order = [p.name for p in self._named if p.kind is not p.KEYWORD_ONLY]
+        self._defaults = {p.name: p.default for p in self._named if p.default is not p.empty}
+        self._takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.names = [p.name for p in self._named]
+        self.takes_unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters)
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+        try:
+            names = getattr(self._function, "__globals__", {})
+            return typing.get_type_hints(holder, names, self._local_names, include_extras=True)["it"]
+        except NameError as error:  # to ignore it could drop a unit
+            raise BadInput(
+                f"An annotation of {self._function.__name__} cannot be read: {error}. Import that name at run time."
+            ) from None
+
+    @cached_property
+    def _arguments(self) -> TypeAdapter[dict[str, Any]]:
+        fields = {p.name: self._resolve(p.annotation) for p in self._named}
+        shape: Any = typing_extensions.TypedDict("Arguments", fields, total=False)  # type: ignore[misc]
+        shape.__pydantic_config__ = ConfigDict(**_LENIENT, extra="allow" if self._takes_more else "forbid")  # type: ignore[typeddict-item]
+        return TypeAdapter(shape)
+
+    @cached_property
+    def _result(self) -> TypeAdapter[tuple[Any]] | None:
+        kind = self._resolve(self.python.return_annotation)
+        return None if kind is Any else TypeAdapter(tuple[kind], config=_LENIENT)  # type: ignore[valid-type]
+
+    @cached_property
+    def schema(self) -> Schema:
+        schema = _json_schema(self._arguments)
+        schema.pop("title", None)
+        return {**schema, "required": [name for name in self.names if name not in self._defaults]}
+
+    @cached_property
+    def result_schema(self) -> Schema:
+        if self._result is None:
+            return {}
+        schema = _json_schema(self._result)
+        return {**schema["prefixItems"][0], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
+
+    def name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self._order, args, strict=False))
+        if len(args) > len(self._order) or not named.keys().isdisjoint(kwargs):
+            raise ValueError(f"too many arguments; it takes {', '.join(self.names) or 'none'}")
+        return {**named, **kwargs}
+
+    def read_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Checked, in the function's own units, and with defaults filled in so that limits see them too."""
+        complete = {**self._defaults, **given}
+        for name in () if self._takes_more else given:
+            if name not in self.names:
+                raise ValueError(f"there is no argument {name!r}. {suggest(name, self.names).rstrip('.')}")
+        if missing := [name for name in self.names if name not in complete]:
+            raise ValueError(f"{', '.join(missing)} is missing")
+        # `x: float = None` is common, and is no mistake of the caller's.
+        unset = {name for name, value in self._defaults.items() if value is None and complete[name] is None}
+        try:
+            read = self._arguments.validate_python({k: v for k, v in complete.items() if k not in unset})
+        except ValidationError as error:
+            raise ValueError(_describe(error)) from None
+        return {name: read.get(name) for name in self.names} | read
+
+    def read_result(self, value: Any) -> Any:
+        if self._result is None:
+            return value
+        try:
+            (read,) = self._result.validate_python((value,))
+        except ValidationError as error:
+            raise ValueError(_describe(error, skip=1)) from None
+        try:  # a NumPy scalar stays one; a quantity with a unit or a dict for a model is converted
+            return value if read is value or read == value or (read != read and value != value) else read
+        except (ValueError, TypeError):
+            return read
+
+
+def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the offered arguments that a hook such as `cost=` or `undo=` asks for by name."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return dict(offered)
+    return {name: value for name, value in offered.items() if name in parameters}

@@ -1,0 +1,133 @@
+"""One call of a tool or model, from the agent's arguments to what the gate and the tool are given."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from labwarden.errors import Refused, Unencodable
+from labwarden.ledger.records import Fields
+from labwarden.runtime import pipeline
+from labwarden.runtime.scope import Call, Scope
+from labwarden.runtime.tools import Tool
+from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.gate import Policy
+from labwarden.values.canonical import Json, digest
+from labwarden.values.decoding import decode
+from labwarden.values.encoding import encode, encode_loosely
+
+
+@dataclass(frozen=True)
+class Option:
+    """One of the next steps that an agent offers to a person with `lw.choose`."""
+
+    tool: Tool[Any]
+    args: Mapping[str, Any] = field(default_factory=dict)
+    confidence: float = field(kw_only=True)
+    utility: float = field(kw_only=True)
+    why: str = field(kw_only=True, default="")
+
+
+def unfit(tool: str, problem: object) -> Refused:
+    return Refused(
+        "arguments", f"{tool} refused: {str(problem).rstrip('.')}. Correct the arguments.".replace("?.", "?")
+    )
+
+
+class ToolCall(Call):
+    def __init__(
+        self,
+        scope: Scope,
+        tool: Tool[Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        options: Sequence[Option] = (),
+    ) -> None:
+        self.tool = tool
+        #: Why the arguments cannot be taken. Such a call is recorded as refused.
+        self.invalid: Refused | None = None
+        #: The arguments as written, for messages.
+        self.typed: Mapping[str, Any] = {}
+        self.options: list[tuple[Option, Json]] = []
+        self.rehearsed = False
+        self.estimate: dict[str, float] = {}
+        #: A fork's changes to the arguments, once applied.
+        self.overridden = False
+        try:
+            encoded = self._read_options(options) if options else self._read(args, kwargs)
+        except (ValueError, Unencodable) as error:
+            self.invalid = unfit(tool.name, error)
+            encoded = encode_loosely({**dict(zip(tool.signature.names, args, strict=False)), **kwargs})
+        super().__init__(scope, tool.kind, "choose" if options else tool.name, encoded, pipeline.perform)
+        self.extra["version"] = tool.version
+
+    def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
+        self.typed = self.tool.signature.name_arguments(args, kwargs)
+        return encode(self.tool.read_arguments(self.typed))
+
+    def _read_options(self, options: Sequence[Option]) -> Json:
+        self.options = [(option, encode(option.tool.read_arguments(option.args))) for option in options]
+        if len({(option.tool.name, digest(args)) for option, args in self.options}) < max(len(options), 2):
+            raise ValueError("offer at least two options, no two of them the same")
+        if not all(0 <= option.confidence <= 1 and abs(option.utility) < float("inf") for option in options):
+            raise ValueError("each option needs a confidence from 0 to 1 and a finite expected utility")
+        return {
+            "options": [
+                {"tool": o.tool.name, "args": args, "confidence": float(o.confidence), "utility": float(o.utility), "why": o.why}
+                for o, args in self.options
+            ]
+        }  # fmt: skip
+
+    @property
+    def key(self) -> str:
+        """The same for every attempt at this call, in every process."""
+        return hashlib.sha256(f"{self.session.journal.run}/{self.path}".encode()).hexdigest()[:32]
+
+    @property
+    def policy(self) -> Policy:
+        return self.session.warden.policy(self.tool, self.scope.actor)
+
+    @property
+    def changes_world(self) -> bool:
+        return self.extra.get("effect") in WORLD_CHANGING and not self.rehearsed
+
+    def values(self) -> dict[str, Any]:
+        """A fresh copy each time, so that a tool cannot change the agent's objects or the next attempt's."""
+        values: dict[str, Any] = decode(self.args, may_import=True)
+        return values
+
+    def become(self, tool: Tool[Any], args: Json) -> None:
+        self.tool, self.name, self.extra["version"] = tool, tool.name, tool.version
+        self.set_args(args)
+
+    def change(self, changes: Mapping[str, Any]) -> None:
+        try:
+            self.become(self.tool, encode(self.tool.read_arguments({**self.values(), **changes})))
+        except (ValueError, Unencodable) as error:
+            raise unfit(self.name, error) from None
+        self.typed = changes
+
+    def restore(self, recorded: Fields) -> None:
+        """Take up an attempt that an earlier process began, with the arguments that it really had."""
+        tool = next((option.tool for option, _ in self.options if option.tool.name == recorded["name"]), self.tool)
+        self.become(tool, self.session.journal.unpack(recorded["args"]))
+        self.extra |= {
+            name: recorded[name] for name in ("effect", "resource", "edit", "approved_by") if name in recorded
+        }
+        self.estimate = recorded.get("estimate", {})
+
+    def matches(self, recorded: Fields) -> bool:
+        if super().matches(recorded):
+            return True
+        if self.options or "asked" in recorded:
+            return False
+        # The tool may have gained an argument with a default, or have an adapter for that version.
+        try:
+            earlier = decode(self.session.journal.unpack(recorded["args"]), may_import=True)
+            if adapter := self.tool.adapters.get(recorded.get("version", "")):
+                earlier = adapter(**earlier)
+            return digest(encode(self.tool.read_arguments(earlier))) == self.asked
+        except (ValueError, TypeError, KeyError, Unencodable):
+            return False

@@ -1,0 +1,87 @@
+"""Calls that cannot go on by themselves. A run whose calls are all here can leave memory."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from labwarden.runtime.scope import Abandoned, Call
+
+
+@dataclass
+class Parked:
+    future: asyncio.Future[None]
+    why: str | None
+    until: float | None
+    #: Whether reaching `until` lets work go on, as after a sleep, or only ends a wait, as a time-out does.
+    is_work: bool
+
+
+class Waits:
+    def __init__(self, nudge: Callable[[], None]) -> None:
+        self._nudge = nudge
+        self.parked: dict[Call, Parked] = {}
+        self._by_key: defaultdict[Hashable, dict[Call, None]] = defaultdict(dict)
+        self._line: list[tuple[float, int, bool, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+
+    async def park(
+        self,
+        call: Call,
+        *keys: Hashable,
+        why: str | None = None,
+        until: float | None = None,
+        is_work: bool = False,
+        firmly: bool = False,
+    ) -> None:
+        """Wait for one of the keys, or until then. Unless `firmly`, raises if the call is abandoned."""
+        if call.abandoned and not firmly:
+            raise Abandoned
+        loop = asyncio.get_running_loop()
+        parked = self.parked[call] = Parked(loop.create_future(), why, until, is_work)
+        for key in keys:
+            self._by_key[key][call] = None
+        timer = None if until is None else loop.call_later(until - time.time(), self.release, call)
+        call.interrupt = lambda: self.release(call)
+        self._nudge()
+        try:
+            await parked.future
+        finally:
+            call.interrupt = None
+            self.parked.pop(call, None)
+            if timer is not None:
+                timer.cancel()
+            for key in keys:
+                self._by_key.get(key, {}).pop(call, None)
+        if call.abandoned and not firmly:
+            raise Abandoned
+
+    async def sleep_until(self, call: Call, moment: float, is_work: bool = True) -> None:
+        while time.time() < moment:
+            await self.park(call, until=moment, is_work=is_work)
+
+    def release(self, call: Call) -> None:
+        if (parked := self.parked.pop(call, None)) and not parked.future.done():
+            parked.future.set_result(None)
+
+    def wake(self, key: Hashable) -> None:
+        for call in self._by_key.pop(key, ()):
+            self.release(call)
+
+    async def take_turn(self, call: Call, moment: float, is_timer: bool) -> None:
+        """Deadlines and decisions that passed while the run was unloaded take effect in the order they fell."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._line, (moment, next(self._arrivals), is_timer, future))
+        self._nudge()
+        await future
+
+    def let_next_through(self) -> None:
+        if self._line:
+            is_timer = self._line[0][2]
+            while self._line and self._line[0][2] == is_timer:
+                heapq.heappop(self._line)[3].set_result(None)

@@ -1,0 +1,52 @@
+"""Short-lived signed tokens that say "this lab permitted exactly this", for outside services to check."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from labwarden.errors import Refused
+from labwarden.ledger.keys import PublicKey, Signer
+from labwarden.values.canonical import digest
+from labwarden.values.decoding import plain
+from labwarden.values.encoding import encode
+
+LIFETIME = 300  # seconds
+
+
+def issue(signer: Signer, audience: str, subject: str, unique_id: str, claims: Mapping[str, Any]) -> str:
+    """A JWT, signed with EdDSA. `audience` is the tool's name, or `plan`."""
+    import jwt
+
+    now = int(time.time())
+    registered = {"iss": f"labwarden:{signer.key_id}", "aud": audience, "sub": subject, "jti": unique_id}
+    payload = {**claims, **registered, "iat": now, "exp": now + LIFETIME}
+    return jwt.encode(payload, signer.private, "EdDSA", {"kid": signer.key_id, "typ": "labwarden+jwt"})
+
+
+def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """For the service: the token's claims, if the lab with this public key permitted this very call.
+
+    The claim `jti` is the call's idempotency key. Remember it to refuse a second use.
+    """
+    import jwt
+
+    try:
+        public = PublicKey.from_file(key).key
+        claims: dict[str, Any] = jwt.decode(token, public, ["EdDSA"], {"require": ["exp", "aud"]}, audience=tool)
+    except jwt.InvalidTokenError as error:
+        raise Refused("credential", f"The credential does not permit {tool}: {error}.") from None
+    if args is not None and digest(_as_floats(plain(encode(dict(args))))) != digest(_as_floats(claims.get("args"))):
+        raise Refused("credential", f"The credential permits {tool} with other arguments.")
+    return claims
+
+
+def _as_floats(value: Any) -> Any:
+    """JSON on its way to a service may turn 450.0 into 450."""
+    if isinstance(value, dict):
+        return {name: _as_floats(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_floats(item) for item in value]
+    return float(value) if type(value) is int and abs(value) < 2**53 else value

@@ -1,0 +1,168 @@
+"""People's decisions on requests. Each is checked and recorded in one transaction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from labwarden.errors import BadInput, Refused, StoreError, suggest
+from labwarden.ledger.records import Fields, Record
+from labwarden.trust import requests
+from labwarden.trust.edits import read_edit, schema_problem
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.people import Person, people
+from labwarden.trust.requests import PERMISSIONS, Request
+from labwarden.values.decoding import decode, plain
+from labwarden.values.encoding import encode
+from labwarden.values.units import show
+
+_HOW = {
+    "question": "Answer it with `labwarden answer {id} VALUE`, or deny it.",
+    "in-doubt": "Find out what happened, then `labwarden settle {id}` with --done VALUE, --retry or --failed.",
+}
+
+
+class OpenRequest:
+    """A request that can be decided. Make and use it inside one transaction, after a `refresh`."""
+
+    def __init__(self, chain: LabChain, request_id: str, shown: str | None = None) -> None:
+        self._chain = chain
+        self.record, state = requests.find_record(chain.store, request_id)
+        key = chain.store.public_keys().get(self.record.data["key"])
+        if key is None or not key.signed(self.record.body, self.record.signature):
+            raise StoreError(f"Record {self.record.name} was altered. Run `labwarden verify`.")
+        self._earlier = [record.data for record in chain.decisions(request_id)]
+        self.request: Request = requests.view(chain.store, self.record, state, self._earlier)
+        if self.request.state != "open":
+            raise BadInput(f"Request {request_id} is already {self.request.state}. `labwarden inbox` lists open ones.")
+        if shown is not None and shown != self.request.shown:
+            raise BadInput(f"Request {request_id} has changed since you saw it. Look at it again.")
+
+    def _expect(self, fits: bool) -> None:
+        if not fits:
+            kind, how = self.request.kind, _HOW.get(self.request.kind, "Approve or deny it.")
+            raise BadInput(f"Request {self.request.id} is of the kind {kind!r}. {how.format(id=self.request.id)}")
+
+    def check_party(self, person: Person) -> None:
+        fields = self.request.fields
+        if person.via == "review":
+            if person.name != f"agent:{fields.get('reviewer')}" or fields["reviewer"] in fields["callers"]:
+                raise Refused("self-approval", f"{person.name} cannot review request {self.request.id}.")
+            return
+        person.require("approve")
+        if person.name == fields.get("requester") or (person.via != "account" and person.name in fields["callers"]):
+            raise Refused("self-approval", f"{person.name} made this request, so someone else must decide it.")
+        if fields.get("approvers") is not None and person.name not in fields["approvers"]:
+            named = ", ".join(fields["approvers"])
+            raise Refused("not-an-approver", f"Only {named} may decide on {self.request.tool}. Ask one of them.")
+
+    def _record(self, person: Person, verdict: str, outcome: str | None, **more: Any) -> Record:
+        self.check_party(person)
+        fields = {
+            "request": self.request.id,
+            "run": self.request.run,
+            "verdict": verdict,
+            "outcome": outcome,
+            **person.signature(),
+            "shown": {"record": self.record.hash, "version": self.request.shown},
+            "inputs_hash": self.record.data.get("inputs_hash"),
+        }
+        return self._chain.tell("decision", fields | {name: value for name, value in more.items() if value is not None})
+
+    def approve(
+        self,
+        person: Person,
+        reason: str | None = None,
+        edit: Mapping[str, Any] | None = None,
+        pick: int | None = None,
+        **more: Any,
+    ) -> Record:
+        self._expect(self.request.kind not in _HOW)
+        encoded, pick = self._version(edit, pick)
+        binds = requests.binding(self.record.data, encoded, pick)
+        standing = {*people(self._chain), f"agent:{self.request.fields.get('reviewer')}"}
+        parties = [
+            made["by"]
+            for made in self._earlier
+            if made["verdict"] == "approve" and made["binds"] == binds and made["by"] in standing
+        ]
+        if person.name in parties:
+            raise Refused("voted", f"{person.name} has already approved this. It needs another person.")
+        parties.append(person.name)
+        enough = len(parties) >= self.request.needs and any(not name.startswith("agent:") for name in parties)
+        outcome = "approved" if enough else None
+        return self._record(
+            person,
+            "approve",
+            outcome,
+            reason=reason,
+            edit=encoded,
+            pick=pick,
+            binds=binds,
+            parties=parties,
+            **more,
+        )
+
+    def _version(self, edit: Mapping[str, Any] | None, pick: int | None) -> tuple[Any, int | None]:
+        """A later approver approves what the last one did, unless they change it."""
+        fields, options = self.request.fields, self.request.fields.get("options") or []
+        last: Fields = next((made for made in reversed(self._earlier) if made["verdict"] == "approve"), {})
+        pick = last.get("pick") if pick is None else pick
+        if (options or pick is not None) and pick not in range(1, len(options) + 1):
+            offered = f"offers {len(options)} options. Choose with --pick N" if options else "offers no options"
+            raise BadInput(f"Request {self.request.id} {offered}.")
+        before = last.get("edit") if pick == last.get("pick") else None
+        if edit is None:
+            return before, pick
+        offer = options[pick - 1] if pick else fields
+        if "schema" not in offer:
+            raise BadInput(f"Request {self.request.id} has nothing to edit. Approve or deny it as it is.")
+        changed = read_edit({"tool": self.request.kind, **offer}, edit)
+        return encode({**decode(before or {}), **changed}) or None, pick
+
+    def deny(self, person: Person, reason: str | None = None, **more: Any) -> Record:
+        if self.request.kind == "in-doubt":
+            return self.settle(person, "failed", reason=reason)
+        return self._record(person, "deny", "denied", reason=reason, **more)
+
+    def answer(self, person: Person, value: Any) -> Record:
+        self._expect(self.request.kind == "question")
+        choices, given = self.request.fields.get("choices"), plain(encode(value))
+        if choices and given not in choices:
+            raise BadInput(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
+        self._check_value(given)
+        return self._record(person, "answer", "answered", value=[encode(value)])
+
+    def settle(self, person: Person, verdict: str, value: Any = None, reason: str | None = None) -> Record:
+        """`done` with the call's result, `retry` if it did not happen, or `failed` to give it up."""
+        self._expect(self.request.kind == "in-doubt")
+        if verdict not in ("done", "retry", "failed"):
+            raise BadInput(f"A call in doubt is settled as done, retry or failed, not {verdict!r}.")
+        if verdict == "done":
+            self._check_value(plain(encode(value)))
+        return self._record(person, verdict, "settled", reason=reason, value=[encode(value)])
+
+    def _check_value(self, given: Any) -> None:
+        if (schema := self.request.fields.get("value_schema")) and (problem := schema_problem(given, schema)):
+            raise BadInput(f"That value does not fit: {problem}. The request is still open.")
+
+
+def added_up(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for cost in costs:
+        total.update(cost)
+    return dict(total)
+
+
+def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None) -> None:
+    """A batch stays within what the person says, and what each request's contract says."""
+    cost = added_up(request.cost for request in batch)
+    bounds = [request.fields["batch"] for request in batch if request.kind in PERMISSIONS and len(batch) > 1]
+    if len(batch) > (most := min((bound["calls"] for bound in bounds), default=len(batch))):
+        raise Refused("batch", f"The contract allows {most} approvals at once, not {len(batch)}. Approve fewer.")
+    for limits in [max_cost or {}, *(bound["cost"] for bound in bounds)]:
+        for unit, limit in limits.items():
+            if cost.get(unit, 0) > limit:
+                problem = f"These calls cost {show(cost[unit], unit)}, above the bound of {show(limit)} for a batch."
+                raise Refused("batch", f"{problem} Approve fewer.")

@@ -1,0 +1,144 @@
+"""A run's requests to people, as the inbox shows them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from labwarden.errors import StoreError
+from labwarden.ledger.records import Fields, Record, timestamp
+from labwarden.ledger.store import Store
+from labwarden.values.canonical import Json, digest
+from labwarden.values.decoding import plain
+from labwarden.values.packing import unpack
+
+#: These ask whether a tool call may start.
+PERMISSIONS = ("approval", "proposal")
+#: A run whose open requests are all of these kinds is `paused`, not `waiting`.
+PAUSES = ("pause", "breakpoint")
+
+
+@dataclass
+class Request:
+    """Kinds: approval, proposal, question, plan, in-doubt, check-in, pause, review, drift, breakpoint.
+
+    States: open, approved, denied, answered, settled, expired, withdrawn.
+    """
+
+    id: str
+    run: str
+    kind: str
+    state: str
+    path: str
+    agent: str
+    tool: str | None
+    #: What would run, after any edit by an earlier approver.
+    args: dict[str, Any]
+    why: list[str]
+    #: Names this version of the request. Pass it back with a decision to be refused if it has changed.
+    shown: str
+    #: The parties that have approved this version.
+    votes: list[str]
+    #: The request's record, with plain values.
+    fields: Fields = field(repr=False)
+
+    @property
+    def needs(self) -> int:
+        return int(self.fields.get("needs", 1))
+
+    @property
+    def cost(self) -> dict[str, float]:
+        return dict(self.fields.get("estimate", {}))
+
+    @property
+    def group(self) -> str:
+        """Requests that are alike but for their arguments share a group."""
+        return f"{self.fields['campaign']}/{self.tool or self.agent}/{self.kind}"
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self.fields
+        return {
+            **{name: value for name, value in vars(self).items() if name != "fields"},
+            **{name: fields.get(name) for name in _SHOWN_FIELDS},
+            "needs": self.needs,
+            "cost": self.cost,
+            "group": self.group,
+            "opened": timestamp(fields["at"]),
+            "expires": fields.get("expires") and timestamp(fields["expires"]),
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return self.to_json()[name]
+
+
+_SHOWN_FIELDS = (
+    "campaign",
+    "label",
+    "effect",
+    "question",
+    "choices",
+    "options",
+    "bounds",
+    "reason",
+    "details",
+)
+
+
+def binding(request: Fields, edit: Json, pick: int | None) -> str:
+    """What an approval is of. An edit or another pick makes a new version, which needs its own quorum."""
+    return digest([request["id"], request.get("inputs_hash"), edit, pick])
+
+
+def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) -> Request:
+    fields = plain(unpack(record.data, store.blob))
+    if state == "open" and time.time() > (fields.get("expires") or float("inf")):
+        state = "expired"
+    approvals = [decision for decision in decisions if decision["verdict"] == "approve"]
+    edit, pick = (approvals[-1].get("edit"), approvals[-1].get("pick")) if approvals else (None, None)
+    shown = binding(record.data, edit, pick)
+    chosen = fields["options"][pick - 1] if pick else fields
+    return Request(
+        id=fields["id"],
+        run=record.chain,
+        kind=fields["type"],
+        state=state,
+        path=fields["path"],
+        agent=fields["agent"],
+        tool=chosen.get("tool"),
+        args={**chosen.get("args", {}), **plain(edit or {})},
+        why=fields.get("why", []),
+        shown=shown,
+        votes=[decision["by"] for decision in approvals if decision["binds"] == shown],
+        fields=fields,
+    )
+
+
+def find_record(store: Store, request_id: str) -> tuple[Record, str]:
+    run, seq, state = store.query("SELECT run, seq, state FROM requests WHERE id = ?", (request_id,))[0]
+    record = store.record(run, seq)
+    if record is None or record.data.get("id") != request_id:
+        raise StoreError(f"The record of request {request_id} is missing. Run `labwarden verify`.")
+    return record, state
+
+
+def list_requests(store: Store, run: str | None = None, everything: bool = False) -> list[Request]:
+    """Oldest first. Without `everything`, only those that a person can still decide."""
+    where = ("1 = 1" if everything else "q.state = 'open'") + (" AND q.run = ?" if run else "")
+    rows = store.query(
+        "SELECT r.chain, r.seq, r.kind, r.body, r.signature, q.state FROM requests q"
+        f" JOIN records r ON r.chain = q.run AND r.seq = q.seq WHERE {where} ORDER BY q.opened, q.seq",
+        (run,) if run else (),
+    )
+    found = [(Record(*row[:5]), row[5]) for row in rows]
+    chain = None
+    if everything or any(record.data.get("needs", 1) > 1 for record, _ in found):
+        from labwarden.trust.lab_chain import LabChain
+
+        chain = LabChain(store).refresh()
+    requests = [
+        view(store, record, state, [made.data for made in chain.decisions(record.data["id"])] if chain else [])
+        for record, state in found
+    ]
+    return [request for request in requests if everything or request.state == "open"]
