@@ -35,10 +35,7 @@ def _run(name, task, tasks, cause, fatal, symptoms, rng):
     node = "node7" if has["node"] else f"node{rng.randrange(6)}"
     steps = [("planner", "plan", {"seed": rng.randrange(10**6)}, {"cutoff": f"{cutoff} eV"})]
     searches = rng.randint(5, 8) if has["loop"] else rng.randint(1, 4)
-    steps += [
-        ("scout", "search", {"depth": rng.randint(1, 9)}, {"hits": rng.randrange(50)})
-        for _ in range(searches)
-    ]
+    steps += [("scout", "search", {"depth": rng.randint(1, 9)}, {"hits": rng.randrange(50)}) for _ in range(searches)]
     steps += [] if has["missing"] else [("operator", "calibrate", None, {"drift": rng.gauss(0, 1)})]
     steps += [("operator", "reuse_cache", {"age": rng.random()}, None)] if has["extra"] else []
     heat = [
@@ -53,10 +50,7 @@ def _run(name, task, tasks, cause, fatal, symptoms, rng):
     steps.append(("analyst", "summarize", None, {"quality": rng.gauss(0.3 if gives_away else 0.8, 0.1)}))
     return Trace(
         name,
-        [
-            Step(at, agent, action, args=args, result=result)
-            for at, (agent, action, args, result) in enumerate(steps)
-        ],
+        [Step(at, agent, action, args=args, result=result) for at, (agent, action, args, result) in enumerate(steps)],
         "fail" if failed else "pass",
         f"task{task}",
     )

@@ -16,9 +16,7 @@ HOSTILE = '<script>alert(1)</script>"{{ 7*7 }}\x1b[2J'
 
 
 def labwarden(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "labwarden", *arguments], capture_output=True, text=True, check=False
-    )
+    return subprocess.run([sys.executable, "-m", "labwarden", *arguments], capture_output=True, text=True, check=False)
 
 
 @pytest.fixture

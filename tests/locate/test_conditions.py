@@ -59,7 +59,7 @@ def test_the_answer_counts_runs_names_the_unit_and_says_who_set_the_value():
     )
     assert found.suspects[0].passing_value == "450 eV"
     assert found.runs[0].indexes[0] == 1
-    assert "No cause accounts for 6 of the 60 failures." in found.notes
+    assert "6 of the 60 failures remain unexplained." in found.notes
 
 
 def test_a_hard_task_is_not_taken_for_a_fault():
@@ -118,10 +118,43 @@ def test_an_earlier_bystander_does_not_displace_the_cause(fatal):
     assert [cause.condition.field for cause in causes(runs(make))] == ["args.cutoff"]
 
 
-def test_nan_is_a_value_that_can_be_blamed():
-    traces = runs(
-        lambda name, at, rng: one_call(name, at < 20, {"x": np.nan if at < 20 else np.float32(rng.random())})
+def test_a_harmful_step_is_blamed_itself_and_not_for_its_arguments():
+    def make(name, at, rng):
+        steps = [Step(0, "coder", "patch", args={"size": rng.random()})] * (rng.random() < 0.3)
+        failed = rng.random() < (0.9 if steps else 0.1)
+        return Trace(name, [*steps, Step(len(steps), "coder", "submit")], "fail" if failed else "pass")
+
+    assert [(cause.action, cause.condition) for cause in causes(runs(make))] == [("patch", None)]
+
+
+@pytest.mark.parametrize("misreported", [0, 0.03])
+def test_a_reported_status_is_a_symptom_although_it_is_an_argument(misreported):
+    def make(name, at, rng):
+        cutoff = rng.choice([300, 400, 500, 600])
+        failed = rng.random() < (0.8 if cutoff < 400 else 0.1)
+        trace = one_call(name, failed, {"cutoff": cutoff})
+        status = "bad" if failed != (rng.random() < misreported) else "good"
+        trace.steps.append(Step(1, "analyst", "file", args={"status": status}))
+        return trace
+
+    assert [cause.condition for cause in causes(runs(make))] == [Condition("args.cutoff", "<", 400)]
+
+
+def test_totals_that_point_the_other_way_come_with_what_the_tasks_predict():
+    counts = {("easy", True): (27, 63), ("easy", False): (0, 20), ("hard", True): (10, 0), ("hard", False): (48, 32)}
+    traces = [
+        one_call(f"{task}{quick}{at}", at < failures, {"quick": quick}, task=task)
+        for (task, quick), (failures, passes) in counts.items()
+        for at in range(failures + passes)
+    ]
+    assert locate(traces).verdict.startswith(
+        "37 of 85 failures had quick == true in simulator/simulate, and 63 of 115 passes; "
+        "but these runs had easier tasks, which predict only 28.5 failures among them"
     )
+
+
+def test_nan_is_a_value_that_can_be_blamed():
+    traces = runs(lambda name, at, rng: one_call(name, at < 20, {"x": np.nan if at < 20 else np.float32(rng.random())}))
     assert causes(traces)[0].condition == Condition("args.x", "==", "NaN")
 
 
@@ -130,9 +163,7 @@ def test_one_campaign_run_is_diagnosed_by_sub_agent():
     for case in range(40):
         cutoff, scope = 300 + 50 * (case % 5), f"screen/evaluate#{case}"
         error = "NotConverged" if cutoff < 400 else None
-        steps.append(
-            Step(len(steps), "evaluate", "invoke", "agent", args={"cutoff": cutoff}, error=error, path=scope)
-        )
+        steps.append(Step(len(steps), "evaluate", "invoke", "agent", args={"cutoff": cutoff}, error=error, path=scope))
         steps.append(
             Step(
                 len(steps),
@@ -161,9 +192,7 @@ def test_shuffled_outcomes_seldom_raise_a_suspect():
 def test_the_p_value_of_one_condition_is_fishers():
     failed = np.array([True] * 4 + [False] * 6)
     holds = np.array([0, 1, 2, 4], np.int32)
-    comparison = Comparison(
-        [Family("step", 0, holds, holds, None)], failed, np.zeros(10, int), np.ones(10, bool)
-    )
+    comparison = Comparison([Family("step", 0, holds, holds, None)], failed, np.zeros(10, int), np.ones(10, bool))
     (candidate,) = comparison.candidates
     assert (candidate.excess, candidate.variance) == (pytest.approx(3 - 1.6), pytest.approx(4 * 6 * 0.24 / 9))
     assert comparison.p_value(candidate) == pytest.approx(25 / 210, abs=0.04)

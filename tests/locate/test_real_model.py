@@ -48,9 +48,7 @@ def test_the_command_judges_labels_and_then_answers_from_its_cache(local_model, 
     second = labwarden("locate", traces, "--judge", local_model.spec)
     assert second["runs"] == first["runs"]
     assert " 0 questions" in second["notes"][-1]
-    assert any(
-        "model-labelled" in note for note in labwarden("evaluate", traces, "--labels", labels)["notes"]
-    )
+    assert any("model-labelled" in note for note in labwarden("evaluate", traces, "--labels", labels)["notes"])
 
 
 def test_the_model_gives_a_message_one_of_the_six_types(local_model, tmp_path):

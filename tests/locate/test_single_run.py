@@ -28,10 +28,7 @@ def test_an_error_is_blamed_on_its_caller_with_evidence():
 
 def test_a_call_that_never_worked_outranks_one_that_a_retry_cured():
     actions = [("fetch", "Busy"), ("fetch", None), ("relax", None), ("simulate", "Diverged"), ("plot", None)]
-    assert (
-        ranked([Step(at, "a", action, error=error) for at, (action, error) in enumerate(actions)]).indexes[0]
-        == 3
-    )
+    assert ranked([Step(at, "a", action, error=error) for at, (action, error) in enumerate(actions)]).indexes[0] == 3
 
 
 def test_agents_names_do_not_matter():
@@ -41,9 +38,7 @@ def test_agents_names_do_not_matter():
 
 def test_a_run_ranks_the_same_alone_and_among_others():
     traces = [Trace(str(at), CONVERSATION[:size], "fail") for at, size in enumerate((2, 0, 5, 1, 3))]
-    assert [list(run.scores) for run in locate(traces).runs] == [
-        list(ranked(trace.steps).scores) for trace in traces
-    ]
+    assert [list(run.scores) for run in locate(traces).runs] == [list(ranked(trace.steps).scores) for trace in traces]
 
 
 def test_calls_in_one_message_are_listed_once():
@@ -61,10 +56,7 @@ def test_fitting_learns_a_pattern_that_holds_on_new_runs():
     traces = [
         Trace(
             "r",
-            [
-                Step(at, "a", "report", "message", f"{'stuck' if at == fault else 'going'} {at}")
-                for at in range(8)
-            ],
+            [Step(at, "a", "report", "message", f"{'stuck' if at == fault else 'going'} {at}") for at in range(8)],
         )
         for fault in faults
     ]

@@ -105,9 +105,7 @@ def test_windows(window, expected):
 def test_frequency_counts_steps_and_coverage_counts_runs():
     traces = [run("1", "fail", "aaa"), run("2", "fail", "b"), run("3", "pass", "ab")]
     scores = {
-        count: next(
-            s.score for s in locate(traces, formula="jaccard", count=count).suspects if s.agent == "a"
-        )
+        count: next(s.score for s in locate(traces, formula="jaccard", count=count).suspects if s.agent == "a")
         for count in ("coverage", "frequency")
     }
     assert scores == {"coverage": pytest.approx(1 / 3), "frequency": pytest.approx(3 / 5)}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from labwarden.errors import BadInput
-from labwarden.traces import Label, Reading, Trace, read_labels, read_traces
+from labwarden.traces import Label, Reading, Step, Trace, read_labels, read_traces
 from labwarden.traces.wording import error_in_text, message_type
 
 
@@ -47,9 +47,7 @@ def outline(trace):
 
 
 def test_parallel_calls_share_their_message_and_get_their_own_results(tmp_path):
-    path = save(
-        tmp_path, "chats.jsonl", {"messages": MESSAGES, "outcome": "FAIL"}, {"messages": MESSAGES[:2]}
-    )
+    path = save(tmp_path, "chats.jsonl", {"messages": MESSAGES, "outcome": "FAIL"}, {"messages": MESSAGES[:2]})
     failed, unknown = read_traces([path]).traces
     assert (failed.name, failed.outcome, failed.question, unknown.outcome) == (
         "chats:1",
@@ -83,10 +81,14 @@ def test_labels_and_reference_answers_stay_out_of_traces(tmp_path):
 
 def test_agentrx_labels_count_from_one(tmp_path):
     failures = [{"failure_id": 8, "step_number": 2}, {"failure_id": 9, "step_number": 3}]
-    path = save(
-        tmp_path, "l.json", [{"trajectory_id": 4, "failures": failures, "root_cause": {"failure_id": "9"}}]
-    )
+    path = save(tmp_path, "l.json", [{"trajectory_id": 4, "failures": failures, "root_cause": {"failure_id": "9"}}])
     assert read_labels([Trace("r", [], "fail", task="4")], path)[0] == {"r": Label(2)}
+
+
+def test_a_label_cannot_stand_for_several_different_runs(tmp_path):
+    trials = [Trace(name, [Step(0, name, "act")], "fail", task="4") for name in "ab"]
+    with pytest.raises(BadInput, match="the task '4' has several failed runs"):
+        read_labels(trials, save(tmp_path, "l.json", {"run": 4, "step": 0}))
 
 
 def test_hyperagent_records_span_lines_and_include_interpreters(tmp_path):

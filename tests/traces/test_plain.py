@@ -104,6 +104,8 @@ def test_files_as_people_save_them_read_the_same(tmp_path, way):
         ('"1,234.5"', 1234.5),
         ("007", "007"),
         ("TRUE", True),
+        ("(1.5)", -1.5),
+        ("(111)", "(111)"),
         ("−2.5", -2.5),
         ('"2,5 eV"', "2.5 eV"),
         ('"[1, 2]"', [1, 2]),
@@ -116,6 +118,11 @@ def test_cells_keep_their_meaning(tmp_path, cell, value):
 
 def test_a_unit_in_the_header_goes_with_each_value(tmp_path):
     assert read(tmp_path, "run,agent,action,args.x [eV]\na,x,y,3\n")[0][3][0].args == {"x": "3 eV"}
+
+
+def test_an_accent_composed_two_ways_is_one_name(tmp_path):
+    ((name, _, _, steps),) = read(tmp_path, "run,agent,action\n\u00e9,\u00c5,y\ne\u0301,A\u030a,y\n")
+    assert (name, {step.agent for step in steps}) == ("é", {"Å"})
 
 
 def test_nan_written_by_python_is_read(tmp_path):

@@ -31,12 +31,8 @@ def test_who_and_when():
 def test_tau_bench(pattern):
     ((raw, traces, _),) = each(pattern)
     for run, trace in zip(raw, traces, strict=True):
-        tools = [
-            call["function"]["name"] for message in run["traj"] for call in message.get("tool_calls") or []
-        ]
-        errors = sum(
-            message["role"] == "tool" and message["content"].startswith("Error") for message in run["traj"]
-        )
+        tools = [call["function"]["name"] for message in run["traj"] for call in message.get("tool_calls") or []]
+        errors = sum(message["role"] == "tool" and message["content"].startswith("Error") for message in run["traj"])
         calls = [step for step in trace.steps if step.kind == "call"]
         assert [step.action for step in calls] == tools
         assert sum(bool(step.error) for step in calls) == errors
@@ -54,28 +50,20 @@ def test_every_agentrx_label_finds_its_run():
 
 def test_swe_agent():
     for raw, (trace,), _ in each("swe-agent/*.traj"):
-        assert [step.action for step in trace.steps] == [
-            turn["action"].split()[0] for turn in raw["trajectory"]
-        ]
+        assert [step.action for step in trace.steps] == [turn["action"].split()[0] for turn in raw["trajectory"]]
 
 
 def test_hyperagent():
     for raw, (trace,), _ in each("hyperagent/*.json"):
-        records = [
-            line.split(" - INFO - ")[1] for line in raw["trajectory"] if line.startswith("HyperAgent_")
-        ]
-        speakers = [
-            re.split("'s|->", record)[0] for record in records if not record.startswith("Initialized")
-        ]
+        records = [line.split(" - INFO - ")[1] for line in raw["trajectory"] if line.startswith("HyperAgent_")]
+        speakers = [re.split("'s|->", record)[0] for record in records if not record.startswith("Initialized")]
         assert [step.agent for step in trace.steps] == speakers
         assert "open_file" in {step.action for step in trace.steps}
 
 
 def test_flat_spans():
     ((_, traces, _),) = each("llmmas-otel/*.json")
-    assert [[step.agent for step in trace.steps] for trace in traces] == [
-        ["Planner"] * 3 + ["Coder"] * 2
-    ] * 30
+    assert [[step.agent for step in trace.steps] for trace in traces] == [["Planner"] * 3 + ["Coder"] * 2] * 30
 
 
 def test_otlp_from_five_frameworks():

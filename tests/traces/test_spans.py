@@ -59,9 +59,7 @@ CONVERSATION = [
 ]
 
 
-@pytest.mark.parametrize(
-    "own_span", [[], [span(3, 1, "execute_tool", "weigh", gen_ai__tool__call__result="3")]]
-)
+@pytest.mark.parametrize("own_span", [[], [span(3, 1, "execute_tool", "weigh", gen_ai__tool__call__result="3")]])
 def test_tool_calls_inside_message_parts_are_tool_calls_and_count_once(tmp_path, own_span):
     (trace,) = read(tmp_path, CONVERSATION + own_span)
     calls = [(step.agent, step.action, step.args, step.result) for step in trace.steps if step.kind == "call"]
@@ -88,12 +86,8 @@ def test_otlp_json_and_protobuf_read_alike(tmp_path):
         ]
         return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
 
-    (tmp_path / "run.json").write_text(
-        json.dumps(export("00" * 15 + "01", ["00" * 7 + "01", "00" * 7 + "02"]))
-    )
-    packed = ParseDict(
-        export("A" * 20 + "AQ==", ["AAAAAAAAAAE=", "AAAAAAAAAAI="]), TracesData()
-    ).SerializeToString()
+    (tmp_path / "run.json").write_text(json.dumps(export("00" * 15 + "01", ["00" * 7 + "01", "00" * 7 + "02"])))
+    packed = ParseDict(export("A" * 20 + "AQ==", ["AAAAAAAAAAE=", "AAAAAAAAAAI="]), TracesData()).SerializeToString()
     (tmp_path / "run.pb").write_bytes(packed)
     text, binary = read_traces([tmp_path]).traces
     assert text.steps == binary.steps

@@ -73,9 +73,7 @@ class Asker:
 
     def account(self) -> str:
         price = (
-            "its price is unknown, so only the token cap applies"
-            if self._price(1, 1) is None
-            else f"${self.cost:.4f}"
+            "its price is unknown, so only the token cap applies" if self._price(1, 1) is None else f"${self.cost:.4f}"
         )
         return (
             f"Asked {self.name} {self.asked} questions ({self.tokens:,} tokens; {price}); "

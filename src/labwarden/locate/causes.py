@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labwarden.locate.columns import Columns
-from labwarden.locate.families import Family, families_of
+from labwarden.locate.families import Compact, Family, families_of
 from labwarden.locate.significance import LEVEL, Candidate, Comparison, Mask, association, strata_of
 from labwarden.traces import Trace
 
@@ -19,6 +19,7 @@ _FURTHER_LEVEL = 0.01  # each further search is another chance of a false alarm
 _SMALLEST_GROUP = 3
 _MOST_WEIGHED = 150
 _NEAR_TIE = 0.93
+_CLEAR = 2.5  # a z-score
 _PLAINEST_FIRST = ("step", "missing", "args", "loop", "order", "result", "error", "position")
 _MOMENT_IN_STEP = {"missing": -0.25, "args": 0.1, "result": 0.5, "error": 0.75}
 
@@ -43,6 +44,7 @@ class Search:
         self.strata, self.pooled = strata_of(traces)
         self._families = families_of(self.columns)
         self._total = len(traces)
+        self._presence: dict[bytes, Mask] = {}
         self._everyone = np.ones(self._total, bool)
         self._overall = Comparison(self._families, self.failed, self.strata, self._everyone)
         self.tried = self._overall.tried
@@ -62,7 +64,7 @@ class Search:
         groups = Counter(errors[self.failed].tolist())
         for error, size in groups.most_common(MOST_CAUSES):
             same = errors == error
-            goes_with_failing = association(same, self.failed, self._everyone, self._everyone) > 2.5
+            goes_with_failing = association(same, self.failed, self._everyone, self._everyone) > _CLEAR
             if error is not None and size >= _SMALLEST_GROUP and goes_with_failing:
                 self._explain(same | ~self.failed, error)
 
@@ -76,9 +78,7 @@ class Search:
             if (unexplained & self.failed).sum() < 2:
                 return
             whole = unexplained.all()
-            comparison = (
-                self._overall if whole else Comparison(self._families, self.failed, self.strata, unexplained)
-            )
+            comparison = self._overall if whole else Comparison(self._families, self.failed, self.strata, unexplained)
             level = _FURTHER_LEVEL if self.causes else LEVEL
             strong = [
                 candidate
@@ -86,12 +86,30 @@ class Search:
                 if comparison.p_value(candidate) <= level
                 and not any(self._repeats(candidate, cause) for cause in self.causes)
             ]
+            strong = list(filter(self._says_more_than_presence, strong)) or ([] if self.causes else strong)
             if not strong:
                 return
             root = self._root(strong, unexplained)
             holds = root.mask(self._total)
             score = 2 + self._ochiai(holds) / (2 if root.family.kind == "error" else 1)
             self.causes.append(Finding(root, holds, score, comparison.p_value(root), True, error))
+
+    def _says_more_than_presence(self, candidate: Candidate) -> bool:
+        """If a step is itself the trouble, so seems nearly any condition on it. Compare runs that have it."""
+        family = candidate.family
+        if family.kind in ("step", "missing", "error"):
+            return True
+        present = self._runs_with(family.steps)
+        if family.later_steps is not None:
+            present = present & self._runs_with(family.later_steps)
+        return association(candidate.mask(self._total), self.failed, present, present) > _CLEAR
+
+    def _runs_with(self, steps: Compact) -> Mask:
+        """The runs that have a step of the same agent and action as any of `steps`."""
+        pairs = np.bincount(self.columns.pair[steps], minlength=len(self.columns.pairs)) > 0
+        if (key := pairs.tobytes()) not in self._presence:
+            self._presence[key] = np.bincount(self.columns.run, pairs[self.columns.pair], self._total) > 0
+        return self._presence[key]
 
     def _repeats(self, candidate: Candidate, cause: Finding) -> bool:
         """Whether this is a known cause again, or only what a known cause also leads to."""
@@ -100,11 +118,7 @@ class Search:
         holds = candidate.mask(self._total)
         if self._share(cause.holds, holds, self._everyone) > 0.9:
             return True
-        return (
-            candidate.family.kind != "args"
-            and self._share(holds, cause.holds, self._everyone) > 0.7
-            and self._lead(cause.candidate, candidate) > 0
-        )
+        return self._share(holds, cause.holds, self._everyone) > 0.7 and self._lead(cause.candidate, candidate) > 0
 
     def _same_subject(self, one: Family, other: Family) -> bool:
         same_action = self.columns.pairs[one.pair][1] == self.columns.pairs[other.pair][1]
@@ -114,11 +128,7 @@ class Search:
         """Walks from the strongest condition back to the earliest one that accounts for it."""
         current, visited = strong[0], {strong[0].family}
         while upstream := next(
-            (
-                other
-                for other in strong
-                if other.family not in visited and self._explains(other, current, among)
-            ),
+            (other for other in strong if other.family not in visited and self._explains(other, current, among)),
             None,
         ):
             current = upstream
@@ -135,9 +145,7 @@ class Search:
         lead, ratio = self._lead(cause, effect), cause.merit / effect.merit
         if _NEAR_TIE <= ratio <= 1 / _NEAR_TIE and self._share(holds, follows, among) >= 0.8:
             return self._better_of_equals(cause, effect, lead)
-        if lead <= 0 or (
-            kind not in ("args", "result") and effect_kind in ("result", "error") and ratio < 0.5
-        ):
+        if lead <= 0 or (kind not in ("args", "result") and effect_kind in ("result", "error") and ratio < 0.5):
             return False
         if effect_kind in ("result", "error", "position"):
             return True
@@ -146,8 +154,14 @@ class Search:
         adds = association(holds, self.failed, follows, among)
         goes_with = association(holds, follows, self.failed, among)
         if effect_kind == "args":
-            return adds > max(2.0, goes_with) and ratio >= 0.6
-        return goes_with <= max(2.5, adds) or (ratio >= 0.75 and kind == "args")
+            return adds > goes_with or (adds == goes_with and self._is_closing_remark(effect))
+        return goes_with <= max(_CLEAR, adds) or ratio >= 0.55
+
+    def _is_closing_remark(self, candidate: Candidate) -> bool:
+        """A category in the last step that matches the outcome exactly, such as a reported status."""
+        runs, steps = candidate.family.runs, candidate.family.steps
+        last = self.columns.starts[runs] + self.columns.lengths[runs] - 1
+        return candidate.family.gaps is None and bool((steps == last).all())
 
     def _better_of_equals(self, one: Candidate, other: Candidate, lead: float) -> bool:
         """Of two conditions on much the same runs: the one to act on, else the earlier, else the plainer."""
@@ -174,7 +188,8 @@ class Search:
         moments = np.full((2, self._total), np.nan)
         for row, candidate in enumerate((one, other)):
             family, size = candidate.family, candidate.size
-            moments[row, family.runs[:size]] = family.steps[:size] + _MOMENT_IN_STEP.get(family.kind, 0)
+            steps = family.steps if family.later_steps is None else family.later_steps
+            moments[row, family.runs[:size]] = steps[:size] + _MOMENT_IN_STEP.get(family.kind, 0)
         gaps = (moments[1] - moments[0])[self.failed]
         gaps = gaps[~np.isnan(gaps)]
         return float(np.median(gaps)) if len(gaps) else 0.0
@@ -198,12 +213,12 @@ class Search:
             echoes.add(echo)
             p_value = self._overall.p_value(candidate)
             significant = bool(self.causes) and p_value <= LEVEL
+            if significant and not self._says_more_than_presence(candidate):
+                continue
             correlation = candidate.merit / self._total**0.5
             finding = Finding(candidate, holds, significant + correlation, p_value, significant)
             if finding.significant:
-                finding.follows = max(
-                    self.causes, key=lambda cause: (cause.holds & holds & self.failed).sum()
-                )
+                finding.follows = max(self.causes, key=lambda cause: (cause.holds & holds & self.failed).sum())
             others.append(finding)
         return sorted(others, key=lambda finding: -finding.score)
 
@@ -219,6 +234,4 @@ class Search:
 
 def leaf_name(family: Family) -> str:
     """`cutoff`, for a condition on `args.cutoff` or on `result.settings.cutoff`."""
-    return (
-        family.template.field.rpartition(".")[2] if family.template and "." in family.template.field else ""
-    )
+    return family.template.field.rpartition(".")[2] if family.template and "." in family.template.field else ""

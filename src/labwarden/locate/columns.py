@@ -19,9 +19,7 @@ from labwarden.values.units import convert, is_quantity
 
 DEEPEST_FIELD = 4
 LONGEST_CATEGORY = 120
-_MEASURE = re.compile(
-    r"([+-]?(?:0|[1-9]\d*|(?=\.\d))(?:\.\d*)?(?:[eE][+-]?\d+)?)\s*([^\s\d.,:+\-_][^\n]{0,24})?"
-)
+_MEASURE = re.compile(r"([+-]?(?:0|[1-9]\d*|(?=\.\d))(?:\.\d*)?(?:[eE][+-]?\d+)?)\s*([^\s\d.,:+\-_][^\n]{0,24})?")
 
 
 @dataclass(frozen=True)
@@ -105,16 +103,10 @@ class Columns:
 
 
 def _has_unit(value: Mapping[str, Any]) -> bool:
-    return (
-        len(value) == 2
-        and ("unit" in value or "units" in value)
-        and ("value" in value or "magnitude" in value)
-    )
+    return len(value) == 2 and ("unit" in value or "units" in value) and ("value" in value or "magnitude" in value)
 
 
-def _typed(
-    name: str, steps: Integers, values: list[Any], depth: int
-) -> Iterator[tuple[str, Numbers | Categories]]:
+def _typed(name: str, steps: Integers, values: list[Any], depth: int) -> Iterator[tuple[str, Numbers | Categories]]:
     types = set(map(type, values))
     if not types <= {int, float, str, bool, type(None)}:
         scalars, nested = _unnest(name, steps, values, depth)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,9 +40,7 @@ class Evaluation:
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {
-            name: [row.to_json() for row in getattr(self, name)] for name in ("pairs", "steps")
-        }
+        return vars(self) | {name: [row.to_json() for row in getattr(self, name)] for name in ("pairs", "steps")}
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,7 @@ class Labelled:
         by_name = {run.trace.name: run for run in runs}
         ranked = [by_name[trace.name] for trace in self.traces]
         pairs = zip(ranked, self.faults, strict=True)
-        return np.array(
-            [hits(np.array(run.scores), list(run.indexes).index(fault.index)) for run, fault in pairs]
-        )
+        return np.array([hits(np.array(run.scores), list(run.indexes).index(fault.index)) for run, fault in pairs])
 
     def baseline_hits(self, suspicion: Callable[[list[Step]], list[float]]) -> Floats:
         rows = []
@@ -103,8 +99,7 @@ class Labelled:
 def _first_worker_step(steps: list[Step]) -> list[float]:
     lead = lead_agent(steps)
     return [
-        1 / (1 + at) - (step.agent == lead or step.kind in ("prompt", "observation"))
-        for at, step in enumerate(steps)
+        1 / (1 + at) - (step.agent == lead or step.kind in ("prompt", "observation")) for at, step in enumerate(steps)
     ]
 
 
@@ -132,17 +127,14 @@ def evaluate(
     count: str = "coverage",
     notes: Iterable[str] = (),
 ) -> Evaluation:
-    traces = list(traces)
+    # A label names a fault, so its run failed even if the trace does not say so.
+    traces = [replace(t, outcome="fail") if t.name in labels and not t.outcome else t for t in traces]
     labelled = Labelled.of(traces, labels)
-    for trace in labelled.traces:
-        trace.outcome = "fail"  # a label names a fault, so the run failed even if its trace does not say so
     tasks = int(labelled.task.max()) + 1
     pairs = _PairTable(traces, labelled, formula, count).rows()
     steps = [Row.of("locate", labelled.step_hits(locate(traces).runs), labelled.task)]
     if tasks > 1:
-        steps.append(
-            Row.of("single-run ranker, refitted here", labelled.cross_validated_hits(), labelled.task)
-        )
+        steps.append(Row.of("single-run ranker, refitted here", labelled.cross_validated_hits(), labelled.task))
     steps += [Row.of(name, labelled.baseline_hits(rule), labelled.task) for name, rule in BASELINES.items()]
     notes = [*notes, *_caveats(traces, labelled, labels)]
     return Evaluation(len(labelled.traces), tasks, formula.lower(), pairs, steps, notes)
@@ -152,9 +144,7 @@ def _caveats(traces: Sequence[Trace], labelled: Labelled, labels: Mapping[str, L
     used = [labels[trace.name] for trace in labelled.traces]
     for model, number in Counter(label.labelled_by for label in used if label.labelled_by).items():
         yield f"{number} labels are model-labelled ({model}), so they measure agreement, not accuracy."
-    stated = [
-        (label.agent, fault.agent) for label, fault in zip(used, labelled.faults, strict=True) if label.agent
-    ]
+    stated = [(label.agent, fault.agent) for label, fault in zip(used, labelled.faults, strict=True) if label.agent]
     if differing := sum(named.lower() != spoke.lower() for named, spoke in stated):
         yield f"{differing} labels name an agent who did not speak at the labelled step. The step counts."
     if unlabelled := sum(trace.outcome == "fail" and trace.name not in labels for trace in traces):
@@ -218,9 +208,7 @@ class _PairTable:
         for number in np.unique(fold):
             training = fold != number
             best = (
-                int((tables[:, training].mean(axis=2) @ task_weights(task[training])).argmax())
-                if training.any()
-                else 0
+                int((tables[:, training].mean(axis=2) @ task_weights(task[training])).argmax()) if training.any() else 0
             )
             held_out[~training] = tables[best, ~training]
             chosen[str(GRID[strategy][best])] += 1
@@ -235,9 +223,7 @@ class _PairTable:
         table = np.zeros((len(self.labelled.traces), len(TOP)))
         random = np.random.default_rng(0)
         for timeline, truth in self.groups:
-            keys = np.log(np.bincount(timeline.pair)) + random.gumbel(
-                size=(_RANDOM_RANKINGS, len(timeline.pairs))
-            )
+            keys = np.log(np.bincount(timeline.pair)) + random.gumbel(size=(_RANDOM_RANKINGS, len(timeline.pairs)))
             for row, pair in truth.items():
                 table[row] = ((keys > keys[:, [pair]]).sum(axis=1)[:, None] < np.array(TOP)).mean(axis=0)
         return table

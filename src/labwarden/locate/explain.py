@@ -75,17 +75,13 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
 
 
 def _within_tasks(finding: Finding, search: Search) -> str:
-    """Totals mislead when a condition is commoner in easy tasks, so then compare like with like."""
+    """Totals mislead when a condition is commoner in easy tasks, so then say what those tasks predict."""
     holds, failed, strata = finding.holds, search.failed, search.strata
-    overall_excess = (holds & failed).sum() - holds.sum() * failed.mean()
-    if overall_excess > finding.candidate.excess / 2:
+    failures = int((holds & failed).sum())
+    expected = (np.bincount(strata, failed)[strata] / np.bincount(strata)[strata])[holds].sum()
+    if failures - holds.sum() * failed.mean() > (failures - expected) / 2:
         return ""
-    share = np.bincount(strata, holds)[strata] / np.bincount(strata)[strata]
-    with_it, without = holds & (share < 1), ~holds & (share > 0)
-    return (
-        f"; but in tasks that ran both ways, {(with_it & failed).sum()} of {with_it.sum()} such runs failed, "
-        f"against {(without & failed).sum()} of {without.sum()} others"
-    )
+    return f"; but these runs had easier tasks, which predict only {expected:.1f} failures among them"
 
 
 def describe(pair: str, condition: Condition | None) -> str:
@@ -93,9 +89,7 @@ def describe(pair: str, condition: Condition | None) -> str:
     if condition is None:
         return f"had the step {pair}"
     if condition.field == "count":
-        return (
-            f"repeated {pair} {condition.value} times or more" if condition.value else f"had no {pair} step"
-        )
+        return f"repeated {pair} {condition.value} times or more" if condition.value else f"had no {pair} step"
     if condition.field == "order":
         return f"had {pair} before {condition.value}"
     if condition.field == "position":

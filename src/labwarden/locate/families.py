@@ -36,9 +36,7 @@ class Condition:
     unit: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {"field": self.field, "op": self.op, "value": self.value} | (
-            {"unit": self.unit} if self.unit else {}
-        )
+        return {"field": self.field, "op": self.op, "value": self.value} | ({"unit": self.unit} if self.unit else {})
 
 
 @dataclass(eq=False)
@@ -52,6 +50,7 @@ class Family:
     template: Condition | None
     ends: Integers = field(default_factory=lambda: np.empty(0, np.int64))
     gaps: tuple[Floats, Floats] | None = None
+    later_steps: Compact | None = None  # for an order: the steps that came second
 
     def __post_init__(self) -> None:
         if not len(self.ends):
@@ -114,9 +113,7 @@ def _holds_at(kind: Kind, steps: Integers, template: Condition | None, columns: 
     return Family(kind, pair, columns.run[first].astype(np.int32), first.astype(np.int32), template)
 
 
-def _thresholds(
-    kind: Kind, steps: Integers, values: Floats, template: Condition, columns: Columns
-) -> Iterator[Family]:
+def _thresholds(kind: Kind, steps: Integers, values: Floats, template: Condition, columns: Columns) -> Iterator[Family]:
     """Runs with any value beyond a threshold, in the direction of the template's operator."""
     sign = 1.0 if template.op == "<" else -1.0
     values = values * sign
@@ -147,9 +144,7 @@ def _thresholds(
 
 def _numeric(kind: Kind, name: str, column: Numbers, columns: Columns) -> Iterator[Family]:
     for op in "<>":
-        yield from _thresholds(
-            kind, column.steps, column.values, Condition(name, op, None, column.unit), columns
-        )
+        yield from _thresholds(kind, column.steps, column.values, Condition(name, op, None, column.unit), columns)
     if len(np.unique(column.values[:1000])) <= 64:  # a number with few values may be a name, such as a node's
         distinct = np.unique(column.values)
         for value in distinct[1:-1].tolist() if len(distinct) <= 64 else ():
@@ -184,9 +179,7 @@ def _structure(columns: Columns) -> Iterator[Family]:
             absent = np.setdiff1d(np.arange(total), there.runs, assume_unique=True)
             absent = absent[columns.lengths[absent] > 0]
             due = columns.starts[absent] + np.minimum(int(np.median(position)), columns.lengths[absent] - 1)
-            yield Family(
-                "missing", pair, absent.astype(np.int32), due.astype(np.int32), Condition("count", "==", 0)
-            )
+            yield Family("missing", pair, absent.astype(np.int32), due.astype(np.int32), Condition("count", "==", 0))
         starts = _run_starts(columns.run[steps])
         repeats = np.diff(starts, append=len(steps))
         second = steps[starts + (repeats > 1)]
@@ -217,7 +210,12 @@ def _orders(present: list[Family], columns: Columns) -> Iterator[Family]:
             for early, late, runs in sides:
                 condition = Condition("order", "before", "/".join(columns.pairs[present[late].pair]))
                 yield Family(
-                    "order", present[early].pair, runs.astype(np.int32), first[early, runs], condition
+                    "order",
+                    present[early].pair,
+                    runs.astype(np.int32),
+                    first[early, runs],
+                    condition,
+                    later_steps=first[late, runs],
                 )
 
 

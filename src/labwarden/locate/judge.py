@@ -73,9 +73,7 @@ def classify_messages(traces: Iterable[Trace], asker: Asker) -> list[str]:
             if step.kind != "message" or not step.content:
                 continue
             try:
-                action, _ = asker.choose(
-                    _NAME_THE_TYPE, {"message": _cut(step.content, 1500)}, list(MESSAGE_TYPES)
-                )
+                action, _ = asker.choose(_NAME_THE_TYPE, {"message": _cut(step.content, 1500)}, list(MESSAGE_TYPES))
                 steps[at] = replace(step, action=action)
             except (NoAnswer, OverCap) as error:
                 by_rule += 1
@@ -86,17 +84,13 @@ def classify_messages(traces: Iterable[Trace], asker: Asker) -> list[str]:
 
 def _verdict(run: RankedRun, asker: Asker, chunk: int) -> tuple[int, str]:
     """Each chunk nominates a step. The nominees and the short list then meet, in rounds if need be."""
-    hints = {
-        step.index: "; ".join(evidence) or "ranked high" for step, _, evidence in run.short_list(SHORT_LIST)
-    }
+    hints = {step.index: "; ".join(evidence) or "ranked high" for step, _, evidence in run.short_list(SHORT_LIST)}
     cards = [_card(step, hints.get(step.index), chunk // 12) for step in run.trace.steps]
     task = _cut(run.trace.question, chunk // 12)
     keep = set(hints)
     while True:
         answers = [
-            asker.choose(
-                _FIND_THE_FAULT, {"task": task, "steps": part}, sorted({card["index"] for card in part})
-            )
+            asker.choose(_FIND_THE_FAULT, {"task": task, "steps": part}, sorted({card["index"] for card in part}))
             for part in _chunks(cards, chunk)
         ]
         if len(answers) == 1:
@@ -135,11 +129,7 @@ def _chunks(cards: Sequence[dict[str, Any]], most: int) -> list[list[dict[str, A
 
 def _cut(text: str, most: int) -> str:
     half = max(most // 2, 20)
-    return (
-        text
-        if len(text) <= 2 * half
-        else f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
-    )
+    return text if len(text) <= 2 * half else f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
 
 
 def _promote(run: RankedRun, index: int, reason: str) -> None:

@@ -47,9 +47,7 @@ def locate(
         )
     with collector_paused():
         if window or formula or count:
-            _by_spectrum(
-                found, traces, Window.parse(window or "none"), formula or "kulczynski2", count or "coverage"
-            )
+            _by_spectrum(found, traces, Window.parse(window or "none"), formula or "kulczynski2", count or "coverage")
         elif found.failed and found.passed:
             _by_conditions(found, traces, ranker or shipped_ranker())
         else:
@@ -80,7 +78,7 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
     if search.causes:
         found.verdict = f"{found.suspects[0].summary}."
         if rest := int((search.failed & ~explained).sum()):
-            found.notes.append(f"No cause accounts for {rest} of the {found.failed} failures.")
+            found.notes.append(f"{rest} of the {found.failed} failures remain unexplained.")
     elif search.tried:
         found.verdict = (
             f"Nothing stands out. Of {search.tried:,} conditions tried, none separates the {found.failed} "
@@ -119,16 +117,12 @@ def _by_single_runs(found: Localization, traces: Sequence[Trace], ranker: Ranker
         found.suspects.append(Suspect(*pair, None, round(shares[pair], 4), False, summary, places=places))
 
 
-def _by_spectrum(
-    found: Localization, traces: Sequence[Trace], window: Window, formula: str, count: str
-) -> None:
+def _by_spectrum(found: Localization, traces: Sequence[Trace], window: Window, formula: str, count: str) -> None:
     timeline = Timeline(traces)
     spectrum = Spectrum.of(timeline, window)
     scores = spectrum.scores(formula, count)
     if not found.failed:
-        raise BadInput(
-            "A spectrum needs a failed run. Give outcomes with --outcomes FILE or --fail-when RULE."
-        )
+        raise BadInput("A spectrum needs a failed run. Give outcomes with --outcomes FILE or --fail-when RULE.")
     found.method = f"spectrum: window {window}, {formula.lower()}, by {count}"
     ef, ep, _, _ = spectrum.counts()
     p_values = _p_values(spectrum, traces)
@@ -175,11 +169,7 @@ def _by_spectrum(
 def _p_values(spectrum: Spectrum, traces: Sequence[Trace]) -> dict[int, float]:
     element, run = spectrum.coverage
     groups = np.split(run.astype(np.int32), np.flatnonzero(np.diff(element)) + 1)
-    families = [
-        Family("step", number, runs, runs, None) for number, runs in enumerate(groups) if len(runs) > 1
-    ]
+    families = [Family("step", number, runs, runs, None) for number, runs in enumerate(groups) if len(runs) > 1]
     timeline = spectrum.timeline
-    comparison = Comparison(
-        families, timeline.failed, strata_of(traces)[0], timeline.failed | timeline.passed
-    )
+    comparison = Comparison(families, timeline.failed, strata_of(traces)[0], timeline.failed | timeline.passed)
     return {candidate.family.pair: comparison.p_value(candidate) for candidate in comparison.candidates}

@@ -58,9 +58,7 @@ class Ranker:
         return [EVIDENCE[name] for name in names if name not in implied][:3]
 
     def _telling(self) -> list[str]:
-        return sorted(
-            (name for name in EVIDENCE if self.weights[name] > 0.15), key=lambda name: -self.weights[name]
-        )
+        return sorted((name for name in EVIDENCE if self.weights[name] > 0.15), key=lambda name: -self.weights[name])
 
 
 @cache
@@ -78,11 +76,7 @@ def fit(traces: Sequence[Trace], faulty_steps: Sequence[int]) -> Ranker:
     table = np.column_stack(list(signals.values())).astype(float)
     run = np.repeat(np.arange(len(runs)), [len(steps) for steps, _ in runs])
     labelled = np.array(
-        [
-            step.index == faulty
-            for (steps, _), faulty in zip(runs, faulty_steps, strict=True)
-            for step in steps
-        ]
+        [step.index == faulty for (steps, _), faulty in zip(runs, faulty_steps, strict=True) for step in steps]
     )
     target = labelled / np.bincount(run, labelled)[run]
     prior = np.array([PRIOR.get(name, 0.0) for name in signals])

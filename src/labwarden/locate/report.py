@@ -39,6 +39,7 @@ def render_html(found: Localization, window: str | None = None) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     page = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     ranked = [run for run in found.runs if run.indexes]
+    significant = sum(suspect.significant for suspect in found.suspects)
     traces = {run.trace.name: run.trace for run in found.runs}
 
     def step_at(run: str, index: int, action: str) -> Step:
@@ -47,6 +48,7 @@ def render_html(found: Localization, window: str | None = None) -> str:
 
     return environment.from_string(page).render(
         found=found,
+        suspects=found.suspects[: min(significant + 3, MOST_ROWS) if significant else 10],
         heat=_heat_map(found, Window.parse(window) if window else None),
         runs=ranked[:MOST_RUNS],
         all_runs=len(ranked),
@@ -71,8 +73,6 @@ def _heat_map(found: Localization, window: Window | None) -> HeatMap:
     for pair in shown.tolist():
         cells: list[Cell | None] = [None] * columns
         for element in np.flatnonzero((spectrum.pair == pair) & (spectrum.window < columns)):
-            cells[spectrum.window[element]] = Cell(
-                int(ef[element]), int(ep[element]), round(difference[element])
-            )
+            cells[spectrum.window[element]] = Cell(int(ef[element]), int(ep[element]), round(difference[element]))
         rows.append((" / ".join(timeline.pairs[pair]), cells))
     return HeatMap(window, rows, len(timeline.pairs), columns, all_columns)

@@ -92,9 +92,7 @@ class RankedRun:
     def to_json(self) -> dict[str, Any]:
         steps: list[dict[str, Any]] = [
             {"index": index, "agent": agent, "action": action, "score": score}
-            for index, agent, action, score in zip(
-                self.indexes, self.agents, self.actions, self.scores, strict=True
-            )
+            for index, agent, action, score in zip(self.indexes, self.agents, self.actions, self.scores, strict=True)
         ]
         for step, evidence in zip(steps, self.evidence, strict=False):
             step["evidence"] = list(evidence)

@@ -32,9 +32,7 @@ class Row:
         weights = task_weights(task)
         means = (weights @ hits).tolist()
         runs = 1 / float(weights @ weights)
-        return cls(
-            method, [round(100 * mean, 1) for mean in means], [wilson(mean, runs) for mean in means], tuned
-        )
+        return cls(method, [round(100 * mean, 1) for mean in means], [wilson(mean, runs) for mean in means], tuned)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -16,11 +16,12 @@ from labwarden.locate.windows import Integers
 from labwarden.traces import Trace
 
 Mask = NDArray[np.bool_]
+Singles = NDArray[np.float32]
 
 LEVEL = 0.025  # one-sided, so it matches the usual two-sided 5%
 SHUFFLES = 999
 _BATCH = 111
-_SHUFFLE_BUDGET = 150_000  # runs summed over families; beyond it the bound alone decides
+_SHUFFLE_BUDGET = 20_000_000  # conditions times runs; beyond it the bound alone decides
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,7 @@ class Comparison:
     def __init__(self, families: Sequence[Family], failed: Mask, strata: Integers, among: Mask) -> None:
         # Runs left out go to a stratum of their own with no failures, where they count for nothing.
         strata = np.where(among, strata + 1, 0)
-        self._strata = (
-            strata.astype(np.uint16) if strata.max() < 2**16 else strata
-        )  # small keys sort by radix
+        self._strata = strata.astype(np.uint16) if strata.max() < 2**16 else strata  # small keys sort by radix
         sizes = np.bincount(strata)
         rate = np.bincount(strata, failed & among) / np.maximum(sizes, 1)
         self._sizes, self._weight = sizes, rate * (1 - rate) / np.maximum(sizes - 1, 1)
@@ -89,7 +88,18 @@ class Comparison:
 
     @cached_property
     def _can_shuffle(self) -> bool:
-        return len(self._strata) + sum(len(family.runs) for family, _ in self._tested) <= _SHUFFLE_BUDGET
+        return sum(len(family.ends) for family, _ in self._tested) * len(self._strata) <= _SHUFFLE_BUDGET
+
+    @cached_property
+    def _design(self) -> tuple[Singles, Singles, Integers, Floats]:
+        """Every condition as a row of ones over runs, and its scale; each family's first row and handicap."""
+        families = [family for family, _ in self._tested]
+        rows = np.cumsum([0, *(len(family.ends) for family in families)])
+        holds = np.zeros((rows[-1], len(self._strata)), np.float32)
+        for family, first, last in zip(families, rows, rows[1:], strict=False):
+            holds[first:last, family.runs] = np.arange(len(family.runs)) < family.ends[:, None]
+        scale = np.concatenate([scale for _, scale in self._tested]).astype(np.float32)
+        return holds, scale, rows[:-1], np.array([_handicap(family) for family in families])
 
     def _best_of(self, family: Family) -> Candidate | None:
         variance = self._variances(family)
@@ -104,7 +114,9 @@ class Comparison:
         cut = int(z.argmax())
         if excess[cut] <= 1e-9 or not usable[cut]:
             return None
-        return Candidate(family, cut, float(_merit(z[cut], family)), float(excess[cut]), float(variance[cut]))
+        return Candidate(
+            family, cut, float(_merit(z[cut], *_handicap(family))), float(excess[cut]), float(variance[cut])
+        )
 
     def _variances(self, family: Family) -> Floats:
         """The hypergeometric variance of each prefix: m(n - m) times a weight, summed over tasks."""
@@ -128,17 +140,20 @@ class Comparison:
         keys = self._strata[:, None] + self._random.random((len(self._strata), _BATCH))
         shuffled = np.empty(keys.shape, np.float32)
         shuffled[np.argsort(self._strata, kind="stable")] = self._residual[np.argsort(keys, axis=0)]
-        best = np.zeros(_BATCH)
-        for family, scale in self._tested:
-            excess = np.cumsum(shuffled[family.runs], axis=0)[family.ends - 1]
-            best = np.maximum(best, _merit(((excess - 0.5) * scale[:, None]).max(axis=0), family))
-        return best
+        holds, scale, first_rows, handicaps = self._design
+        best_z = np.maximum.reduceat((shuffled.T @ holds.T - 0.5) * scale, first_rows, axis=1)
+        maxima: Floats = _merit(best_z.astype(float), *handicaps.T).max(axis=1)
+        return maxima
 
 
-def _merit(z: Floats, family: Family) -> Floats:
-    """A z-score, less what picking the best of a family's thresholds gains by luck."""
-    merit: Floats = np.sqrt(np.maximum(np.maximum(z, 0) ** 2 - math.log(len(family.ends)), 0))
-    return merit * (0.85 if family.kind == "position" else 1.0)  # position shifts with any other change
+def _handicap(family: Family) -> tuple[float, float]:
+    """Picking the best of many thresholds gains by luck, and position shifts with any other change."""
+    return math.log(len(family.ends)), 0.85 if family.kind == "position" else 1.0
+
+
+def _merit(z: Floats, luck: Floats | float, discount: Floats | float) -> Floats:
+    merit: Floats = np.sqrt(np.maximum(np.maximum(z, 0) ** 2 - luck, 0)) * discount
+    return merit
 
 
 def _tail_bound(excess: float, variance: float) -> float:

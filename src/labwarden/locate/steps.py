@@ -35,9 +35,7 @@ def rank_steps(traces: Sequence[Trace], ranker: Ranker, marks: Marks | None = No
                 scores[at] += gain
                 causes[at] = (*causes.get(at, ()), why)
             order = fill(runs[number], steps, scores)
-            runs[number].evidence = [
-                causes.get(at, ()) + evidence_for(int(reasons[at])) for at in order[:SHORT_LIST]
-            ]
+            runs[number].evidence = [causes.get(at, ()) + evidence_for(int(reasons[at])) for at in order[:SHORT_LIST]]
     return runs
 
 

@@ -18,9 +18,7 @@ def split_by(traces: Iterable[Trace], agent: str) -> Reading:
         cases: dict[str, list[Step]] = defaultdict(list)
         for step in trace.steps:
             segments = step.path.split("/") if step.path else []
-            names = [
-                segment.partition("#")[0] for segment in segments[: None if step.kind == "agent" else -1]
-            ]
+            names = [segment.partition("#")[0] for segment in segments[: None if step.kind == "agent" else -1]]
             scopes.update(names)
             if agent in names:
                 cases["/".join(segments[: names.index(agent) + 1])].append(step)

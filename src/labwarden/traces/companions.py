@@ -9,7 +9,7 @@ from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.traces.detect import looks_like_json, naming, records_of
-from labwarden.traces.files import TraceFile, as_text
+from labwarden.traces.files import TraceFile, as_name, as_text
 from labwarden.traces.formats.chat import split_role
 from labwarden.traces.model import Outcome, Trace
 from labwarden.traces.outcomes import parse_outcome
@@ -63,19 +63,21 @@ def read_labels(traces: Sequence[Trace], path: Path | None = None) -> tuple[dict
             name, label = _label(record)
         if stated.setdefault(name, label) != label:
             raise file.bad(f"{name!r} has two labels. Keep one for each run.", line)
-    labels, used = {}, set()
+    labels: dict[str, Label] = {}
+    used: dict[str, Trace] = {}
     for trace in traces:
         key = next((key for key in _keys(trace) if key in stated), None)
         if key and trace.outcome != "pass":
+            if list(used.setdefault(key, trace).steps) != list(trace.steps):
+                raise file.bad(f"the task {key!r} has several failed runs. Name one, such as {trace.name!r}.")
             labels[trace.name] = stated[key]
-            used.add(key)
-    if unused := sorted(stated.keys() - used):
+    if unused := sorted(stated.keys() - used.keys()):
         file.note(f"{len(unused)} labels match no failed run, such as {unused[0]!r}.")
     return labels, file.notes
 
 
 def _keys(trace: Trace) -> list[str]:
-    return [trace.name, *filter(None, [trace.task])]
+    return [as_name(key) for key in (trace.name, trace.task) if key]
 
 
 def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | None, Any]]:
@@ -88,7 +90,7 @@ def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | Non
 
 
 def _name(record: dict[str, Any]) -> str:
-    return as_text(record[next((key for key in _NAME_COLUMNS if key in record), "run")]).strip()
+    return as_name(record[next((key for key in _NAME_COLUMNS if key in record), "run")])
 
 
 def _stated_outcomes(file: TraceFile) -> Iterator[tuple[int | None, str, Any]]:
@@ -110,9 +112,7 @@ def _label(record: dict[str, Any]) -> tuple[str, Label]:
     if "root_cause" in record:  # AgentRx, which counts steps from 1
         failures = {str(failure["failure_id"]): failure for failure in record["failures"]}
         cause = failures[str(record["root_cause"]["failure_id"])]
-        return as_text(record["trajectory_id"]), Label(
-            int(cause["step_number"]) - 1, cause.get("failed_agent")
-        )
+        return as_text(record["trajectory_id"]), Label(int(cause["step_number"]) - 1, cause.get("failed_agent"))
     step = float(str(record["step"]).replace(",", "."))
     if not step.is_integer():
         raise ValueError(f"step {step} is not a whole number")
@@ -126,9 +126,8 @@ def _labels_inside(traces: Sequence[Trace]) -> dict[str, Label]:
         by_source.setdefault(trace.source, []).append(trace)
     labels = {}
     for source, runs in by_source.items():
-        if not Path(source).is_file() or b'"mistake_step"' not in (
-            file := TraceFile(Path(source))
-        ).raw.replace(b"\0", b""):
+        file = TraceFile(Path(source)) if Path(source).is_file() else None
+        if file is None or b'"mistake_step"' not in file.raw.replace(b"\0", b""):  # UTF-16 pads with zeros
             continue
         for trace, (line, record) in zip(runs, records_of(file), strict=False):
             if record.get("mistake_step") is not None:

@@ -108,9 +108,7 @@ def _read_records(file: TraceFile, records: Records) -> list[Trace]:
         with naming(file, None, "a message"):
             return [chat.read_chat({"messages": [message for _, message in records]}, file, None)]
     if first.keys() & {"root_cause", "resolved_ids", "resolved", "outcome"}:
-        raise NotTraces(
-            f"{file.path}: holds labels or outcomes, not traces. Give it to --labels or --outcomes."
-        )
+        raise NotTraces(f"{file.path}: holds labels or outcomes, not traces. Give it to --labels or --outcomes.")
     raise file.bad(f"not a trace format that labwarden knows. {_FORMATS}", line or 1)
 
 
@@ -134,6 +132,4 @@ def naming(file: TraceFile, line: int | None, what: str) -> Iterator[None]:
     except KeyError as error:
         raise file.bad(f"{what} lacks the field {error}. Repair or remove it.", line) from None
     except (TypeError, AttributeError, ValueError, IndexError, OverflowError) as error:
-        raise file.bad(
-            f"{what} has a field of the wrong type ({error}). Repair or remove it.", line
-        ) from None
+        raise file.bad(f"{what} has a field of the wrong type ({error}). Repair or remove it.", line) from None

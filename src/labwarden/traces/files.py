@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import orjson
 
@@ -85,9 +86,7 @@ class TraceFile:
             raise self.bad(f"not valid JSON ({error}). Repair it.", line) from None
 
     def too_deep(self, line: int | None = None) -> BadInput:
-        return self.bad(
-            f"values nest too deeply (the limit is {DEEPEST_NESTING} levels). Flatten them.", line
-        )
+        return self.bad(f"values nest too deeply (the limit is {DEEPEST_NESTING} levels). Flatten them.", line)
 
     def _load(self) -> bytes:
         try:
@@ -115,9 +114,7 @@ class TraceFile:
         return unpacked.getvalue()
 
     def _too_large(self) -> BadInput:
-        return self.bad(
-            f"is over the limit of {LARGEST_FILE // MEGABYTE} MB a file. Split it, and name the folder."
-        )
+        return self.bad(f"is over the limit of {LARGEST_FILE // MEGABYTE} MB a file. Split it, and name the folder.")
 
 
 def parse_json(text: bytes | str) -> Any:
@@ -141,6 +138,11 @@ def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def as_name(value: Any) -> str:
+    """Names that look the same are the same, whichever way an editor composed their accents."""
+    return normalize("NFC", value if type(value) is str else as_text(value)).strip()
 
 
 def as_arguments(value: Any) -> dict[str, Any] | None:

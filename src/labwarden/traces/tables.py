@@ -18,6 +18,7 @@ _INTEGER = re.compile(r"[+-]?(?:0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"[+-]?(?:\d+[.,]\d*|[.,]\d+|\d+(?=[eE][+-]?\d{1,2}$))(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _WITH_UNIT = re.compile(r"([+-]?[\d.,]+(?:[eE][+-]?\d+)?)\s+([^\s\d]\S*)")
+_ACCOUNTING = re.compile(r"\((\d+\.\d+)\)|(\d+[.,]\d+)-")  # not (111) or 2-, which are a face and a charge
 _CONSTANTS = {"true": True, "false": False, "nan": float("nan"), "inf": float("inf"), "-inf": float("-inf")}
 _EMPTY = ("", "null", "n/a", "#n/a")
 
@@ -80,6 +81,8 @@ class Table:
             return self._grouped(cell, grouped[1], line)
         if _DECIMAL.fullmatch(cell):
             return float(cell.replace(",", "."))
+        if negative := _ACCOUNTING.fullmatch(cell):
+            return self.value(f"-{negative[1] or negative[2]}", line)
         if cell.startswith(("{", "[")):
             return json_or_text(cell)
         if measure := _WITH_UNIT.fullmatch(cell):

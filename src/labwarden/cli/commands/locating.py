@@ -39,9 +39,7 @@ Formula = Annotated[
 Count = Annotated[str | None, _text("--count", "HOW", "coverage (runs) or frequency (steps).", _SPECTRUM)]
 Judge = Annotated[str | None, _text("--judge", "MODEL", "Have this model pick the faulty step.", _MODEL)]
 Classify = Annotated[str | None, _text("--classify", "MODEL", "Have this model type the messages.", _MODEL)]
-MaxCost = Annotated[
-    float, typer.Option(min=0, help="Cap in US dollars for each model.", rich_help_panel=_MODEL)
-]
+MaxCost = Annotated[float, typer.Option(min=0, help="Cap in US dollars for each model.", rich_help_panel=_MODEL)]
 MaxTokens = Annotated[int, typer.Option(min=0, help="Cap in tokens for each model.", rich_help_panel=_MODEL)]
 
 
@@ -76,9 +74,7 @@ def locate(
         raise BadInput(f"--html would overwrite {html}, which is no report. Use a name ending in .html.")
     askers = _askers([judge, classify], max_cost, max_tokens)
     reading = _read(sources, by, outcomes, fail_when, askers.get(classify))
-    found = localization.locate(
-        reading.traces, window=window, formula=formula, count=count, notes=reading.notes
-    )
+    found = localization.locate(reading.traces, window=window, formula=formula, count=count, notes=reading.notes)
     if judge:
         judge_runs(found, askers[judge])
     if save_labels:
@@ -146,9 +142,7 @@ def _read(
     from labwarden.locate.judge import classify_messages
     from labwarden.traces import read_traces
 
-    reading = read_traces(
-        sources, by=by, outcomes=outcomes, fail_when=fail_when, skip=[labels] if labels else []
-    )
+    reading = read_traces(sources, by=by, outcomes=outcomes, fail_when=fail_when, skip=[labels] if labels else [])
     if typist:
         reading.notes += [*classify_messages(reading.traces, typist), typist.account()]
     return reading

@@ -17,16 +17,14 @@ _SHELL_BLOCK = re.compile(r"```(?:bash|sh|shell)\b")
 
 
 def read_swe_agent(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
-    agent = next((turn["agent"] for turn in record.get("history") or [] if turn.get("agent")), "main")
+    agent = next((as_text(turn["agent"]) for turn in record.get("history") or [] if turn.get("agent")), "main")
     steps = []
     for index, turn in enumerate(record["trajectory"]):
         command, output = as_text(turn["action"]).strip(), as_text(turn.get("observation"))
         thought = as_text(turn.get("thought") or turn.get("response"))
         if command:
             tool = command.split(None, 1)[0]
-            steps.append(
-                Step(index, agent, tool, "call", thought, {"command": command}, output, error_in_text(output))
-            )
+            steps.append(Step(index, agent, tool, "call", thought, {"command": command}, output, error_in_text(output)))
         else:
             steps.append(Step(index, agent, message_type(thought), "message", thought))
     return Trace("", steps, parse_outcome(record.get("outcome"), file, line), task=file.stem)

@@ -24,11 +24,7 @@ def role_of(span: Span) -> Role | None:
     kind = str(span.first("openinference.span.kind", "traceloop.span.kind")).upper()
     if operation == "execute_tool" or kind in ("TOOL", "RETRIEVER"):
         return "tool"
-    if (
-        operation in _MODEL_OPERATIONS
-        or kind == "LLM"
-        or (not operation and span.first("gen_ai.request.model"))
-    ):
+    if operation in _MODEL_OPERATIONS or kind == "LLM" or (not operation and span.first("gen_ai.request.model")):
         return "model"
     if operation == "invoke_agent" or span.first("llmmas.agent.id"):
         return "agent"
@@ -110,9 +106,7 @@ def own_tokens(span: Span) -> int | None:
         if total is not None
         else [
             span.first("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-            span.first(
-                "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"
-            ),
+            span.first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
         ]
     )
     known = [int(count) for count in counts if count is not None]

@@ -33,9 +33,7 @@ def is_export(record: dict[str, Any]) -> bool:
 
 
 def is_span(record: dict[str, Any]) -> bool:
-    return "name" in record and any(
-        key in record for key in ("span_id", "spanId", "context", "context.span_id")
-    )
+    return "name" in record and any(key in record for key in ("span_id", "spanId", "context", "context.span_id"))
 
 
 def spans_in(record: dict[str, Any]) -> Iterator[Span]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from labwarden.traces.files import TraceFile, as_arguments, as_text, json_or_text, parse_json
+from labwarden.traces.files import TraceFile, as_arguments, as_name, as_text, json_or_text, parse_json
 from labwarden.traces.model import Kind, PackedSteps, Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.tables import Table, column_name
@@ -31,14 +31,14 @@ class _Runs:
         self.ignored: set[str] = set()
 
     def rows_of(self, run: Any, outcome: Any, task: Any, line: int) -> list[Any]:
-        name = as_text(run).strip()
+        name = as_name(run)
         if not name:
             raise self.missing("run", line)
         if name not in self.traces:
             self.rows[name] = []
             self.traces[name] = Trace(name, PackedSteps(self.rows[name], self.decode))
         trace = self.traces[name]
-        stated = {"outcome": parse_outcome(outcome, self.file, line), "task": as_text(task).strip() or None}
+        stated = {"outcome": parse_outcome(outcome, self.file, line), "task": as_name(task) or None}
         for column, value in stated.items():
             earlier = getattr(trace, column)
             if value and earlier and value != earlier:
@@ -153,10 +153,10 @@ def _step(index: int, row: dict[str, Any]) -> Step:
         error = error_in_result(result)
     if error is None and content:
         error = error_in_text(content)
-    action = str(row["action"]).strip()
-    kind: Kind = "message" if action in MESSAGE_TYPES and not args else "call"
+    action = as_name(row["action"])
+    kind: Kind = "message" if action in MESSAGE_TYPES and not args else "agent" if action == "invoke" else "call"
     path = as_text(row["path"]) if "path" in row else None
-    return Step(index, str(row["agent"]).strip(), action, kind, content, args, result, error, path)
+    return Step(index, as_name(row["agent"]), action, kind, content, args, result, error, path)
 
 
 @lru_cache(maxsize=4096)

@@ -105,9 +105,7 @@ class _Run:
         return conventions.own_tokens(span) if below is None else below
 
     def _add(self, span: Span, scope: str, step: Step) -> Step:
-        path = f"{scope}/" * bool(scope) + (step.agent if step.kind == "agent" else step.action).replace(
-            "/", "_"
-        )
+        path = f"{scope}/" * bool(scope) + (step.agent if step.kind == "agent" else step.action).replace("/", "_")
         step.path = f"{path}#{self.calls_made[path]}"
         self.calls_made[path] += 1
         self.timed_steps.append((span.start, step))
