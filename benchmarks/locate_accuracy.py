@@ -49,9 +49,7 @@ def main() -> None:
         print("Skipped: name a folder that holds who-and-when/ and agentrx/.")
         return
     labelled, sets = load(folder)
-    methods = {
-        "ranker, cross-validated": np.mean([labelled.cross_validated_hits(seed) for seed in range(SPLITS)], 0)
-    }
+    methods = {"ranker, cross-validated": np.mean([labelled.cross_validated_hits(seed) for seed in range(SPLITS)], 0)}
     methods |= {name: labelled.baseline_hits(rule) for name, rule in BASELINES.items()}
     for name, (_, _, target) in SETS.items():
         print(f"{name}, {(sets == name).sum()} runs: exact step in the top 1 / top 3, % ({target})")

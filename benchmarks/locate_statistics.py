@@ -21,8 +21,7 @@ def main() -> None:
     for symptoms in (False, True):
         first = {
             cause: sum(
-                names(locate(campaign(cause, seed, symptoms=symptoms)).suspects[0], cause)
-                for seed in range(PLANTINGS)
+                names(locate(campaign(cause, seed, symptoms=symptoms)).suspects[0], cause) for seed in range(PLANTINGS)
             )
             for cause in CAUSES
         }

@@ -6,6 +6,7 @@ llama.cpp from conda-forge, downloads SmolLM2-135M-Instruct and converts it, all
 
 import fcntl
 import http.client
+import importlib.util
 import json
 import os
 import shutil
@@ -57,9 +58,7 @@ def local_model():
         with serve() as model:
             yield model
     except Unavailable as reason:
-        (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(
-            f"No local model: {reason}"
-        )
+        (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(f"No local model: {reason}")
 
 
 @contextmanager
@@ -78,9 +77,7 @@ def serve():
             while not _is_healthy(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise Unavailable(
-                        f"llama-server did not start: {log.read()[-600:].decode(errors='replace')}"
-                    )
+                    raise Unavailable(f"llama-server did not start: {log.read()[-600:].decode(errors='replace')}")
                 time.sleep(0.1)
             yield LocalModel(f"http://127.0.0.1:{port}/v1")
         finally:
@@ -132,11 +129,11 @@ def _weights():
     if not weights.exists():
         # The converter's packages go beside the weights, so the environment under test stays as it is.
         tools, partial = CACHE / f"converter-{sys.implementation.cache_tag}", weights.with_suffix(".partial")
-        pip = [sys.executable, "-m", "pip"] if not shutil.which("uv") else ["uv", "pip"]
-        _run("install the converter", *pip, "install", "-q", "--target", tools, "gguf", "huggingface-hub")
-        _run(
-            "fetch the model", sys.executable, __file__, partial, env=os.environ | {"PYTHONPATH": str(tools)}
-        )
+        install = [sys.executable, "-m", "pip", "install"]
+        if not importlib.util.find_spec("pip") and shutil.which("uv"):
+            install = ["uv", "pip", "install", "--python", sys.executable]
+        _run("install the converter", *install, "-q", "--target", tools, "gguf", "huggingface-hub")
+        _run("fetch the model", sys.executable, __file__, partial, env=os.environ | {"PYTHONPATH": str(tools)})
         partial.rename(weights)
     return weights
 
@@ -167,9 +164,7 @@ def _convert(target):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    )
+    writer.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])

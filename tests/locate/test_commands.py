@@ -74,6 +74,12 @@ def test_bad_input_exits_with_two_and_overwrites_nothing(night):
     assert f"night.jsonl, line {len(saved.splitlines())}: the JSON is cut off" in done.stderr
 
 
+def test_arguments_nested_up_to_the_limit_can_be_shown(tmp_path):
+    row = '{"run": "r", "agent": "a", "action": "b", "args": {"x": ' + "[" * 1015 + "]" * 1015 + "}}\n"
+    (tmp_path / "deep.jsonl").write_text(row * 2)
+    assert labwarden("locate", tmp_path).returncode == 0
+
+
 def test_evaluate_prints_both_tables(night):
     failed = [trace for trace in read_traces([night]).traces if trace.outcome == "fail"]
     labels = night.with_name("labels.csv")

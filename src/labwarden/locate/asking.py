@@ -50,7 +50,8 @@ class Asker:
         try:
             self.model = infer_model(model)
         except (UserError, ValueError, ImportError) as error:
-            raise BadInput(f"Cannot use the model {model!r}: {error} Name it as PROVIDER:MODEL.") from None
+            reason = str(error).partition(". ")[0].rstrip(".")
+            raise BadInput(f"Cannot use {model!r}: {reason}. Models are named PROVIDER:MODEL.") from None
         self.name = f"{self.model.system}:{self.model.model_name}"
         self.max_cost, self.max_tokens, self.cache = max_cost, max_tokens, cache or default_cache()
         self.cost, self.tokens, self.asked, self.remembered = 0.0, 0, 0, 0

@@ -86,8 +86,8 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
         )
     else:
         found.verdict = (
-            "Nothing stands out. Within each task, runs either end alike or look alike, so there is "
-            "nothing to compare. Repeat a task until some runs pass and some fail."
+            "Nothing stands out. Within each task, the runs end alike, look alike or are too few to "
+            "compare. Repeat a task until several runs pass and several fail."
         )
     del search
     found.runs = rank_steps(traces, ranker, marks)

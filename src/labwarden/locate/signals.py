@@ -205,7 +205,6 @@ EVIDENCE = {
     "first_stuck": "the first sign that the run is stuck",
     "assent_next": "the next step accepts it",
     "source_of_answer": "numbers in the final answer first appear here",
-    "changes": "calls a tool that seems to do more than read",
     "first_change": "the first call that seems to do more than read",
     "before_change": "prompts a call that seems to do more than read",
     "last_step": "the run ends here",
@@ -213,7 +212,6 @@ EVIDENCE = {
 
 # Where both hold, the second adds nothing for a reader.
 IMPLIES = {
-    "first_change": "changes",
     "first_code": "code",
     "first_guess": "guess",
     "directed_first_turn": "directed_worker",
