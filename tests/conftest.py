@@ -5,10 +5,13 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
+import postgres_server
 import pytest
 from hypothesis import HealthCheck, settings
 
 import labwarden as lw
+
+ON_BOTH_STORES = ("core", "trust", "facility")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -21,13 +24,49 @@ def own_folder(tmp_path, monkeypatch):
     """Each test works in an empty folder, with none of the developer's settings."""
     for name in [name for name in os.environ if name.startswith("LABWARDEN_") and "TEST" not in name]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("LABWARDEN_HOME", str(tmp_path / ".home"))
     monkeypatch.chdir(tmp_path)
 
 
+def pytest_generate_tests(metafunc):
+    """Tests in these folders run once on each store. LABWARDEN_TEST_STORES=sqlite or postgres picks one."""
+    if "store" in metafunc.fixturenames and metafunc.definition.path.parent.name in ON_BOTH_STORES:
+        kinds = os.environ.get("LABWARDEN_TEST_STORES", "sqlite").split(",")
+        for only in ("sqlite", "postgres"):
+            if metafunc.definition.get_closest_marker(f"{only}_only"):
+                kinds = [only]
+        metafunc.parametrize("store_kind", kinds)
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """`needs(found, why)` skips a test whose program is absent, except in CI, where nothing may be skipped."""
+
+    def needs(found, why):
+        if not found:
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(why)
+
+    return needs
+
+
+@pytest.fixture(scope="session")
+def postgres(needs):
+    """One server for all tests. Each takes a schema of its own with `postgres.url()`."""
+    needs(postgres_server.programs(), postgres_server.MISSING)
+    server = postgres_server.Postgres()
+    yield server
+    server.close()
+
+
 @pytest.fixture
-def store(tmp_path):
+def store_kind():
+    return "sqlite"
+
+
+@pytest.fixture
+def store(store_kind, tmp_path, request):
     """Where the test's lab is kept."""
-    return str(tmp_path / ".labwarden")
+    return request.getfixturevalue("postgres").url() if store_kind == "postgres" else str(tmp_path / ".labwarden")
 
 
 @pytest.fixture

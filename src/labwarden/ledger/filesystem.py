@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import re
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from labwarden.errors import StoreError
@@ -89,6 +91,22 @@ def take_lock(path: Path, only_looking: bool = False) -> FileLock | None:
             ) from None
     lock.release()
     return None
+
+
+def is_locked(path: Path) -> bool:
+    if not path.exists():
+        return False
+    look = take_lock(path, only_looking=True)
+    if look is not None:
+        look.release()
+    return look is None
+
+
+@contextlib.contextmanager
+def waiting_for(path: Path) -> Iterator[None]:
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def _drop_inherited_locks() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -28,13 +29,18 @@ class PublicKey:
 
     @classmethod
     def from_file(cls, path: str | Path) -> PublicKey:
+        return cls.all_in_file(path)[0]
+
+    @classmethod
+    def all_in_file(cls, path: str | Path) -> list[PublicKey]:
+        blocks = re.findall(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", read_text(path), re.DOTALL)
         try:
-            key = serialization.load_pem_public_key(read_text(path).encode())
+            keys = [serialization.load_pem_public_key(block.encode()) for block in blocks]
         except (ValueError, UnsupportedAlgorithm):
-            key = None
-        if not isinstance(key, Ed25519PublicKey):
+            keys = []
+        if not (found := [cls(key) for key in keys if isinstance(key, Ed25519PublicKey)]):
             raise BadInput(f"{path} is not an Ed25519 public key. Give the lab's public.pem.")
-        return cls(key)
+        return found
 
     def pem(self) -> bytes:
         return self.key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -75,10 +81,16 @@ class Signer:
 
     @classmethod
     def create(cls, path: Path) -> Signer:
-        key = Ed25519PrivateKey.generate()
+        return cls.generate().save(path)
+
+    @classmethod
+    def generate(cls) -> Signer:
+        return cls(Ed25519PrivateKey.generate())
+
+    def save(self, path: Path) -> Signer:
         encoding, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-        write_durably(path, key.private_bytes(encoding, layout, serialization.NoEncryption()))
-        return cls(key)
+        write_durably(path, self.private.private_bytes(encoding, layout, serialization.NoEncryption()))
+        return self
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:

@@ -47,10 +47,15 @@ def seal_fault(verifier: Verifier, seal: dict[str, str], whole_lab: bool) -> str
     return None
 
 
+def pinned_key(store: Store) -> PublicKey | None:
+    """The lab's first key, as this host has kept it outside the database."""
+    path = store.folder / "public.pem"
+    return PublicKey.from_file(path) if path.exists() else None
+
+
 def verify_store(store: Store, run: str | None, key: PublicKey | None, seal: dict[str, str] | None) -> Verification:
     indexed = dict(store.query("SELECT id, status_seq FROM runs"))
-    if key is None and (store.folder / "public.pem").exists():
-        key = PublicKey.from_file(store.folder / "public.pem")
+    key = key or pinned_key(store)
     verifier = Verifier(store.read, store.find_blob)
     report = verifier.verify([run] if run else sorted({*store.chains(), *indexed}), key)
     if report.ok and seal is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sqlite3
 import threading
 import time
@@ -12,19 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
-from labwarden.ledger import filesystem, schema
-from labwarden.ledger.records import FORMAT
-from labwarden.ledger.store import Lock, Store, refuse_newer
+from labwarden.ledger import filesystem, migrations
+from labwarden.ledger.store import Founder, Lock, Store, Watcher, lock_patience
 
 DATABASE = "ledger.db"
 
 
 class SqliteStore(Store):
-    def __init__(self, folder: Path, create: bool) -> None:
+    def __init__(self, folder: Path, create: bool, founder: Founder | None = None) -> None:
         self.folder = folder.absolute()
         self.location = str(self.folder)
         self._turn = threading.RLock()
-        self._patience = float(os.environ.get("LABWARDEN_LOCK_TIMEOUT", 20))
+        self._patience = lock_patience()
         path = self.folder / DATABASE
         if not create and not path.exists():
             raise BadInput(
@@ -38,40 +36,42 @@ class SqliteStore(Store):
                 path, timeout=self._patience, isolation_level=None, check_same_thread=False
             )
             self._connection.text_factory = lambda raw: raw.decode(errors="surrogateescape")
-            self._prepare("delete" if shared else "wal")
+            self._prepare("delete" if shared else "wal", founder)
         except OSError as error:
             raise StoreError(f"Cannot make {self.folder}: {error.strerror}. Choose another store.") from None
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
-    def _prepare(self, journal_mode: str) -> None:
-        version = self.query("PRAGMA user_version")[0][0]
-        refuse_newer(self.location, version)
+    def _prepare(self, journal_mode: str, founder: Founder | None) -> None:
+        is_behind = migrations.is_behind(self.location, self.version)
         # EXTRA also syncs the folder after a rollback journal is removed, which is that mode's commit.
         self.execute(f"PRAGMA synchronous = {'FULL' if journal_mode == 'wal' else 'EXTRA'}")
         self.execute("PRAGMA fullfsync = ON")
+        # Small pages waste little on records of a few KB, and a short log is reused, which is cheaper to sync.
+        self.execute("PRAGMA page_size = 1024")
+        self.execute("PRAGMA wal_autocheckpoint = 500")
         self._set_journal_mode(journal_mode)
-        if version:
-            return
-        with self.transaction():
-            if self.query("PRAGMA user_version")[0][0]:
-                return  # another process made it first
-            if (self.folder / "runs").exists():
-                raise StoreError(
-                    f"{self.folder / DATABASE} is empty or gone, but this lab has had runs. "
-                    "Restore it from a backup, or move the folder away to start afresh."
-                )
-            for statement in schema.STATEMENTS:
+        if is_behind:
+            with self.transaction():
+                self._migrate(self.version, founder)  # another process may have been first
+
+    @property
+    def version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def _migrate(self, version: int, founder: Founder | None) -> None:
+        if not version and (self.folder / "runs").exists():
+            raise StoreError(
+                f"{self.folder / DATABASE} is empty or gone, but this lab has had runs. "
+                "Restore it from a backup, or move the folder away to start afresh."
+            )
+        for number, statements in migrations.after(version, "sqlite"):
+            for statement in statements:
                 self.execute(statement)
-            for table in schema.LEDGER_TABLES:
-                for change in ("UPDATE", "DELETE"):
-                    self.execute(
-                        f"CREATE TRIGGER {table}_no_{change.lower()} BEFORE {change} ON {table}"
-                        " BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
-                    )
-            self.execute(f"PRAGMA user_version = {FORMAT}")
+            self.execute(f"PRAGMA user_version = {number}")
+        if not version:
             (self.folder / ".gitignore").write_text("*\n")
-            self.found_lab()
+            (founder or Store.found_lab)(self)
 
     def _set_journal_mode(self, mode: str) -> None:
         deadline = time.monotonic() + self._patience
@@ -127,13 +127,24 @@ class SqliteStore(Store):
         return filesystem.take_lock(self.folder / "runs" / f"{name}.lock")
 
     def is_locked(self, name: str) -> bool:
-        path = self.folder / "runs" / f"{name}.lock"
-        if not path.exists():
-            return False
-        look = filesystem.take_lock(path, only_looking=True)
-        if look is not None:
-            look.release()
-        return look is None
+        return filesystem.is_locked(self.folder / "runs" / f"{name}.lock")
+
+    @contextlib.contextmanager
+    def watch(self) -> Iterator[Watcher]:
+        def position() -> list[tuple[Any, ...]]:
+            return self.query("SELECT MAX(seq), (SELECT MAX(rowid) FROM runs) FROM records WHERE chain = 'lab'")
+
+        seen = position()
+
+        def wait(timeout: float) -> bool:
+            nonlocal seen
+            deadline = time.monotonic() + timeout
+            while (now := position()) == seen and time.monotonic() < deadline:
+                time.sleep(0.05)
+            changed, seen = now != seen, now
+            return changed
+
+        yield wait
 
     def close(self) -> None:
         with self._turn:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +12,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from labwarden.errors import BadInput, StoreError
 from labwarden.ledger import index
-from labwarden.ledger.records import FORMAT, LAB, Fields, Record, next_record
+from labwarden.ledger.records import LAB, Fields, Record, next_record
 from labwarden.values.canonical import text_digest
 
 if TYPE_CHECKING:
+    from labwarden.ledger.artifacts import Artifacts
     from labwarden.ledger.keys import PublicKey, Signer
 
-_LARGEST_ROW = 1 << 20  # larger blobs become files
+_LARGEST_ROW = 1 << 20  # larger blobs become artifacts
+
+#: Writes the first records of a new store, in the transaction that makes its tables.
+Founder = Callable[["Store"], None]
+#: Waits up to so many seconds for the store to change, and says whether it did.
+Watcher = Callable[[float], bool]
 
 
 class Lock(Protocol):
@@ -38,13 +44,23 @@ def account_name() -> str:
         return f"uid{os.getuid()}"
 
 
+def lock_patience() -> float:
+    """Seconds to wait for a store that is locked, or for a server that has gone away."""
+    given = os.environ.get("LABWARDEN_LOCK_TIMEOUT") or "20"
+    if not given.replace(".", "", 1).isdecimal():
+        raise BadInput(f"LABWARDEN_LOCK_TIMEOUT is {given!r}. Give a number of seconds.")
+    return float(given)
+
+
 class Store(abc.ABC):
     """Safe to share between threads. Failures raise `StoreError`, and leave what was committed intact."""
 
     #: Where this host keeps keys, secrets, work folders and very large values.
     folder: Path
-    #: How to name the store to people and to other processes.
+    #: How to name the store to people. It never holds a password.
     location: str
+    #: Whether other hosts use the store without seeing `folder`.
+    is_shared = False
 
     @abc.abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
@@ -64,36 +80,69 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def is_locked(self, name: str) -> bool: ...
 
+    def locked(self, names: list[str]) -> set[str]:
+        return {name for name in names if self.is_locked(name)}
+
+    def may_be_held(self, name: str) -> bool:
+        """Whether somebody has the lock, or lost it and is not known to be dead."""
+        return self.is_locked(name)
+
+    def forfeit_locks_after(self, silence: float) -> None:  # noqa: B027
+        """Where the store can, it frees our locks if we make no query for so many seconds."""
+
+    @property
+    def regained(self) -> float:
+        """When a lost connection last came back, by `time.monotonic`."""
+        return float("-inf")
+
+    @abc.abstractmethod
+    def watch(self) -> AbstractContextManager[Watcher]:
+        """Hears at least of each new run and each record in the lab chain."""
+
+    def settle_in(self, first_key: str) -> None:  # noqa: B027
+        """A store with no folder of its own names this host's folder after the lab's first key."""
+
     @abc.abstractmethod
     def close(self) -> None: ...
 
     @cached_property
     def signer(self) -> Signer:
-        from labwarden.ledger.keys import Signer
+        from labwarden.ledger.hosts import trusted_signer
 
-        signer = Signer.load(self.folder / "signing.key")
-        if signer.key_id not in self.public_keys():
-            raise StoreError(f"{self.folder / 'signing.key'} is not this lab's key. Restore the right one.")
-        return signer
+        return trusted_signer(self)
 
     def public_keys(self) -> dict[str, PublicKey]:
         from labwarden.ledger.verification import trusted_keys
 
         return trusted_keys(self._select("chain = ? AND kind IN ('lab', 'key')", (LAB,)))
 
+    def vouched(self, *kinds: str) -> list[Record]:
+        """The lab records of these kinds that a trusted key signed, without reading the whole chain."""
+        from labwarden.ledger.verification import is_signed
+
+        records = self._select(f"chain = ? AND kind IN ({', '.join('?' * len(kinds))})", (LAB, *kinds))
+        keys = self.public_keys() if records else {}
+        return [record for record in records if is_signed(record, keys)]
+
     def found_lab(self) -> None:
         """Write the lab chain's first record, in the transaction that makes the tables."""
         from labwarden.ledger.keys import Signer, write_durably
 
-        self.signer = Signer.create(self.folder / "signing.key")
-        write_durably(self.folder / "public.pem", self.signer.public.pem(), 0o644)
-        self.tell("lab", {"owner": account_name(), "public_key": self.signer.public.text})
+        self.signer = Signer.generate()
+        self.settle_in(self.signer.key_id)
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.signer.save(self.folder / "signing.key")
+            write_durably(self.folder / "public.pem", self.signer.public.pem(), 0o644)
+        except OSError as error:
+            raise StoreError(f"Cannot keep a key in {self.folder}: {error.strerror}. Check its permissions.") from None
+        self.tell("lab", {"owner": account_name(), "host": os.uname().nodename, "public_key": self.signer.public.text})
 
     def append(self, records: Sequence[Record], blobs: dict[str, str] | None = None) -> None:
         if len(records) == 1 and not blobs and not index.touches_index(records[0]):
             self._insert(records[0])  # one statement is its own transaction
             return
-        rows = [(name, self._place_blob(name, text)) for name, text in (blobs or {}).items()]
+        rows = [(name, self.place_blob(name, text)) for name, text in (blobs or {}).items()]
         with self.transaction():
             for row in rows:
                 self.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", row)
@@ -104,6 +153,13 @@ class Store(abc.ABC):
     def _insert(self, record: Record) -> None:
         row = (record.chain, record.seq, record.kind, record.body, record.signature)
         self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+
+    def insert_all(self, records: Sequence[Record]) -> None:
+        """For a copy, which rebuilds the index afterwards."""
+        if records:
+            rows = [(record.chain, record.seq, record.kind, record.body, record.signature) for record in records]
+            places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
+            self.execute(f"INSERT INTO records VALUES {places}", [cell for row in rows for cell in row])
 
     def tell(self, kind: str, fields: Fields, blobs: dict[str, str] | None = None) -> Record:
         """Append to the lab chain, which any process may do."""
@@ -142,29 +198,33 @@ class Store(abc.ABC):
     def chains(self) -> list[str]:
         return [chain for (chain,) in self.query("SELECT DISTINCT chain FROM records ORDER BY chain")]
 
-    def _artifact(self, digest: str) -> Path:
-        return self.folder / "artifacts" / digest.removeprefix("sha256:")
+    def artifact_places(self) -> list[Artifacts]:
+        """Every place that the lab has named for very large values, newest first."""
+        from labwarden.ledger.artifacts import Artifacts
 
-    def _place_blob(self, digest: str, text: str) -> str | None:
+        return [Artifacts(record.data["place"]) for record in reversed(self.vouched("artifacts"))]
+
+    def _own_artifacts(self) -> Artifacts:
+        from labwarden.ledger.artifacts import Artifacts
+
+        return Artifacts(str(self.folder / "artifacts"))
+
+    def place_blob(self, digest: str, text: str, at_home: bool = False) -> str | None:
+        """The text for the blob's row, or None once it is among the artifacts."""
         if len(text) <= _LARGEST_ROW:
             return text
-        from labwarden.ledger.keys import write_durably
-
-        try:
-            write_durably(self._artifact(digest), text.encode())
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write to {self.folder}: {error.strerror}. Free some space, then resume the run."
-            ) from None
+        places = [] if at_home else self.artifact_places()
+        if not places and self.is_shared:
+            return text  # the database is the one place that every host is known to reach
+        (places[0] if places else self._own_artifacts()).put(digest, text)
         return None
 
     def find_blob(self, digest: str) -> str | None:
         """The stored text, unchecked, or None if it is gone."""
         for (text,) in self.query("SELECT body FROM blobs WHERE digest = ?", (digest,)):
-            try:
-                return text or self._artifact(digest).read_text(errors="surrogateescape")
-            except OSError:
-                return None
+            if text := text or self._own_artifacts().get(digest):
+                return str(text)
+            return next(filter(None, (place.get(digest) for place in self.artifact_places())), None)
         return None
 
     def blob(self, digest: str) -> str:
@@ -188,11 +248,3 @@ class Store(abc.ABC):
         if len(ids) > 1:
             raise BadInput(f"{prefix!r} fits more than one {noun} ({', '.join(ids)}). Type more of the id.")
         return ids[0]
-
-
-def refuse_newer(location: str, found: int) -> None:
-    if found > FORMAT:
-        raise BadInput(
-            f"The store {location} has format {found}, and this labwarden reads up to format {FORMAT}. "
-            "It was left as it is. Upgrade labwarden."
-        )

@@ -39,8 +39,12 @@ class Verification:
 
 
 def trusted_keys(lab_records: Iterable[Record]) -> dict[str, PublicKey]:
-    """The key in the lab's first record, then each key that a trusted one has signed in."""
+    """The key in the lab's first record, then each key that a trusted one has signed in.
+
+    A key that has been replaced still verifies its records, but can sign no further key in.
+    """
     keys: dict[str, PublicKey] = {}
+    retired: set[str] = set()
     for record in lab_records:
         if record.kind != ("key" if record.seq else "lab"):
             continue
@@ -49,9 +53,20 @@ def trusted_keys(lab_records: Iterable[Record]) -> dict[str, PublicKey]:
             sponsor = keys.get(record.data["key"]) if record.seq else key
         except _MALFORMED:
             continue
-        if sponsor and sponsor.signed(record.body, record.signature):
+        if sponsor and sponsor.key_id not in retired and sponsor.signed(record.body, record.signature):
             keys[key.key_id] = key
+            retired.add(str(record.data.get("replaces")))
     return keys
+
+
+def is_signed(record: Record, keys: Keys) -> bool:
+    """For a record that is read apart from its chain: it is genuine, and filed where it says it is."""
+    try:
+        data = record.data
+        is_in_place = (data["chain"], data["seq"], data["kind"]) == (record.chain, record.seq, record.kind)
+        return is_in_place and keys[data["key"]].signed(record.body, record.signature)
+    except _MALFORMED:
+        return False
 
 
 def _fault(record: Record, previous: Record | None, keys: Keys, check_signature: bool) -> str | None:

@@ -78,6 +78,8 @@ class Work:
         #: Set where the work is in a thread or an executor, and so outlives the event loop.
         self.outside: concurrent.futures.Future[Outcome] | None = None
         self._job: concurrent.futures.Future[Any] | None = None
+        #: A batch job, which outlives this process and answers a cancel with what it used.
+        self.is_job = False
 
     def _enter(self) -> None:
         active_call.set(self.context)
