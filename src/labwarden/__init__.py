@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from labwarden.runtime.models import model
     from labwarden.runtime.tool_call import Option
     from labwarden.runtime.tools import Retry, Tool, tool
-    from labwarden.trust.credentials import check_credential
+    from labwarden.trust.credentials import check_credential, check_webhook
     from labwarden.trust.requests import Request
     from labwarden.values.files import File, Source
     from labwarden.values.units import Unit
@@ -55,7 +55,7 @@ _HOMES = {
     "runtime.models": "model",
     "runtime.tool_call": "Option",
     "runtime.tools": "Retry Tool tool",
-    "trust.credentials": "check_credential",
+    "trust.credentials": "check_credential check_webhook",
     "trust.requests": "Request",
     "values.files": "File Source",
     "values.units": "Unit",
@@ -65,7 +65,7 @@ _MODULES = {name: module for module, names in _HOMES.items() for name in names.s
 __all__ = [
     "Agent", "BadInput", "Done", "Error", "File", "Lab", "Message", "NotDone", "Option", "Refused", "Request",
     "Retry", "Run", "Source", "StillRunning", "StoreError", "Tool", "ToolFailed", "Unit", "agent", "ask", "call",
-    "check_credential", "checkpoint", "choose", "cite", "edits", "join", "knob", "label", "model", "narrow",
+    "check_credential", "check_webhook", "checkpoint", "choose", "cite", "edits", "join", "knob", "label", "model", "narrow",
     "now", "propose", "publish", "random", "reason", "receive", "remote", "send", "tool", "turn_knob",
 ]  # fmt: skip
 

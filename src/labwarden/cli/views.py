@@ -73,8 +73,9 @@ def next_step(request: Request) -> str:
     return command("approve", request.id, *(["--pick N"] if request.fields.get("options") else []))
 
 
-def print_request(request: Request) -> None:
-    fields = request.fields
+def print_request(request: Request, hint: bool = True) -> None:
+    fields, details = request.fields, request.fields.get("details")
+    prose = details.get("text") if isinstance(details, dict) and isinstance(details.get("text"), list) else None
     label = f" [{fields['label']}]" if fields.get("label") else ""
     state = "" if request.state == "open" else f" ({request.state})"
     say(f"{request.id}  {request.kind}{state}{label}  " + " ".join(subject(request).splitlines()))
@@ -89,15 +90,16 @@ def print_request(request: Request) -> None:
                 f"{call_text(option['tool'], option['args'], option['schema'])}  {odds}  {option['why']}",
             )
         )
+    lines += [("", line) for line in prose or ()]
     optional = {
-        "plan": request.kind == "plan" and json.dumps(request.args, ensure_ascii=False),
+        "plan": request.kind == "plan" and not prose and json.dumps(request.args, ensure_ascii=False),
         "cost": amounts(request.cost),
         "agent": fields.get("reason") and fields["reason"]["summary"],
         "choices": fields.get("choices") and compact(fields["choices"], 400),
-        "details": fields.get("details") and compact(fields["details"], 2000),
+        "details": details and not prose and compact(details, 2000),
         "votes": request.needs > 1 and f"{len(request.votes)} of {request.needs} {', '.join(request.votes)}",
         "expires": request.to_json()["expires"],
-        "next": request.state == "open" and next_step(request),
+        "next": hint and request.state == "open" and next_step(request),
     }
     for name, text in [*lines, *optional.items()]:
         if text:

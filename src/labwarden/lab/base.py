@@ -69,6 +69,10 @@ class LabBase:
         other._token = token
         return other
 
+    def environment(self) -> dict[str, str]:
+        """The variables with which another process opens this lab as the same person."""
+        return {"LABWARDEN_STORE": self._connection.location, "LABWARDEN_TOKEN": self._token or ""}
+
     @property
     def exists(self) -> bool:
         return store_exists(self._connection.location)

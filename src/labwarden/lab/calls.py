@@ -103,7 +103,7 @@ def call_rows(journal: Journal, kinds: tuple[str, ...], failed: bool, live: bool
 def progress_of(journal: Journal, live: bool) -> dict[str, Any]:
     labels, cost = labels_of(journal), Counter[str]()
     by_tool: dict[str, Counter[str]] = {}
-    doing = {}
+    doing: dict[str, Fields] = {}
     for entry in entries(journal, ("tool", "model"), live):
         by_tool.setdefault(entry["name"], Counter())[entry["status"]] += 1
         cost.update(cost_of(entry))

@@ -13,6 +13,7 @@ from labwarden.lab.inspecting import Inspecting
 from labwarden.lab.measuring import Measuring
 from labwarden.lab.operating import Operating
 from labwarden.lab.running import Running
+from labwarden.lab.serving import Serving
 from labwarden.lab.steering import Steering
 from labwarden.lab.teamwork import Teamwork
 
@@ -31,5 +32,6 @@ class Lab(
     Connecting,
     Operating,
     Measuring,
+    Serving,
 ):
     """A store, and the contract that new runs get. Each group of methods has its own module."""

@@ -182,7 +182,7 @@ class Launch:
         chain, journal = self.setup.chain, self.setup.journal
         party = Person(f"agent:{reviewer}", frozenset(), "review")
         request = next((found for found in list_requests(chain.store, journal.run) if found.id == request_id), None)
-        if request is None or any(made.data["by"] == party.name for made in chain.refresh().decisions(request_id)):
+        if request is None or party.name in request.votes:
             return
         agent = known(Agent, self.setup.agent)[reviewer]
         given = dict(zip(agent.signature.names, [request.to_json()], strict=False))

@@ -140,6 +140,7 @@ class Running(LabBase):
     def resume_all(self) -> list[dict[str, Any]]:
         """Resume each due run under its own contract. Safe to call at any time, from any number of processes."""
         from labwarden.lab.launching import Launch
+        from labwarden.trust import courier
 
         reports = []
         for run in self.due():
@@ -152,6 +153,8 @@ class Running(LabBase):
                 continue
             except Error as error:  # one run whose file is gone must not hold up the others
                 reports.append({**run.to_json(), "error": str(error), "skipped": True})
+        if self.exists:
+            courier.deliver(self._chain())
         return reports
 
     def cancel(self, run: str | Run, reason: str | None = None) -> Run:

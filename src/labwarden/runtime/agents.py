@@ -74,7 +74,8 @@ class Agent(Definition, Generic[P, R]):
         outer = active_scope.get()
         active_scope.set(scope)
         try:
-            result: R = await self.function(*args, **kwargs)
+            work = self.function(*args, **kwargs)
+            result: R = await (work if session.fork is None else session.fork.delegate(scope.path, work))
         except Exception as error:
             session.note({**about, "type": "return", "error": describe_error(error)})
             raise

@@ -36,6 +36,11 @@ class CallContext:
         self._on_cancel: list[Callable[[], Any]] = []
 
     @property
+    def call(self) -> ToolCall:
+        """For labwarden's own tools, such as a remote agent that passes a question on."""
+        return self._call
+
+    @property
     def run(self) -> str:
         return self._session.journal.run
 
@@ -94,8 +99,8 @@ class CallContext:
         if partial is not None or now - self._reported >= _PROGRESS_GAP:
             self._reported = now
             session.recorder.add("progress", fields)
-        elif session.recorder.observer is not None:
-            session.recorder.observer({"chain": self.run, "kind": "progress", **fields})
+        else:
+            session.recorder.mention({"chain": self.run, "kind": "progress", **fields})
 
     @property
     def cancelled(self) -> bool:

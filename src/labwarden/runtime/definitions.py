@@ -47,7 +47,7 @@ class Definition:
     def __init__(
         self, function: Callable[..., Any], name: str | None, version: str | None, signature: Signature
     ) -> None:
-        functools.update_wrapper(self, function, updated=())
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.function = function
         self.name: str = name or getattr(function, "__name__", "")
         if not re.fullmatch(r"[^\s/#]+", self.name):

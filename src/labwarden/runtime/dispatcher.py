@@ -129,6 +129,9 @@ class Dispatcher:
         while line:
             ticket, call = line[0], line[0].call
             if ticket.answer is None and not call.abandoned:
+                if not self._session.warden.still_clear(call, admission.promised):
+                    self._answer(line.popleft(), False)
+                    continue
                 try:
                     if not call.tool.is_async and len(self._threads) >= _MOST_THREADS:
                         queued: Queued | None = Queued(f"{_MOST_THREADS} calls are running in threads")

@@ -82,7 +82,7 @@ async def _reconcile(call: ToolCall) -> Any:
     hook, delay = call.tool.reconcile, 0.05
     while hook is not None:
         outcome = await run_hook(call, hook, accepted(getattr(hook, "function", hook), call.values()), permitted=True)
-        answer = outcome.exception or outcome.value
+        answer: Any = outcome.exception or outcome.value
         answer = answer() if any(answer is bare for bare in (NotDone, StillRunning, Done)) else answer
         if not isinstance(answer, StillRunning) or answer.handle is not None or call.session.stopping:
             return answer
@@ -107,7 +107,9 @@ async def settle(call: ToolCall, failure: Outcome | None) -> Outcome | None:
     may_be_acting = session.store.is_locked(_straggler_lock(call)) or (failure is None and not session.sole_actor)
     answer = None if session.desk.decision(request_id) else await _reconcile(call)
     if isinstance(answer, Done):
-        return Outcome(answer.value, returned=True, cost=failure and failure.cost, fields={"settled_by": "reconcile"})
+        return Outcome(
+            answer.value, returned=True, cost=failure.cost if failure else None, fields={"settled_by": "reconcile"}
+        )
     if isinstance(answer, StillRunning) and answer.handle is not None:
         session.dispatcher.save_handle(call, encode_loosely(answer.handle))
         return None
@@ -141,7 +143,7 @@ async def _ask_a_person(
         await session.waits.park(call, request_id, ("late", call.path), firmly=True)
     fields = {"settled_by": ", ".join(closed["by"])}
     if closed["verdict"] == "done":
-        return Outcome(decode(closed["value"][0]), returned=True, cost=failure and failure.cost, fields=fields)
+        return Outcome(decode(closed["value"][0]), returned=True, cost=failure.cost if failure else None, fields=fields)
     if closed["verdict"] == "retry":
         while session.store.is_locked(_straggler_lock(call)):  # never beside the first attempt
             why_wait = f"the first attempt at {call.path} is still running"
@@ -156,4 +158,4 @@ async def _ask_a_person(
             fields=fields,
         )
     message = closed.get("reason") or f"{fields['settled_by']} gave it up"
-    return Outcome.failure("GivenUp", message, cost=failure and failure.cost, fields=fields)
+    return Outcome.failure("GivenUp", message, cost=failure.cost if failure else None, fields=fields)

@@ -8,6 +8,7 @@ import inspect
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,8 @@ from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import defined
 
 _loaded: dict[Path, tuple[bytes, ModuleType]] = {}
+#: Set by a worker, which runs only the code that it was started with.
+only: Callable[[Fields], Agent[..., Any]] | None = None
 _loading = threading.RLock()
 _state = threading.local()
 
@@ -116,6 +119,8 @@ def locate(agent: Agent[..., Any], target: str | None) -> Fields:
 
 def find_agent(source: Fields) -> Agent[..., Any]:
     """A program that has the agent already, such as a script or a notebook, uses its own."""
+    if only is not None:
+        return only(source)
     file, name = source.get("file"), source["name"]
     if "module" in source:
         return load_agent(f"{source['module']}:{name}")

@@ -98,7 +98,7 @@ class AgentLoop(asyncio.BaseEventLoop):
                 context = getattr(task, "own_context", None) or contextvars.copy_context()
                 for _ in range(100):  # each `await` in a `finally` takes another try
                     with contextlib.suppress(BaseException):
-                        context.run(task.get_coro().close)  # type: ignore[union-attr]
+                        context.run(task.get_coro().close)
                         break
         self._tasks.clear()
         self._queue.clear()
@@ -149,7 +149,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         self._check_loaded()
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
         if self.unloading:
             coro.close()
             raise Unloaded
@@ -181,7 +181,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         raise _use_a_tool("a socket or a subprocess")
 
     create_connection = create_server = create_unix_connection = create_unix_server = _refuse_io
-    create_datagram_endpoint = getaddrinfo = sock_connect = add_reader = add_writer = _refuse_io
+    create_datagram_endpoint = getaddrinfo = sock_connect = add_reader = add_writer = _refuse_io  # type: ignore[assignment]
     subprocess_exec = subprocess_shell = connect_read_pipe = connect_write_pipe = _refuse_io
 
 

@@ -144,8 +144,8 @@ async def _run_stoppable(call: ToolCall, work: Work) -> Outcome:
         call.interrupt = None
         work.context.permitted = False
     work.context.cancel()
-    if work.outside is not None and call.policy.rules.max_concurrent:
-        await asyncio.wrap_future(work.outside)  # it still has its place at the tool
+    if work.outside is not None and (work.is_job or call.policy.rules.max_concurrent):
+        await asyncio.wrap_future(work.outside)  # it still has its place at the tool, and may yet charge
     return outcome
 
 
@@ -173,11 +173,14 @@ async def _see_through(call: ToolCall, work: Work) -> Outcome:
     if running.done():
         work.context.permitted = False
         return running.result()
+    work.context.cancel()
     if call.extra["effect"] == "irreversible":
         doubt.watch_straggler(call, work, running)
+    elif call.policy.rules.max_concurrent:
+        await asyncio.wait([running])  # it still has its place at the tool
+        work.context.permitted = False
     else:
         session.warden.block_until(call, running)
-    work.context.cancel()
     return _timed_out(call)
 
 

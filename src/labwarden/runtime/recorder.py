@@ -29,6 +29,7 @@ class Recorder:
         self._blobs: Blobs = {}
         self._stored: set[str] = set()
         self._reused: list[list[Any]] = []
+        self._mentions: dict[int, list[Fields]] = {}
         self._failure: BaseException | None = None
 
     def pack(self, encoded: Json, size: int = LARGE + 1) -> Json:
@@ -108,3 +109,13 @@ class Recorder:
         if self.observer is not None:
             for record in records:
                 self.observer(record.data)
+                for fields in self._mentions.pop(record.seq, ()):
+                    self.observer(fields)
+
+    def mention(self, fields: Fields) -> None:
+        """Tell the observer something that is not recorded, in its place among the records."""
+        with self._turn:
+            if self.observer is not None and self._records:
+                self._mentions.setdefault(self._records[-1].seq, []).append(fields)
+            elif self.observer is not None:
+                self.observer(fields)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
@@ -88,6 +89,7 @@ class Session:
         self.diverged: Fields | None = None
         #: Set by `leave`: the status to record once world-changing calls have ended.
         self.leaving: Fields | None = None
+        self.leave_by = 0.0
         self.released = False
         self._fresh: list[Call] = []
         self._timers: dict[int, Timer] = {}
@@ -175,7 +177,7 @@ class Session:
         except Exception as error:
             self._crash = self._crash or error
         finally:
-            self.tasks.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self.tasks.discard(asyncio.current_task())
             self._stirred.set()
 
     async def perform(self, call: Call) -> Fields | None:
@@ -218,6 +220,9 @@ class Session:
             self.dispatcher.attempt_ended(call.path)
         return self.recorder.add(kind, {**about, **fields})
 
+    def make_fork(self, parent: Journal) -> Fork:
+        return Fork(self, parent)
+
     def rehearses(self, call: ToolCall, policy: Policy) -> bool:
         if policy.rules.mode == "dry-run":
             return True
@@ -247,8 +252,12 @@ class Session:
             self.recorder.add("ending", {"status": status, "message": message, **more})
             self.nudge()
 
-    def leave(self, status: str = "running", message: str | None = None) -> None:
-        """Start nothing more, let world-changing calls end, and leave the run for a later resume."""
+    def leave(self, status: str = "running", message: str | None = None, patience: float = 0) -> None:
+        """Start nothing more, and leave the run for a later resume.
+
+        World-changing calls are seen to their end; other calls get `patience` seconds to finish.
+        """
+        self.leave_by = time.time() + patience
         self.leaving = {"status": status, **({"why": [message], "interrupted": True} if message else {})}
         self.nudge()
 
@@ -272,7 +281,7 @@ class Session:
         self.recorder.commit()
         self.warden.note_contract()
         if self.journal.parent is not None:
-            self.fork = Fork(self, self.journal.parent)
+            self.fork = self.make_fork(self.journal.parent)
         if (agent := self.setup.agent) is not None:
             self._root_scope = Scope(self, self.root_name, agent.actor())
             self._meet(agent.name, agent.version)
@@ -367,6 +376,10 @@ class Session:
                 standing.conclude(self, {"status": "paused", "why": ["It was interrupted."], "interrupted": True})
                 raise
             self.leave("paused", "It was interrupted.")
+            print(
+                f"Seeing {len(self.acting)} world-changing call(s) to their end. Ctrl-C again to leave them in doubt.",
+                file=sys.stderr,
+            )
             standing.conclude(self, await self._live())
             raise
 

@@ -6,6 +6,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from types import GenericAlias
 from typing import Any
 
 import typing_extensions
@@ -67,14 +68,15 @@ class Signature:
     @cached_property
     def _arguments(self) -> TypeAdapter[dict[str, Any]]:
         fields = {p.name: self._resolve(p.annotation) for p in self._named}
-        shape: Any = typing_extensions.TypedDict("Arguments", fields, total=False)  # type: ignore[misc]
-        shape.__pydantic_config__ = ConfigDict(**_LENIENT, extra="allow" if self._takes_more else "forbid")  # type: ignore[typeddict-item]
+        make: Any = typing_extensions.TypedDict
+        shape = make("Arguments", fields, total=False)
+        shape.__pydantic_config__ = ConfigDict(**_LENIENT, extra="allow" if self._takes_more else "forbid")
         return TypeAdapter(shape)
 
     @cached_property
     def _result(self) -> TypeAdapter[tuple[Any]] | None:
         kind = self._resolve(self.python.return_annotation)
-        return None if kind is Any else TypeAdapter(tuple[kind], config=_LENIENT)  # type: ignore[valid-type]
+        return None if kind is Any else TypeAdapter(GenericAlias(tuple, kind), config=_LENIENT)
 
     @cached_property
     def schema(self) -> Schema:

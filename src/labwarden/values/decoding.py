@@ -69,7 +69,7 @@ def _decode_tagged(encoded: dict[str, Json], may_import: bool) -> Any:
         case "source":
             return Source(encoded["uri"], encoded["text"], encoded["title"])
         case "datetime":
-            moment = datetime.datetime.fromisoformat(encoded["v"])
+            moment = datetime.datetime.fromisoformat(encoded["v"]).replace(fold=encoded.get("fold", 0))
             if "zone" not in encoded:
                 return moment
             import zoneinfo

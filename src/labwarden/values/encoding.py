@@ -90,7 +90,8 @@ def _encode_rare(value: Any, depth: int) -> Json:
             return {TAG: "complex", "v": [encode(value.real), encode(value.imag)]}
         case datetime.datetime():
             zone = getattr(value.tzinfo, "key", None)
-            return {TAG: "datetime", "v": value.isoformat(), **({"zone": zone} if zone else {})}
+            more = {name: part for name, part in (("zone", zone), ("fold", value.fold)) if part}
+            return {TAG: "datetime", "v": value.isoformat(), **more}
         case datetime.date() | datetime.time():
             return {TAG: "date" if isinstance(value, datetime.date) else "time", "v": value.isoformat()}
         case datetime.timedelta():
@@ -103,6 +104,7 @@ def _encode_rare(value: Any, depth: int) -> Json:
             return {TAG: "path", "v": str(value)}
     if is_quantity(value):
         return {TAG: "quantity", "v": encode(value.magnitude, depth), "unit": format(value.units, "D")}
+    base: Any
     for base in (dict, list, str, int, float):
         if isinstance(value, base):
             return encode(str.__str__(value) if isinstance(value, str) else base(value), depth)

@@ -45,7 +45,7 @@ class Conversation:
             node = node._earlier
 
     def __iter__(self) -> Iterator[Json]:
-        return reversed([node._message for node in self._newest_first()])
+        yield from [node._message for node in self._newest_first()][::-1]
 
     def __len__(self) -> int:
         return self.length

@@ -15,7 +15,7 @@ from typing import Any
 units_required: ContextVar[bool] = ContextVar("units_required", default=False)
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(.*)", re.DOTALL)
-_UNIT = re.compile(r"(?:(?:[^\W\d]|[°%])[\w°]*+(?:(?:\*\*|\^)-?\d\d?+(?!\s*[*^][*\d]))?|[ */()·⁻])+")
+_UNIT = re.compile(r"(?:(?:[^\W\d]|[°%])[\w°]*+(?:(?:\*\*|\^)-?\d\d?+(?:\.\d++)?+(?!\*\*|\^))?|[ */()·⁻])+")
 _SPELLINGS = str.maketrans({"−": "-", "º": "°", "˚": "°", "℃": "°C", "℉": "°F", "\u212a": "K"})
 _DURATION_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -46,7 +46,7 @@ def split_quantity(text: str) -> tuple[float, str]:
 @functools.lru_cache(maxsize=512)
 def parse_unit(text: str) -> Any:
     # Pint evaluates what it is given, so arithmetic such as 9**9**9 is kept from it.
-    if len(text) <= 80 and _UNIT.fullmatch(text.removeprefix("1")):
+    if len(text) <= 80 and _UNIT.fullmatch(re.sub(r" *(\*\*|\^) *", r"\1", text.removeprefix("1"))):
         try:
             return registry().parse_units("1" + text if text.startswith("/") else text)
         except Exception:  # Pint raises tokenizer, type and assertion errors on nonsense
