@@ -2,8 +2,149 @@
 
 from __future__ import annotations
 
-from labwarden.lab.base import LabBase
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from labwarden.errors import BadInput
+from labwarden.lab.base import ContractSource, LabBase, PathLike, read_contract
+
+if TYPE_CHECKING:
+    from labwarden.lab.run import Run
+    from labwarden.runtime.agents import Agent
+    from labwarden.trust.contract import Contract
+
+SCHEMA_FILE = Path(__file__).parents[1] / "contract.schema.json"
+
+
+def _definitions(workflow: Agent[..., Any] | PathLike) -> tuple[dict[str, Any], dict[str, Agent[..., Any]]]:
+    """The tools and agents of an agent's program, `FILE.py` or `FILE.py:AGENT`."""
+    from labwarden.runtime import loading
+    from labwarden.runtime.agents import Agent
+    from labwarden.runtime.definitions import known
+    from labwarden.runtime.tools import Tool
+
+    if isinstance(workflow, Agent):
+        near: Agent[..., Any] | None = workflow
+    elif ":" in str(workflow):
+        near = loading.load_agent(str(workflow))
+    else:
+        near = next(iter(loading.agents_in(loading.load_module(str(workflow))).values()), None)
+    return known(Tool, near), known(Agent, near)
 
 
 class Contracts(LabBase):
-    pass
+    def _given_contract(self, contract: ContractSource | None) -> Contract:
+        if (found := read_contract(contract or self.contract)) is None:
+            raise BadInput("Name a contract, here or as lw.Lab(contract=...).")
+        return found
+
+    def check_contract(
+        self, contract: ContractSource | None = None, workflow: Agent[..., Any] | PathLike | None = None
+    ) -> dict[str, Any]:
+        """Validate a contract, and say what each agent may do. With a workflow, names and units are checked too."""
+        from labwarden.trust import describing, fit, people, secrets
+        from labwarden.trust.actions import ROLE_CEILINGS, Actor
+        from labwarden.trust.gate import Gate
+
+        found = self._given_contract(contract)
+        tools, agents = _definitions(workflow) if workflow is not None else ({}, {})
+        if workflow is None:
+            fit.check_alone(found)
+            warnings = ["Tools, their arguments and their units are checked only when the workflow is named too."]
+        else:
+            warnings = fit.check_fit(found, tools, {name: agent.role for name, agent in agents.items()})
+        in_lab = (
+            (people.people(self._chain()), secrets.secret_names(self.store.folder)) if self.exists else (None, None)
+        )
+        gate, actors = Gate(found), [agent.actor() for agent in agents.values()]
+        covered = {entry[0] for actor in actors if (entry := found.rules_for(actor.name, actor.role))}
+        actors += [
+            Actor(key, key.lower() if key.lower() in ROLE_CEILINGS else None)
+            for key in found.agents
+            if key not in covered
+        ]
+        return {
+            "ok": True,
+            "file": found.origin.path,
+            "digest": found.origin.digest,
+            "agents": [
+                {"agent": actor.name, "role": actor.role, "may": describing.describe_agent(gate, actor, tools)}
+                for actor in actors
+            ],
+            "lab": describing.describe_lab(found),
+            "warnings": [*warnings, *describing.doubts(found, tools, *in_lab)],
+        }
+
+    def authority(self, run: str | Run) -> dict[str, Any]:
+        """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
+        from labwarden.lab.trying import recorded_contract, remembered_tools
+        from labwarden.trust.actions import Actor
+        from labwarden.trust.admission import streak
+        from labwarden.trust.describing import describe_agent, describe_lab
+        from labwarden.trust.gate import Gate
+
+        journal = self._journal(run)
+        contract, tools = recorded_contract(journal), remembered_tools(self._chain(), journal)
+        called = [journal.start, *(note for note in journal.notes.values() if note["type"] == "agent")]
+        gate, agents = Gate(contract), []
+        for actor in {one["agent"]: Actor(one["agent"], one["role"], None, one["version"]) for one in called}.values():
+            rules = entry[1] if (entry := contract and contract.rules_for(actor.name, actor.role)) else None
+            earned = None
+            if rules and rules.earn_after:
+                earned = {"streak": streak(self.store, actor.name, actor.version), "needed": rules.earn_after}
+            about = {"agent": actor.name, "role": actor.role, "version": actor.version, "earned": earned}
+            agents.append({**about, "autonomy": rules and rules.autonomy, "may": describe_agent(gate, actor, tools)})
+        return {
+            "file": journal.contract.get("file"),
+            "agents": agents,
+            "lab": describe_lab(contract) if contract else [],
+        }
+
+    def test_contract(self, contract: ContractSource | None = None, *sources: str | Run) -> dict[str, Any]:
+        """What this contract would have changed in these runs or campaigns, or in all. No tool runs."""
+        from labwarden.lab.trying import try_contract
+
+        found, runs = self._given_contract(contract), self.store.query("SELECT id, campaign FROM runs ORDER BY started")
+        chosen = [] if sources else [run for run, _ in runs]
+        for source in sources:
+            chosen += [run for run, campaign in runs if campaign == source] or [self._run_id(source)]
+        return try_contract(self._chain(), found, [self._journal(run) for run in dict.fromkeys(chosen)])
+
+    def apply_contract(self, run: str | Run, contract: ContractSource | None = None) -> dict[str, Any]:
+        """Give a run that has not ended a new contract, by default its own file as it is now.
+
+        A live run takes it up at once. It never watches the file, since a half-saved one could be valid and looser.
+        """
+        from labwarden.lab.launching import agent_of, fit_contract
+        from labwarden.trust.changes import note_version
+
+        person, journal = self._person("admin"), self._journal(run)
+        if journal.ended:
+            raise BadInput(f"Run {journal.run} has ended. To go on under another contract, fork it.")
+        own = journal.contract.get("file") or ""
+        found = self._given_contract(contract or (own if Path(own).is_absolute() else None))
+        warnings, origin = fit_contract(found, agent_of(journal)), found.origin
+        about = {"run": journal.run, "file": origin.path}
+        self.store.tell("contract", {**about, "text": origin.text, **person.signature()})
+        note_version(self._chain(), "contract", origin.path, origin.digest)
+        return {**about, "digest": origin.digest, "live": self.store.is_locked(journal.run), "warnings": warnings}
+
+    @staticmethod
+    def contract_schema() -> dict[str, Any]:
+        """The JSON Schema of contracts, for editors."""
+        return dict(json.loads(SCHEMA_FILE.read_text()))
+
+    def notify(self, retry_now: bool = False) -> list[dict[str, Any]]:
+        """Send the notifications that are due. Returns what still waits, by channel."""
+        if not (self.exists and self._chain().of_kind("subscription")):
+            return []
+        from labwarden.trust import courier
+
+        return courier.deliver(self._chain(), retry_now)
+
+    def close(self) -> None:
+        if (chain := self._connection.chain) and (courier := sys.modules.get("labwarden.trust.courier")):
+            courier.finish(chain.store)
+        super().close()

@@ -65,6 +65,10 @@ class Governing(LabBase):
             self.store.tell("stop", {"on": True, "reason": reason, **person.signature()})
             text = f"{person.name} stopped the lab" + (f": {reason}" if reason else ".")
             self.store.tell("notice", {"topic": "alarm", "text": text})
+        if (chain := self._chain()).of_kind("subscription"):
+            from labwarden.trust import courier
+
+            courier.attend(chain)
 
     def lift_stop(self, reason: str | None = None) -> None:
         person = self._person("steer")

@@ -57,7 +57,10 @@ async def for_drift(call: ToolCall) -> bool:
     pin = changes.make_pin(tool.name, tool.version, tool.schema, tool.signature.result_schema)
     earlier = changes.pins_of(session.chain, tool.name)
     drifted = tool.kind == "tool" and earlier and pin["digest"] not in {known["digest"] for known in earlier}
-    waits = bool(drifted and session.warden.gate.contract and earlier[-1]["version"] not in tool.adapters)
+    waits = bool(drifted and earlier[-1]["version"] not in tool.adapters)
+    if waits and session.warden.gate.contract is None:
+        session.warden.pinned.add(tool)  # but not in the lab: this run accepts nothing for those with contracts
+        return False
     if waits:
         why = changes.describe_drift(earlier[-1], pin)
         closed = await session.desk.ask(call, "drift", {"why": [why]}, tool.name, pin["digest"], shared=True)

@@ -38,7 +38,11 @@ def begin(call: ToolCall) -> Callable[[Outcome], None]:
 
     async def compare() -> None:
         assert call.tool.rehearse is not None
-        predicted = seen(await run_hook(call, call.tool.rehearse, call.values(), permitted=False))
+        try:
+            async with asyncio.timeout(call.tool.timeout):
+                predicted = seen(await run_hook(call, call.tool.rehearse, call.values(), permitted=False))
+        except TimeoutError:
+            predicted = {"error": "Timeout"}
         found = list(differences(await real, predicted))
         about = {"path": call.path, "type": "shadow", "agent": call.scope.actor.name, "count": len(found)}
         session.note({**about, "result": encode_loosely(found[:_MOST_DIFFERENCES])})

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
+from labwarden.runtime import alarms
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import WORLD_CHANGING, Actor
+from labwarden.trust.admission import streak
 from labwarden.trust.contract import Contract, Narrowing
+from labwarden.trust.escalation import Alarm
 from labwarden.trust.gate import Gate, Policy
 from labwarden.values.encoding import encode_loosely
 
@@ -28,6 +33,8 @@ class Warden:
         self.gate = Gate(contract, self._narrowings)
         #: Tools whose version and schema have been checked against the lab's pins.
         self.pinned: set[Tool[Any]] = set()
+        #: By path, the alarms that held when a call that has not ended went through the gate.
+        self.sounded: dict[str, list[Alarm]] = {}
         self._canaries: dict[str, set[str]] = {}
         self._check_ins: dict[str, int] = {}
         #: By resource, the calls that block it, and whether each blocks reads too.
@@ -41,7 +48,17 @@ class Warden:
         if more or self._journal.contract.get("digest") != (contract and contract.origin.digest):
             self._session.recorder.add_contract(contract, **more)
         self.gate = Gate(contract, self._narrowings)
+        self.pinned.clear()
         self.renew()
+        if (contract and contract.notify) or self._session.chain.of_kind("subscription"):
+            self._subscribe(contract)
+
+    def _subscribe(self, contract: Contract | None) -> None:
+        from labwarden.trust import courier, outbox
+
+        session, channels = self._session, contract.channels() if contract else []
+        outbox.subscribe(session.chain, self._journal.run, channels)
+        courier.attend(session.chain, lambda: not session.released)
 
     def note_contract(self) -> None:
         if (contract := self.gate.contract) is not None:
@@ -62,6 +79,20 @@ class Warden:
     def policy(self, tool: Tool[Any], actor: Actor) -> Policy:
         return self.gate.policy(tool, actor) if tool.kind == "tool" else Policy(tool.name, "sandboxed")
 
+    def still_clear(self, call: ToolCall, promised: Mapping[str, float]) -> bool:
+        """For a call that has waited in line, inside the transaction that would admit it."""
+        policy, store = call.policy, self._session.store
+        try:
+            for bound in policy.bounds:
+                if bound.kind in ("paths", "uris"):  # a link may lead elsewhere by now
+                    bound.check(call.name, call.values())
+        except Refused:
+            return False
+        has_lapsed = "approved_by" not in call.extra and any(
+            streak(store, actor.name, actor.version) < wanted for actor, wanted in policy.earners
+        )
+        return not (has_lapsed or alarms.has_new(call, promised))
+
     def pauses(self) -> list[Fields]:
         return list(self._journal.open_pauses.values())
 
@@ -79,7 +110,9 @@ class Warden:
         """The paths of this tool's canary calls that are under way."""
         if tool not in self._canaries:
             begun = self._journal.begun.items()
-            self._canaries[tool] = {path for path, call in begun if call.intent and call.intent["name"] == tool}
+            self._canaries[tool] = {
+                path for path, call in begun if call.header["name"] == tool and (call.intent or call.attempts)
+            }
         return self._canaries[tool]
 
     def last_check_in(self, key: str) -> int:
@@ -120,6 +153,7 @@ class Warden:
         )
 
     def attempt_ended(self, call: Call, is_last: bool) -> None:
+        self.sounded.pop(call.path, None)
         if "resource" in call.extra:
             self._unblock(call.extra["resource"], call.path)
         if is_last and call.path in self._canaries.get(call.name, ()):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from labwarden.trust.gate import Policy
 
 Amounts = Mapping[str, float]
-_SLACK = 1 + 1e-9  # ten charges of 0.1 must fit a budget of 1
+SLACK = 1 + 1e-9  # ten charges of 0.1 must fit a budget of 1
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Admission:
         self._purses: list[_Purse] | None = None
         self._admitted: Counter[str] = Counter()
         self._run = run
+        #: What the calls admitted here will cost. The index shows it only after the transaction.
+        self.promised: Counter[str] = Counter()
 
     def admit(self, tool: str, estimate: Amounts, policy: Policy | None) -> Queued | None:
         """None means that the call may start, and that the caller now writes its intent."""
@@ -67,6 +69,7 @@ class Admission:
             queued = self._check_windows(policy) or self._check_rate(policy) or self._check_places(policy)
         if queued is None:
             self._admitted[tool] += 1
+            self.promised.update(estimate)
             for purse in self._purses or ():
                 for unit, amount in estimate.items():
                     purse.reserved[unit] = purse.reserved.get(unit, 0) + amount
@@ -79,13 +82,13 @@ class Admission:
         for purse in self._purses:
             for unit in estimate.keys() & purse.limits.keys():
                 limit, spent, amount = purse.limits[unit], purse.spent.get(unit, 0), estimate[unit]
-                if spent + amount > limit * _SLACK:
+                if spent + amount > limit * SLACK:
                     raise Refused(
                         "budget",
                         f"{tool} refused: it needs {show(amount, unit)}, and the {purse.column}'s budget has "
                         f"{show(max(limit - spent, 0))} of {show(limit)} left. Ask the lab's owner for more.",
                     )
-                if spent + purse.reserved.get(unit, 0) + amount > limit * _SLACK:
+                if spent + purse.reserved.get(unit, 0) + amount > limit * SLACK:
                     holders = self._holders(f"{purse.column} = ? AND unit = ?", (purse.name, unit))
                     queued = Queued(f"other calls have reserved the rest of the {unit} budget", holders=holders)
         return queued

@@ -6,7 +6,7 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,26 +21,53 @@ _CODES = {"limits": "limit", "values": "value", "paths": "path", "uris": "uri"}
 _PORTS = {"http": 80, "https": 443}
 
 
-def _locate(uri: str) -> tuple[tuple[str, str, int | None], list[str]]:
+def _locate(uri: str) -> tuple[tuple[str, str, int | None], list[list[str]]]:
+    """The server, and each reading of the path: a web server resolves `..`, and an object store does not."""
     if re.search(r"[\x00-\x20\x7f\\]", uri):  # clients disagree on where these end the host
         raise ValueError
     parts = urlsplit(uri)
     path = unquote(parts.path)
     if parts.username is not None or re.search(r"\\|%[0-9a-fA-F]{2}|\.\.;", path):
         raise ValueError
+    readings = [posixpath.normpath("/" + path), parts.path]
     if parts.scheme == "file":
-        path = os.path.realpath(path)
+        readings = [os.path.realpath(path)]
     server = (parts.scheme.lower(), parts.hostname or "", parts.port or _PORTS.get(parts.scheme.lower()))
-    return server, [segment for segment in posixpath.normpath("/" + path).split("/") if segment]
+    return server, [[unquote(segment) for segment in reading.split("/") if segment] for reading in readings]
 
 
 def uri_is_under(uri: object, prefixes: Iterable[str]) -> bool:
     """By whole host and whole path segments, so `lab.org.evil.com` and `/data2` are no match."""
     try:
-        server, segments = _locate(str(uri))
-        return any(server == at and segments[: len(under)] == under for at, under in map(_locate, prefixes))
+        server, readings = _locate(str(uri))
+        return any(
+            server == at and all(segments[: len(under)] == under for segments in readings)
+            for at, (under, *_) in map(_locate, prefixes)
+        )
     except ValueError:
         return False
+
+
+def source_problem(rules: Any, sources: Sequence[tuple[str, str]], has_content: bool) -> str | None:
+    """What a tool's rules have against what it retrieved, each source given as its URI and digest."""
+    if has_content and not sources and (rules.sources is not None or rules.pins):
+        return "the contract checks this tool's sources, so it must return what it retrieved as lw.Source"
+    for uri, digest in sources:
+        if rules.sources is not None and not uri_is_under(uri, rules.sources):
+            return f"{uri} is not under the allowed sources, {', '.join(rules.sources)}"
+        for pinned, wanted in rules.pins.items():
+            # Another spelling of the same place, or a fragment of it, does not escape the pin.
+            if digest != wanted and (uri == pinned or _is_same_place(uri, pinned)):
+                return f"{uri} has changed: it is pinned to {wanted} and is {digest}"
+    return None
+
+
+def _is_same_place(uri: str, other: str) -> bool:
+    try:
+        (server, (path, *_)), (other_server, (other_path, *_)) = _locate(uri), _locate(other)
+    except ValueError:
+        return False
+    return (server, path, urlsplit(uri).query) == (other_server, other_path, urlsplit(other).query)
 
 
 def _path_is_inside(path: object, folders: Iterable[str]) -> bool:
@@ -116,7 +143,7 @@ def read_range(ends: Iterable[Any], unit: str | None) -> list[float | None]:
     return [low, high]
 
 
-def _limits(ends: Any, unit: str | None) -> list[Any]:
+def fit_limits(ends: Any, unit: str | None) -> list[Any]:
     written = {units.split_quantity(end)[1] if isinstance(end, str) else "" for end in ends if end is not None}
     if unit is None and written - {""}:
         raise ValueError("the limit has a unit but the argument has none; annotate it with lw.Unit")
@@ -140,13 +167,13 @@ def fit_bounds(
             unit = unit_of(schema, field)
             try:
                 if kind == "limits":
-                    allowed = _limits(allowed, unit)
+                    allowed = fit_limits(allowed, unit)
                 elif kind == "values" and unit:
                     allowed = [units.magnitude(value, unit) for value in allowed]
                 elif kind == "paths":
                     allowed = [os.path.join(folder, os.path.expanduser(path)) for path in allowed]
                 elif kind == "uris" and (bad := [uri for uri in allowed if not is_uri(uri)]):
-                    raise ValueError(f"{bad[0]!r} is not a URI, such as https://data.example/runs")
+                    raise ValueError(f"{bad[0]!r} is not a URI with no query, such as https://data.example/runs")
             except ValueError as error:
                 raise Misfit((kind, field), f"{error}.") from None
             bounds.append(Bound(kind, field, list(allowed), unit, where(kind, field)))
@@ -154,4 +181,5 @@ def fit_bounds(
 
 
 def is_uri(text: str) -> bool:
-    return ":" in text and uri_is_under(text, [text])
+    """Whether it can be a prefix. One with a query would seem to allow less than it does."""
+    return ":" in text and not re.search("[?#]", text) and uri_is_under(text, [text])

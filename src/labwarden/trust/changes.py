@@ -48,6 +48,7 @@ def make_pin(tool: str, version: str, arguments: Schema, result: Schema) -> Fiel
 
 
 def pins_of(chain: LabChain, tool: str) -> list[Fields]:
+    """Oldest first."""
     return [record.data for record in chain.of_kind("pin") if record.data["tool"] == tool]
 
 

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from labwarden.trust.actions import Effect
+from labwarden.trust.channels import check_address
 from labwarden.trust.schedule import Window, zone_named
 from labwarden.values import units
 
@@ -67,6 +68,12 @@ def _rate(text: str) -> str:
     return text
 
 
+def _console(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s?#@]+", url):
+        raise ValueError("give the console's address with no token, such as https://lab.example:8443")
+    return url
+
+
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_truth_value)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]
@@ -77,6 +84,8 @@ Windows = Annotated[
     list[Annotated[str, AfterValidator(_window)]],
     BeforeValidator(_as_list, json_schema_input_type=list[str] | str),
 ]
+Topic = Literal["request", "alarm", "completion", "change"]
+Topics = Annotated[list[Topic], BeforeValidator(_as_list, json_schema_input_type=list[Topic] | Topic)]
 
 
 class Section(BaseModel):
@@ -103,7 +112,7 @@ class AgentRules(Section):
 class Bounds(Section):
     limits: dict[str, Range] = {}
     """For each argument, its inclusive [lowest, highest]."""
-    values: dict[str, list[str | float | bool | None]] = {}
+    values: dict[str, list[str | int | float | bool | None]] = {}
     """For each argument, the values that it may have."""
     paths: dict[str, Names] = {}
     """For each argument, the folders that it must be inside."""
@@ -179,6 +188,29 @@ class RequestRules(Section):
     """The longest that a standing grant may last."""
 
 
+class Channel(Section):
+    apprise: Annotated[str, AfterValidator(lambda url: check_address(url, is_webhook=False))] | None = None
+    """An Apprise URL. Write ${NAME} for a secret that holds its password or token, or all of it."""
+    webhook: Annotated[str, AfterValidator(lambda url: check_address(url, is_webhook=True))] | None = None
+    """A URL that is sent signed JSON. It may name secrets too."""
+    at_once: Topics = ["request", "alarm", "completion"]
+    """What is sent at once. The rest comes in digests."""
+    digest_every: Duration = 3600.0
+    """How long anything waits for a digest."""
+    quiet_hours: Windows = []
+    """When messages are held back, such as '22:00-07:00'."""
+    wake_for: Topics = ["alarm"]
+    """What is sent even in quiet hours."""
+    console: Annotated[str, AfterValidator(_console)] | None = None
+    """The console's address, so that messages can link to it."""
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.apprise is None) == (self.webhook is None):
+            raise ValueError("give either `apprise:` or `webhook:`")
+        return self
+
+
 class Narrowing(Section):
     """Further rules for one run. A call must pass these and the contract, so they can never widen it."""
 
@@ -200,6 +232,8 @@ class Contract(Section):
     """When control comes back to a person."""
     requests: RequestRules = Field(default_factory=RequestRules)
     """Bounds on requests, batch approvals and standing grants."""
+    notify: list[Channel] = []
+    """Where people are told of requests, alarms, completions and changes."""
     knobs: dict[str, Range] = {}
     """For each knob, the inclusive range in which it may be turned."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
@@ -213,10 +247,31 @@ class Contract(Section):
     def origin(self) -> Origin:
         return self._origin
 
+    def channels(self) -> list[dict[str, Any]]:
+        return [{**channel.model_dump(), "timezone": self.timezone} for channel in self.notify]
+
     def rules_for(self, name: str, role: str | None) -> tuple[str, AgentRules] | None:
         """An entry under the agent's name comes before one under its role."""
         key = name if name in self.agents else next((k for k in self.agents if k.lower() == role), None)
         return None if key is None else (key, self.agents[key])
+
+
+def json_schema() -> dict[str, Any]:
+    """What is shipped as contract.schema.json. A key that may be left out may still not be null."""
+
+    def tidy(node: Any) -> Any:
+        if isinstance(node, list):
+            return [tidy(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if node.get("default", ...) is None:
+            given = [branch for branch in node.pop("anyOf") if branch != {"type": "null"}]
+            del node["default"]
+            node |= given[0] if len(given) == 1 else {"anyOf": given}
+        return {key: tidy(item) for key, item in node.items() if key != "title"}
+
+    about = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "labwarden trust contract"}
+    return about | dict(tidy(Contract.model_json_schema()))
 
 
 class Origin:

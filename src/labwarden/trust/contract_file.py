@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -17,6 +17,8 @@ from labwarden.trust.escalation import compile_rule
 from labwarden.values.canonical import text_digest
 from labwarden.values.cel import ConditionError
 from labwarden.values.text import read_text
+
+M = TypeVar("M", bound=BaseModel)
 
 _MOST_VALUES = 100_000  # aliases can make a small file expand without bound
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -63,8 +65,7 @@ class _Reader:
         return inherited | found
 
 
-def _keys_at(location: Location) -> list[str]:
-    kind: Any = Contract
+def _keys_at(kind: Any, location: Location) -> list[str]:
     for part in location:
         is_section = isinstance(kind, type) and issubclass(kind, BaseModel)
         kind = kind.model_fields[part].annotation if is_section else typing.get_args(kind)[-1]
@@ -73,11 +74,11 @@ def _keys_at(location: Location) -> list[str]:
     return list(getattr(kind, "model_fields", ()))
 
 
-def _explain(problem: Any, origin: Origin) -> str:
+def _explain(model: type[BaseModel], problem: Any, origin: Origin) -> str:
     location, given = problem["loc"], problem.get("input")
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        message = f"unknown key. {suggest(str(location[-1]), _keys_at(location[:-1]))}"
+        message = f"unknown key. {suggest(str(location[-1]), _keys_at(model, location[:-1]))}"
     elif problem["type"] == "missing":
         message = "this key is required" + (". Add `version: 1`" if location == ("version",) else "")
     elif given is None:
@@ -89,7 +90,20 @@ def _explain(problem: Any, origin: Origin) -> str:
     return f"{origin.field(*location)}: {message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
-def parse_contract(text: str, path: str = "contract") -> Contract:
+def _refuse_blanks(value: Any, origin: Origin, location: Location = ()) -> None:
+    """`approvers:` with nothing after it is a slip or a half-saved file, and must not mean "anybody"."""
+    if isinstance(value, BaseModel):
+        for name in value.model_fields_set:
+            if getattr(value, name) is None:
+                raise BadInput(f"{origin.field(*location, name)}: this has no value. Give one, or remove the key.")
+            _refuse_blanks(getattr(value, name), origin, (*location, name))
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_blanks(item, origin, (*location, key))
+
+
+def parse_model(model: type[M], text: str, path: str) -> tuple[M, Origin]:
+    """Any YAML file that people type, read as this model."""
     reader = _Reader(path.rpartition("/")[2])
     try:
         root = yaml.compose(text.translate(_LOOK_ALIKES), yaml.SafeLoader)
@@ -100,14 +114,20 @@ def parse_contract(text: str, path: str = "contract") -> Contract:
             "around a value that holds ': ' or starts with a sign such as * or !."
         ) from None
     except (yaml.YAMLError, RecursionError):
-        raise BadInput(f"{reader.name}:1: this is not YAML text. Save the contract as plain UTF-8.") from None
+        raise BadInput(f"{reader.name}:1: this is not YAML text. Save it as plain UTF-8.") from None
     data = reader.value(root, ()) if root is not None else {}
     origin = Origin(path, text, text_digest(text), reader.lines)
     try:
-        contract = Contract.model_validate(data)
+        found = model.model_validate(data)
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise BadInput(_explain(problems[0], origin)) from None
+        raise BadInput(_explain(model, problems[0], origin)) from None
+    _refuse_blanks(found, origin)
+    return found, origin
+
+
+def parse_contract(text: str, path: str = "contract") -> Contract:
+    contract, origin = parse_model(Contract, text, path)
     contract._origin = origin
     for number, rule in enumerate(contract.escalate):
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,14 +34,36 @@ def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, 
     """
     import jwt
 
+    keys = {public.key_id: public for public in PublicKey.all_in_file(key)}
     try:
-        public = PublicKey.from_file(key).key
-        claims: dict[str, Any] = jwt.decode(token, public, ["EdDSA"], {"require": ["exp", "aud"]}, audience=tool)
+        if (public := keys.get(str(jwt.get_unverified_header(token).get("kid")))) is None:
+            raise jwt.InvalidTokenError("another key signed it")
+        claims: dict[str, Any] = jwt.decode(token, public.key, ["EdDSA"], {"require": ["exp", "aud"]}, audience=tool)
     except jwt.InvalidTokenError as error:
         raise Refused("credential", f"The credential does not permit {tool}: {error}.") from None
     if args is not None and digest(_as_floats(plain(encode(dict(args))))) != digest(_as_floats(claims.get("args"))):
         raise Refused("credential", f"The credential permits {tool} with other arguments.")
     return claims
+
+
+def sign_webhook(signer: Signer, message_id: str, body: str) -> dict[str, str]:
+    """The headers of Standard Webhooks, with its Ed25519 signature `v1a`."""
+    now = str(int(time.time()))
+    signature = signer.sign(f"{message_id}.{now}.{body}")
+    return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": f"v1a,{signature}"}
+
+
+def check_webhook(body: bytes | str, headers: Mapping[str, str], key: str | Path) -> dict[str, Any]:
+    """For the receiver: the message, if the lab with this public key sent it in the last five minutes."""
+    given = {name.lower(): value for name, value in headers.items()}
+    text = body.decode(errors="surrogateescape") if isinstance(body, bytes) else body
+    sent, signature = given.get("webhook-timestamp", ""), given.get("webhook-signature", "").removeprefix("v1a,")
+    signed = f"{given.get('webhook-id')}.{sent}.{text}"
+    if not any(public.signed(signed, signature) for public in PublicKey.all_in_file(key)):
+        raise Refused("webhook", "This message was not signed by the lab's key.")
+    if not (sent.isdigit() and abs(time.time() - int(sent)) <= LIFETIME):
+        raise Refused("webhook", "This message is more than five minutes old, so it may be a replay.")
+    return dict(json.loads(text))
 
 
 def _as_floats(value: Any) -> Any:

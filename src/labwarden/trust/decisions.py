@@ -11,8 +11,9 @@ from labwarden.ledger.records import Fields, Record
 from labwarden.trust import requests
 from labwarden.trust.edits import read_edit, schema_problem
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.people import Person, people
+from labwarden.trust.people import Person, approver_since
 from labwarden.trust.requests import PERMISSIONS, Request
+from labwarden.trust.secrets import Redactor
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.units import show
@@ -28,6 +29,7 @@ class OpenRequest:
 
     def __init__(self, chain: LabChain, request_id: str, shown: str | None = None) -> None:
         self._chain = chain
+        self._redact = Redactor(chain.store.folder)
         self.record, state = requests.find_record(chain.store, request_id)
         key = chain.store.public_keys().get(self.record.data["key"])
         if key is None or not key.signed(self.record.body, self.record.signature):
@@ -50,6 +52,12 @@ class OpenRequest:
             if person.name != f"agent:{fields.get('reviewer')}" or fields["reviewer"] in fields["callers"]:
                 raise Refused("self-approval", f"{person.name} cannot review request {self.request.id}.")
             return
+        if (
+            self.request.kind == "question"
+            and person.name == fields.get("requester")
+            and "tasks.start" in person.scopes
+        ):
+            return  # a clarification is for whoever asked for the work
         person.require("approve")
         if person.name == fields.get("requester") or (person.via != "account" and person.name in fields["callers"]):
             raise Refused("self-approval", f"{person.name} made this request, so someone else must decide it.")
@@ -68,7 +76,8 @@ class OpenRequest:
             "shown": {"record": self.record.hash, "version": self.request.shown},
             "inputs_hash": self.record.data.get("inputs_hash"),
         }
-        return self._chain.tell("decision", fields | {name: value for name, value in more.items() if value is not None})
+        said = {name: self._redact(value) for name, value in more.items() if value is not None}
+        return self._chain.tell("decision", fields | said)
 
     def approve(
         self,
@@ -81,11 +90,12 @@ class OpenRequest:
         self._expect(self.request.kind not in _HOW)
         encoded, pick = self._version(edit, pick)
         binds = requests.binding(self.record.data, encoded, pick)
-        standing = {*people(self._chain), f"agent:{self.request.fields.get('reviewer')}"}
         parties = [
             made["by"]
             for made in self._earlier
-            if made["verdict"] == "approve" and made["binds"] == binds and made["by"] in standing
+            if made["verdict"] == "approve"
+            and made["binds"] == binds
+            and (made["via"] == "review" or approver_since(self._chain, made["by"], made["seq"]))
         ]
         if person.name in parties:
             raise Refused("voted", f"{person.name} has already approved this. It needs another person.")
@@ -119,7 +129,7 @@ class OpenRequest:
         if "schema" not in offer:
             raise BadInput(f"Request {self.request.id} has nothing to edit. Approve or deny it as it is.")
         changed = read_edit({"tool": self.request.kind, **offer}, edit)
-        return encode({**decode(before or {}), **changed}) or None, pick
+        return self._redact(encode({**decode(before or {}), **changed})) or None, pick
 
     def deny(self, person: Person, reason: str | None = None, **more: Any) -> Record:
         if self.request.kind == "in-doubt":
@@ -161,8 +171,12 @@ def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None) 
     bounds = [request.fields["batch"] for request in batch if request.kind in PERMISSIONS and len(batch) > 1]
     if len(batch) > (most := min((bound["calls"] for bound in bounds), default=len(batch))):
         raise Refused("batch", f"The contract allows {most} approvals at once, not {len(batch)}. Approve fewer.")
+    if (idle := (max_cost or {}).keys() - cost.keys()) and (unbounded := cost.keys() - (max_cost or {}).keys()):
+        raise BadInput(f"These calls cost no {min(idle)!r}. {suggest(min(idle), unbounded)}")
     for limits in [max_cost or {}, *(bound["cost"] for bound in bounds)]:
         for unit, limit in limits.items():
-            if cost.get(unit, 0) > limit:
-                problem = f"These calls cost {show(cost[unit], unit)}, above the bound of {show(limit)} for a batch."
+            if not cost.get(unit, 0) <= limit:
+                problem = (
+                    f"These calls cost {show(cost.get(unit, 0), unit)}, above the bound of {show(limit)} for a batch."
+                )
                 raise Refused("batch", f"{problem} Approve fewer.")

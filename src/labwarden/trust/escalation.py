@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from labwarden.trust.contract import Contract
+from labwarden.values.canonical import Json
 from labwarden.values.cel import Condition, ConditionError
 
 BEFORE = ("tool", "agent", "args", "cost", "spend", "budget", "calls", "failures", "failure_rate")
@@ -24,16 +26,30 @@ def compile_rule(source: str, after: bool) -> Condition:
     return Condition(source, AFTER if after else BEFORE)
 
 
+def for_cel(value: Json) -> Json:
+    """CEL refuses a whole map that holds one integer beyond 64 bits."""
+    if isinstance(value, dict):
+        return {key: for_cel(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [for_cel(item) for item in value]
+    if type(value) is int and value.bit_length() > 63:
+        return float(value) if value.bit_length() < 1024 else math.copysign(math.inf, 1 if value > 0 else -1)
+    return value
+
+
 class Rules:
-    def __init__(self, contract: Contract, tool: str, after: bool) -> None:
+    def __init__(self, contract: Contract, tool: str, after: bool, undoing: bool = False) -> None:
+        """A rule that asks for an undo does not stop that undo."""
         self._rules = [
             (rule, contract.origin.where("escalate", number), set(re.findall(r"(?<![.\w])\w+", rule.when)))
             for number, rule in enumerate(contract.escalate)
-            if (rule.after if after else rule.before) in (tool, "*")
+            if (rule.after if after else rule.before) in (tool, "*") and not (undoing and rule.do == "abort-and-undo")
         ]
         self._after = after
         #: The variables that these rules read. The others need not be worked out.
         self.uses = {name for _, _, words in self._rules for name in words} & set(AFTER)
+        #: Whether what other calls do can change the answer.
+        self.follows_run = bool(self.uses & {"spend", "calls", "failures", "failure_rate"})
         # One evaluation settles the usual case, where no rule holds and none errs.
         try:
             joined = " && ".join(f"({rule.when}\n) == false" for rule, _, _ in self._rules)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import ROLE_CEILINGS, ToolFacts
-from labwarden.trust.bounds import Bound, Misfit, fit_bounds, is_uri, read_range
+from labwarden.trust.bounds import Bound, Misfit, fit_bounds, fit_limits, is_uri, read_range
 from labwarden.trust.contract import Contract, Location, ToolRules
+from labwarden.values.units import parse_unit, split_quantity
 
 
 def bounds_of(contract: Contract, tool: ToolFacts) -> list[Bound]:
@@ -36,15 +37,15 @@ def check_fit(contract: Contract, tools: Mapping[str, ToolFacts], agents: Mappin
     for name, rules in contract.tools.items():
         bounds_of(contract, tools[name])
         _check_tool_rules(contract, name, rules, agents)
-    for name, ends in contract.knobs.items():
-        try:
-            read_range(ends, None)
-        except ValueError as error:
-            raise BadInput(f"{origin.field('knobs', name)}: {error}.") from None
+    _check_knobs(contract)
     listed = {name: tools[name] for rules in contract.agents.values() for name in rules.tools}
     costs = {unit for tool in listed.values() if isinstance(tool.cost, Mapping) for unit in tool.cost}
-    for unit in contract.budget.keys() - costs:
-        _refuse_near_miss(contract, ("budget", unit), unit, costs - contract.budget.keys(), "no tool costs", 0.85)
+    for at, limits in (
+        (("budget",), contract.budget),
+        (("requests", "max_batch_cost"), contract.requests.max_batch_cost),
+    ):
+        for unit in limits.keys() - costs:
+            _refuse_near_miss(contract, (*at, unit), unit, costs - limits.keys(), "no tool costs", 0.85)
     known = {*agents, *filter(None, agents.values())}
     warnings = []
     for location, name in _agent_names(contract):
@@ -53,6 +54,40 @@ def check_fit(contract: Contract, tools: Mapping[str, ToolFacts], agents: Mappin
             _refuse_near_miss(contract, location, name, others, "there is no agent or role", 0.8)
             warnings.append(f"{origin.field(*location)}: no agent here has the name or role {name!r}.")
     return warnings
+
+
+def check_alone(contract: Contract) -> None:
+    """What can be checked with no workflow at hand."""
+    listed = {name for rules in contract.agents.values() for name in rules.tools}
+    for location, name in _tool_names(contract):
+        if name not in listed:
+            _refuse_near_miss(contract, location, name, listed, "no agent lists a tool", 0.8)
+    for name, rules in contract.tools.items():
+        for field, ends in rules.limits.items():
+            try:
+                if unit := _written_unit(ends):
+                    parse_unit(unit)
+                fit_limits(ends, unit)
+            except ValueError as error:
+                raise BadInput(f"{contract.origin.field('tools', name, 'limits', field)}: {error}.") from None
+        try:
+            fit_bounds(rules.model_copy(update={"limits": {}}), {}, lambda *_: "", "")
+        except Misfit as misfit:
+            raise BadInput(f"{contract.origin.field('tools', name, *misfit.location)}: {misfit}") from None
+        _check_tool_rules(contract, name, rules, [rules.reviewer or ""])
+    _check_knobs(contract)
+
+
+def _written_unit(ends: Iterable[object]) -> str | None:
+    return next(filter(None, (split_quantity(end)[1] for end in ends if isinstance(end, str))), None)
+
+
+def _check_knobs(contract: Contract) -> None:
+    for name, ends in contract.knobs.items():
+        try:
+            read_range(ends, None)
+        except ValueError as error:
+            raise BadInput(f"{contract.origin.field('knobs', name)}: {error}.") from None
 
 
 def _check_tool_rules(contract: Contract, name: str, rules: ToolRules, agents: Collection[str]) -> None:

@@ -128,8 +128,8 @@ class Gate:
             policy.refuse("contract", str(misfit))
         if rules.windows is not None:
             policy.windows.append(rules.windows)
-        policy.before = Rules(contract, tool.name, after=False) or None
-        policy.after = Rules(contract, tool.name, after=True) or None
+        policy.before = Rules(contract, tool.name, after=False, undoing=bool(tool.undoes)) or None
+        policy.after = Rules(contract, tool.name, after=True, undoing=bool(tool.undoes)) or None
 
 
 def _stronger(effect: Effect, ceiling: Effect) -> bool:

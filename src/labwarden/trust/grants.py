@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.trust.decisions import OpenRequest, added_up
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.people import Person, people
+from labwarden.trust.people import Person, approver_since
 from labwarden.trust.requests import Request
 
 
@@ -41,6 +41,8 @@ class Grant:
     def covers(self, request: Request) -> bool:
         fields = request.fields
         if not (self.active and fields.get("grantable") and not request.fields.get("options")):
+            return False
+        if request.args != fields["args"]:  # somebody has edited it, so its estimate no longer holds
             return False
         bound, cost = fields["batch"], added_up([self.cost, request.cost])
         return (
@@ -102,7 +104,8 @@ def cover(chain: LabChain, request_ids: Iterable[str]) -> None:
         for grant_id in [grant.id for grant in list_grants(chain) if grant.active]:
             with chain.store.transaction(), contextlib.suppress(BadInput, Refused):  # decided, or not theirs
                 grant = next(grant for grant in list_grants(chain.refresh()) if grant.id == grant_id)
-                opened, person = OpenRequest(chain, request_id), people(chain).get(grant.by)
+                given = next(record for record in chain.of_kind("grant") if record.data["id"] == grant_id)
+                opened, person = OpenRequest(chain, request_id), approver_since(chain, grant.by, given.seq)
                 if person and grant.covers(opened.request):
                     opened.approve(replace(person, via="grant"), grant=grant.id, estimate=opened.request.cost)
     chain.refresh()

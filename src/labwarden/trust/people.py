@@ -64,6 +64,17 @@ def people(chain: LabChain) -> dict[str, Person]:
     return {**found, chain.owner: Person(chain.owner, frozenset(SCOPES), "account")}
 
 
+def approver_since(chain: LabChain, name: str, seq: int) -> Person | None:
+    """The person, if they may approve and have not been revoked since this place in the lab chain.
+
+    A new token does not bring back what was done with one that had to be revoked.
+    """
+    person = people(chain).get(name)
+    later = (record.data for record in chain.of_kind("person") if record.seq > seq)
+    was_revoked = any(data["name"] == name and data["token"] is None for data in later)
+    return person if person and "approve" in person.scopes and not was_revoked else None
+
+
 def authenticate(chain: LabChain, token: str) -> Person:
     digest = text_digest(token.strip())
     for data in _current(chain).values():

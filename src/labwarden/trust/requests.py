@@ -50,7 +50,9 @@ class Request:
 
     @property
     def cost(self) -> dict[str, float]:
-        return dict(self.fields.get("estimate", {}))
+        """The estimate. Of options, the highest in each unit."""
+        estimates = [offer.get("estimate", {}) for offer in self.fields.get("options") or [self.fields]]
+        return {unit: max(other.get(unit, 0) for other in estimates) for one in estimates for unit in one}
 
     @property
     def group(self) -> str:
@@ -110,7 +112,7 @@ def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) 
         args={**chosen.get("args", {}), **plain(edit or {})},
         why=fields.get("why", []),
         shown=shown,
-        votes=[decision["by"] for decision in approvals if decision["binds"] == shown],
+        votes=list(approvals[-1]["parties"]) if approvals else [],
         fields=fields,
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import re
 import zoneinfo
 from collections.abc import Iterator, Sequence
@@ -63,6 +64,17 @@ class Window:
         for day in (today + datetime.timedelta(days=offset) for offset in range(-1, 8)):
             if day.weekday() in self._days:
                 yield (day + self._opens).timestamp(), (day + self._closes).timestamp()
+
+
+def next_closing(windows: Sequence[str], now: float, zone: str) -> float:
+    """`now` if no window is open, else when they have all closed, which may be never."""
+    parsed, moment = [Window(text) for text in windows], now
+    for _ in range(8 * len(parsed) + 1):
+        spans = [span for window in parsed for span in window.spans(moment, zone_named(zone))]
+        if not (ends := [closes for opens, closes in spans if opens <= moment < closes]):
+            return moment
+        moment = max(ends)
+    return math.inf
 
 
 def next_opening(windows: Sequence[str], now: float, zone: str) -> float | None:

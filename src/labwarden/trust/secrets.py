@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -14,10 +15,11 @@ from labwarden.ledger.keys import write_durably
 from labwarden.values.canonical import TAG, Json
 
 _SHORTEST = 6  # anything shorter would be struck from ordinary text too
+_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 def _file(folder: Path, name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+    if not _NAME.fullmatch(name):
         raise BadInput(f"{name!r} is not a name for a secret. Use letters, digits and _ . -")
     return folder / "secrets" / name
 
@@ -29,8 +31,11 @@ def set_secret(folder: Path, name: str, value: str) -> None:
 
 
 def find_secret(folder: Path, name: str) -> str | None:
-    path = _file(folder, name)
-    return os.environ.get(f"LABWARDEN_SECRET_{name}") or (path.read_text() if path.exists() else None)
+    """One that is too short to be redacted counts as not set."""
+    value = os.environ.get(f"LABWARDEN_SECRET_{name}")
+    if not value and _NAME.fullmatch(name) and (path := _file(folder, name)).is_file():
+        value = path.read_bytes().decode(errors="replace")
+    return value if value and len(value) >= _SHORTEST else None
 
 
 def secret_names(folder: Path) -> list[str]:
@@ -39,16 +44,27 @@ def secret_names(folder: Path) -> list[str]:
     return sorted({*stored, *given})
 
 
+def _in_base64(raw: bytes) -> list[str]:
+    """Alone, and at each offset within longer text, as in the `user:password` of an Authorization header."""
+    forms = [base64.b64encode(raw).decode().rstrip("=")]
+    for offset, shared in ((0, 0), (1, 2), (2, 3)):  # `shared` characters also hold bits of what came before
+        forms.append(base64.b64encode(bytes(offset) + raw).decode()[shared : (offset + len(raw)) * 4 // 3])
+    return forms
+
+
 class Redactor:
     def __init__(self, folder: Path) -> None:
         self._names: dict[str, str] = {}
         self._pattern: re.Pattern[str] | None = None
         self.learn((name, value) for name in secret_names(folder) if (value := find_secret(folder, name)))
+        if len(token := os.environ.get("LABWARDEN_TOKEN", "").strip()) >= _SHORTEST:
+            self.learn([("LABWARDEN_TOKEN", token)])
 
     def learn(self, secrets: Iterable[tuple[str, str]]) -> None:
         for name, value in secrets:
-            coded = base64.b64encode(value.encode()).decode().rstrip("=")
-            for form in (value, repr(value)[1:-1], quote(value, safe=""), quote_plus(value), coded):
+            raw = value.encode(errors="surrogateescape")
+            quoted = (repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw))
+            for form in (value, *quoted, *_in_base64(raw)):
                 self._names[form] = f"[secret {name}]"
         if self._names:
             self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))

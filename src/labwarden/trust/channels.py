@@ -1,0 +1,104 @@
+"""Where notifications go. An address may name secrets as `${NAME}`, since the contract's text is recorded."""
+
+from __future__ import annotations
+
+import base64
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from labwarden.ledger.records import Fields
+from labwarden.ledger.store import Store
+from labwarden.trust.credentials import sign_webhook
+from labwarden.trust.secrets import find_secret
+from labwarden.values.canonical import stored_text
+
+SECRET = re.compile(r"\$\{(\w[\w.-]*)\}", re.ASCII)
+_PATIENCE = 10  # seconds for a receiver to answer
+# Most Apprise services keep a token in the host or the path. These do not.
+_PLAIN_SERVICES = {"json", "xml", "form", "mailto", "ntfy", "mqtt", "syslog", "dbus", "gnome", "macosx", "windows"}
+_PRIVATE_FIELD = re.compile(r"pass|token|key|secret|auth|sig", re.IGNORECASE)
+
+
+class Undelivered(Exception):
+    """Its message is recorded, so it never holds the address."""
+
+
+def check_address(address: str, is_webhook: bool) -> str:
+    if SECRET.fullmatch(address):
+        return address
+    mark = "lwsecret"
+    try:
+        parts = urlsplit(SECRET.sub(mark, address))
+    except ValueError:
+        parts = urlsplit("")
+    if "://" not in address or not parts.scheme or (is_webhook and parts.scheme not in ("http", "https")):
+        example = "https://hooks.example/lab" if is_webhook else "mailto://me:${MAIL_PASSWORD}@example.org"
+        raise ValueError(f"give a URL, such as {example}, or the name of a secret that holds one, as ${{NAME}}")
+    private = [parts.password, *(value for name, value in parse_qsl(parts.query) if _PRIVATE_FIELD.search(name))]
+    is_plain = is_webhook or not {parts.scheme, parts.scheme.removesuffix("s")}.isdisjoint(_PLAIN_SERVICES)
+    if any(value and mark not in value for value in private) or not (is_plain or SECRET.search(address)):
+        raise ValueError(
+            "this URL holds a password or token, and the contract's text goes in the ledger. "
+            "Keep it with `labwarden secret set NAME`, and write ${NAME} in its place"
+        )
+    return address
+
+
+def _fill_in(address: str, folder: Path) -> str:
+    def value_of(match: re.Match[str]) -> str:
+        if (value := find_secret(folder, match[1])) is None:
+            raise Undelivered(f"the secret {match[1]} is not set; run `labwarden secret set {match[1]}`")
+        is_password = address[: match.start()].endswith(":") and address[match.end() :].startswith("@")
+        return quote(value, safe="") if is_password else value
+
+    return SECRET.sub(value_of, address)
+
+
+def _post(store: Store, url: str, message: Fields) -> None:
+    import urllib.error
+    import urllib.request
+
+    class NoRedirects(urllib.request.HTTPRedirectHandler):
+        def redirect_request(self, *given: object, **named: object) -> None:
+            return None
+
+    parts, body = urlsplit(url), stored_text(message)
+    if parts.scheme not in ("http", "https"):
+        raise Undelivered("a webhook's URL starts with https:// or http://")
+    headers = {"Content-Type": "application/json", **sign_webhook(store.signer, message["id"], body)}
+    if parts.username is not None:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    target = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    request = urllib.request.Request(target, body.encode(), headers)
+    try:
+        urllib.request.build_opener(NoRedirects).open(request, timeout=_PATIENCE).close()
+    except urllib.error.HTTPError as error:
+        error.close()
+        raise Undelivered(f"the receiver answered {error.code}") from None
+    except urllib.error.URLError as error:
+        raise Undelivered(f"the receiver cannot be reached ({type(error.reason).__name__})") from None
+
+
+def _through_apprise(url: str, message: Fields) -> None:
+    try:
+        import apprise
+    except ImportError:
+        raise Undelivered("Apprise is not installed; install labwarden's `notify` extra") from None
+    sender = apprise.Apprise()
+    if not sender.add(url):
+        raise Undelivered("Apprise does not understand this URL")
+    kind = apprise.NotifyType.WARNING if "alarm" in message["topics"] else apprise.NotifyType.INFO
+    if not sender.notify(message["text"], message["title"], kind, apprise.NotifyFormat.TEXT):
+        raise Undelivered("the service refused it or cannot be reached")
+
+
+def send(store: Store, channel: Fields, message: Fields) -> None:
+    try:
+        url = _fill_in(channel["webhook"] or channel["apprise"], store.folder)
+        _post(store, url, message) if channel["webhook"] else _through_apprise(url, message)
+    except Undelivered:
+        raise
+    except Exception as error:  # its own message may quote the URL
+        raise Undelivered(f"sending failed ({type(error).__name__})") from None
