@@ -1,0 +1,259 @@
+"""`lw.model`: a pydantic-ai model whose requests are budgeted, recorded and replayed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self, TypeVar, overload
+from urllib.parse import urlsplit
+
+from labwarden.errors import BadInput, ToolFailed
+
+try:
+    from pydantic_ai import messages as ai
+    from pydantic_ai import models
+    from pydantic_ai.models.wrapper import WrapperModel
+except ImportError:
+    raise BadInput("lw.model needs pydantic-ai. Install it with: pip install 'labwarden[models]'") from None
+
+from labwarden.runtime import models_messages as translation
+from labwarden.runtime.definitions import source_version
+from labwarden.runtime.models_call import ModelCall, ModelTool, Reply, Transcript, read_tool_arguments, transcribe
+from labwarden.runtime.models_chat import Chat, Prompt
+from labwarden.runtime.models_prices import Price, Tariff, check_price
+from labwarden.runtime.models_schema import without_units
+from labwarden.runtime.models_threads import keep_anyio_off_threads
+from labwarden.runtime.scope import Scope, current_scope
+from labwarden.runtime.tools import Retry, Tool
+
+T = TypeVar("T")
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")  # a run contacts its model and nothing else
+keep_anyio_off_threads()
+
+
+def _build(name: str, base_url: str | None, api_key: str | None) -> models.Model:
+    try:
+        if base_url is None:
+            return models.infer_model(name)
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
+
+        # With no key given, the client would send OPENAI_API_KEY to a server that is not OpenAI's.
+        provider = OpenAIProvider(base_url=base_url, api_key=api_key or "none")
+        return OpenAIChatModel(name.removeprefix("openai-chat:").removeprefix("openai:"), provider=provider)
+    except (RuntimeError, ImportError, ValueError) as error:
+        raise BadInput(f"The model {name} cannot be used: {error}") from None
+
+
+def check_name(name: str, base_url: str | None) -> None:
+    if base_url is not None:
+        if urlsplit(base_url).scheme not in ("http", "https") or not urlsplit(base_url).hostname:
+            raise BadInput(f"{base_url!r} is not a server's address. Write it as http://localhost:8080/v1.")
+    elif name != "test" and ":" not in name:
+        raise BadInput(f"{name!r} names no provider. Write it as openai:{name}, or give base_url= for your own server.")
+
+
+def _version_of(model: models.Model | str) -> str:
+    if isinstance(model, str):
+        return model
+    script = vars(model).get("function")
+    return f"{model.system}:{model.model_name}" + (f"@{source_version(script)}" if script else "")
+
+
+class Model(WrapperModel):
+    """Await it in an agent, hold a `chat` with it, or give it to `pydantic_ai.Agent`."""
+
+    _answers_requests_itself = True
+
+    def __init__(
+        self,
+        model: models.Model | str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        name: str = "model",
+        instructions: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        price: Price | None = None,
+        retry: int | Retry = 4,
+        timeout: float | str | None = 600,
+        corrections: int = 2,
+    ) -> None:
+        models.Model.__init__(self)
+        if not isinstance(model, str | models.Model):
+            raise BadInput(f"lw.model takes a name such as 'openai:gpt-5', or a pydantic-ai model, not {model!r}.")
+        if isinstance(model, str):
+            check_name(model, base_url)
+        if (base_url and not isinstance(model, str)) or (api_key and not base_url):
+            raise BadInput(
+                "base_url= and api_key= go together with a model's name. Otherwise set them on its provider."
+            )
+        self.name, self.instructions, self.corrections = name, instructions, corrections
+        self._given: models.Model | str = model._given if isinstance(model, Model) else model
+        self._server: tuple[str | None, str | None] = model._server if isinstance(model, Model) else (base_url, api_key)
+        self._defaults = {**(getattr(self._given, "settings", None) or {}), **(settings or {})}
+        self._price = check_price(price)
+        self._tariffs: dict[str | None, Tariff] = {}
+        self._clients: dict[tuple[asyncio.AbstractEventLoop, str], models.Model] = {}
+        self.tool = ModelTool(name, _version_of(self._given), retry, timeout)
+
+    @cached_property
+    def wrapped(self) -> models.Model:  # type: ignore[override]
+        """Built on first use, so that a lab's file loads and a chat replays with no key set."""
+        return _build(self._given, *self._server) if isinstance(self._given, str) else self._given
+
+    def __repr__(self) -> str:
+        return f"<model {self.name}: {self.tool.version}>"
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    # In an agent.
+
+    def chat(
+        self,
+        instructions: str | None = None,
+        *,
+        tools: Sequence[Tool[Any]] = (),
+        settings: Mapping[str, Any] | None = None,
+        max_steps: int = 25,
+    ) -> Chat:
+        """A conversation. The model may call `tools`, through the gate, in up to `max_steps` requests a turn."""
+        return Chat(self, instructions or self.instructions, tools, settings, max_steps)
+
+    @overload
+    def __call__(self, prompt: Prompt, output: type[T], **options: Any) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def __call__(self, prompt: Prompt, output: Any = ..., **options: Any) -> Coroutine[Any, Any, Any]: ...
+    def __call__(self, prompt: Prompt, output: Any = str, **options: Any) -> Coroutine[Any, Any, Any]:
+        """One question, answered as text or as `output`. It takes the options of `chat`."""
+        current_scope(f"The model {self.name}")
+        return self.chat(**options)(prompt, output)
+
+    async def exchange(
+        self,
+        scope: Scope,
+        messages: Sequence[ai.ModelMessage],
+        transcript: Transcript,
+        settings: Mapping[str, Any],
+        parameters: models.ModelRequestParameters,
+        is_chat: bool = False,
+    ) -> Reply:
+        """One request, as one effect."""
+        settings, shown = {**self._defaults, **settings}, translation.shown_to_model(parameters)
+
+        async def send(changes: Mapping[str, Any]) -> Reply:
+            model, history, asked = self._client(changes.get("model")), list(messages), shown
+            if "instructions" in changes:
+                history = translation.without_system_prompts(history)
+                asked = replace(asked, instruction_parts=[ai.InstructionPart(changes["instructions"])])
+            if is_chat and asked.output_object and model.profile.get("supports_json_schema_output"):
+                asked = replace(asked, output_mode="native")
+            # Retries are ours, so that each attempt is on record.
+            chosen: Any = {**settings, **changes.get("settings", {}), "max_retries": 0}
+            try:
+                async with model:
+                    return translation.reply_of(await model.request(history, chosen, asked))
+            except Exception as error:
+                raise translation.translated(error, model.model_name) from None
+
+        fixed = [part.content for part in shown.instruction_parts or () if not part.dynamic]
+        fixed += [part.content for part in messages[0].parts if isinstance(part, ai.SystemPromptPart)]
+        described = translation.describe_request(settings, shown)
+        return await ModelCall(scope, self.tool, transcript, described, send, self._tariff, "\n".join(fixed)).reply()
+
+    # On the host's loop, and only for a live request.
+
+    def _client(self, other: str | None) -> models.Model:
+        """Connections belong to one event loop, and each `lab.run` has its own."""
+        given = other or self._given
+        if not isinstance(given, str):
+            return given
+        key = (asyncio.get_running_loop(), given)
+        if (client := self._clients.get(key)) is None:
+            self._clients = {known: model for known, model in self._clients.items() if not known[0].is_closed()}
+            client = self._clients[key] = _build(given, *self._server)
+        return client
+
+    def _tariff(self, other: str | None) -> Tariff:
+        if other not in self._tariffs:
+            given, url, price = other or self._given, self._server[0], None if other else self._price
+            if not isinstance(given, str):
+                tariff = Tariff(given.model_name, given.system, given.base_url, price)
+            elif url is not None and not given.startswith(("openai:", "openai-chat:")):
+                tariff = Tariff(given, None, url, price)
+            else:
+                provider, _, name = given.partition(":")
+                provider = provider.removeprefix("gateway/").removesuffix("-chat").removesuffix("-responses")
+                tariff = Tariff(name, provider, url, price)
+            self._tariffs[other] = tariff
+        return self._tariffs[other]
+
+    # What `pydantic_ai.Agent` calls, on the agents' loop, where no connection or clock may be touched.
+
+    async def request(
+        self,
+        messages: list[ai.ModelMessage],
+        model_settings: Any,
+        model_request_parameters: models.ModelRequestParameters,
+    ) -> ai.ModelResponse:
+        scope, parameters = current_scope(f"The model {self.name}"), model_request_parameters
+        if parameters.native_tools:
+            raise BadInput("A provider's own tools act where the gate cannot see. Give the model an @lw.tool instead.")
+        if self.instructions:
+            parts = [ai.InstructionPart(self.instructions), *(parameters.instruction_parts or ())]
+            parameters = replace(parameters, instruction_parts=parts)
+        for _ in range(self.corrections + 1):
+            transcript = transcribe(scope.session, messages, translation.describe_message, translation.contents_of)
+            reply = await self.exchange(scope, tuple(messages), transcript, model_settings or {}, parameters)
+            if not (problems := "; ".join(_bare_numbers(reply, parameters))):
+                return translation.response_of(reply, self.model_name)
+            feedback = f"Your answer {json.dumps(reply.text or [call['args'] for call in reply.tool_calls])} "
+            messages = [*messages, ai.ModelRequest([ai.UserPromptPart(f"{feedback}cannot be used: {problems}.")])]
+        raise ToolFailed("BadOutput", f"it named no unit in {self.corrections + 1} tries: {problems}", self.name)
+
+    @contextlib.asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ai.ModelMessage],
+        model_settings: Any,
+        model_request_parameters: models.ModelRequestParameters,
+        run_context: Any = None,
+    ) -> AsyncIterator[models.StreamedResponse]:
+        """An agent sees only what is recorded, so the stream is the whole reply at once."""
+        response = await self.request(messages, model_settings, model_request_parameters)
+        yield models.CompletedStreamedResponse(
+            response, model_request_parameters=model_request_parameters, replay_events=True
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        return None
+
+    def _run_scope(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext()
+
+    def _start_request_deadline(self, model_settings: Any, *, stream: bool) -> None:
+        return None
+
+
+def _bare_numbers(reply: Reply, parameters: models.ModelRequestParameters) -> list[str]:
+    """pydantic-ai validates as for Python code, where a bare number is taken to be in the declared unit."""
+    schemas = {name: tool.parameters_json_schema for name, tool in parameters.tool_defs.items()}
+    given = [(schemas.get(call["name"], {}), call["args"]) for call in reply.tool_calls]
+    outputs = [tool.parameters_json_schema for tool in parameters.output_tools]
+    outputs += [parameters.output_object.json_schema] if parameters.output_object else []
+    if not reply.tool_calls:
+        braced = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+        given += [(schema, read_tool_arguments(braced)) for schema in outputs]
+    return [problem for schema, value in given for problem in without_units(schema, value)]
+
+
+model = Model

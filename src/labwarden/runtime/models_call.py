@@ -1,0 +1,283 @@
+"""One request to a language model as an effect, whichever library sends it.
+
+Its arguments are `messages` and, where they apply, `instructions`, `tools`, `output` and `settings`. A fork may set
+`model`, `instructions` and `settings`. Its result is the reply's text, or `{"text", "tool_calls"}`.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import operator
+import re
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from labwarden.errors import BadInput, Error, Refused, suggest
+from labwarden.ledger.records import Fields
+from labwarden.runtime import context, pipeline
+from labwarden.runtime.models_prices import Tariff, Usage
+from labwarden.runtime.scope import Scope
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.runtime.tools import Retry, Tool
+from labwarden.trust import changes
+from labwarden.values.canonical import Json, digest, stored_text
+from labwarden.values.encoding import encode
+from labwarden.values.packing import Conversation
+
+if TYPE_CHECKING:
+    from labwarden.runtime.session import Session
+
+SETTABLE = ("model", "instructions", "settings")
+_CHARACTERS_A_TOKEN = 3  # prose has about 4, so a reservation errs on the high side
+_USUAL_REPLY = 1000  # tokens reserved where `max_tokens` is not set
+_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL)
+
+
+class RateLimited(Error):
+    retry_after: float | None = None
+
+
+class Unavailable(Error):
+    """The server could not be reached, or failed."""
+
+
+class BadReply(Error):
+    """What the server sent is not a model's reply."""
+
+
+class Rejected(Error):
+    """The server will not take this request, so sending it again is pointless."""
+
+
+def error_for_status(status: int, message: str, retry_after: float | None = None) -> Error:
+    if status != 429:
+        return Unavailable(message) if status >= 500 or status in (408, 409) else Rejected(message)
+    error = RateLimited(message)
+    error.retry_after = retry_after
+    return error
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    #: Each has `name` and `args`. The model's own ids are dropped, since it may repeat or omit them.
+    tool_calls: list[Fields] = field(default_factory=list)
+    #: Each has `media_type` and `data`.
+    files: list[Fields] = field(default_factory=list)
+    usage: Usage | None = None
+    #: Why the model stopped, if it did not simply finish.
+    cut_off: str | None = None
+
+    def recorded(self) -> Any:
+        text = _THINKING.sub("", self.text)
+        parts = {"text": text, "tool_calls": self.tool_calls, "files": self.files}
+        return {name: part for name, part in parts.items() if part} if self.tool_calls or self.files else text
+
+    @classmethod
+    def from_record(cls, value: Any) -> Reply:
+        """A person's edit may also be the structured output itself."""
+        if not (isinstance(value, dict) and (value.get("tool_calls") or value.get("files"))):
+            return cls(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
+        calls = value.get("tool_calls", [])
+        if not (isinstance(calls, list) and all(isinstance(call, dict) and "name" in call for call in calls)):
+            raise BadInput('In an edited reply, `tool_calls` is a list such as [{"name": "simulate", "args": {}}].')
+        named = [{"name": call["name"], "args": call.get("args", {})} for call in calls]
+        return cls(value.get("text", ""), named, value.get("files", []))
+
+
+def read_tool_arguments(args: Any) -> Any:
+    """An object where the model wrote one. Anything else stays text, for the agent to complain of."""
+    if not isinstance(args, str):
+        return args or {}
+    try:
+        read = json.loads(args or "{}")
+    except (ValueError, RecursionError):
+        return args
+    return read if isinstance(read, dict) else args
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """The messages of a request as the ledger holds them, with no ids, timestamps or secrets."""
+
+    conversation: Conversation = field(default_factory=Conversation)
+    characters: int = 0
+
+    def plus(self, session: Session, messages: Iterable[Fields]) -> Transcript:
+        conversation, characters = self.conversation, self.characters
+        for message in messages:
+            encoded = session.redact(encode(message))
+            conversation = conversation.plus(encoded)
+            characters += len(stored_text({**encoded, "files": None})) + 4000 * len(message.get("files", ()))
+        return Transcript(conversation, characters)
+
+
+class _Memory:
+    """What one run in memory has seen of its models."""
+
+    def __init__(self) -> None:
+        self.models: dict[str, list[str]] = {}
+        self.transcribed: dict[int, tuple[Any, Sequence[Any], str | None, Transcript]] = {}
+
+
+_memories: weakref.WeakKeyDictionary[Session, _Memory] = weakref.WeakKeyDictionary()
+
+
+def _memory(session: Session) -> _Memory:
+    return _memories.get(session) or _memories.setdefault(session, _Memory())
+
+
+def transcribe(
+    session: Session,
+    messages: Iterable[Any],
+    describe: Callable[[Any], Iterable[Fields]],
+    contents: Callable[[Any], Sequence[Any]],
+) -> Transcript:
+    """A framework sends its whole history each time. A message is hashed again only if its `contents` were replaced."""
+    seen, transcript = _memory(session).transcribed, Transcript()
+    for message in messages:
+        key, now, head = id(message), contents(message), transcript.conversation.head
+        known = seen.get(key)
+        if known and known[2] == head and len(known[1]) == len(now) and all(map(operator.is_, known[1], now)):
+            transcript = known[3]
+        else:
+            transcript = transcript.plus(session, describe(message))
+            seen[key] = (weakref.ref(message, functools.partial(seen.pop, key)), now, head, transcript)
+    return transcript
+
+
+async def _request(request: ModelCall) -> Any:
+    call = context.call()
+    try:
+        reply = await request.send(request.changes)
+    except (RateLimited, Unavailable, Rejected):
+        call.charge(dict.fromkeys(request.estimate, 0))
+        raise
+    recorded = reply.recorded()
+    # A server that reports no usage is charged by length.
+    usage = reply.usage or Usage(request.input_tokens, len(str(recorded)) // _CHARACTERS_A_TOKEN + 1)
+    call.charge(request.tariff.cost(usage))
+    request.about = {"usage": {"input": usage.input_tokens, "output": usage.output_tokens}}
+    request.about |= {"cut_off": reply.cut_off} if reply.cut_off else {}
+    return recorded
+
+
+class ModelTool(Tool[Any]):
+    """`version` names the model, so a fork asks again when the model has changed, and a resumed run goes on."""
+
+    kind = "model"
+
+    def __init__(self, name: str, version: str, retry: int | Retry, timeout: float | str | None) -> None:
+        passing = ("Timeout", "RateLimited", "Unavailable", "BadReply")
+        policy = retry if isinstance(retry, Retry) else Retry(retry, passing, delay=1.0)
+        limit: Any = timeout
+        super().__init__(_request, name=name, version=version, effect="sandboxed", retry=policy, timeout=limit)
+        self.cost = lambda request: request.reserve()
+
+    @property
+    def schema(self) -> Fields:
+        return {"type": "object"}
+
+
+def check_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """What a fork sets on a model's calls. Raises `ValueError`."""
+    for name, value in changes.items():
+        if name not in SETTABLE:
+            raise ValueError(f"a fork cannot set a model's {name!r}. {suggest(name, SETTABLE)}")
+        if not isinstance(value, dict if name == "settings" else str):
+            raise ValueError(f"a model's {name} must be {'an object' if name == 'settings' else 'text'}, not {value!r}")
+    return dict(changes)
+
+
+class ModelCall(ToolCall):
+    """`send` and `tariff_for` are used only live, and are given what a fork has set."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        tool: ModelTool,
+        transcript: Transcript,
+        described: Mapping[str, Any],
+        send: Callable[[Mapping[str, Any]], Awaitable[Reply]],
+        tariff_for: Callable[[str | None], Tariff],
+        prompt: str | None = None,
+    ) -> None:
+        self.send, self._tariff_for, self._transcript = send, tariff_for, transcript
+        self._described = {name: value for name, value in described.items() if value}
+        self._prompt = prompt
+        self.changes: dict[str, Any] = {}
+        #: More fields for the result's record.
+        self.about: Fields = {}
+        super().__init__(scope, tool, (), {})
+        self.perform = ModelCall._perform
+
+    def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
+        return encode({"messages": self._transcript.conversation, **self._described})
+
+    def values(self) -> dict[str, Any]:
+        return {"request": self}
+
+    def change(self, changes: Mapping[str, Any]) -> None:
+        try:
+            self.changes |= check_changes(changes)
+        except ValueError as error:
+            raise Refused("arguments", f"{self.name} refused: {error}") from None
+        settings = {**self._described.get("settings", {}), **self.changes.get("settings", {})}
+        self._described |= self.changes | ({"settings": settings} if settings else {})
+        self.set_args(self._read((), {}))
+
+    def restore(self, recorded: Fields) -> None:
+        """The request is built from the agent's own objects, which replay has matched to the record."""
+        self.estimate = recorded.get("estimate", {})
+
+    def matches(self, recorded: Fields) -> bool:
+        return bool(self.asked == recorded.get("asked", recorded["inputs_hash"]))
+
+    @property
+    def tariff(self) -> Tariff:
+        return self._tariff_for(self.changes.get("model"))
+
+    @property
+    def input_tokens(self) -> int:
+        return (self._transcript.characters + self.size) // _CHARACTERS_A_TOKEN
+
+    def reserve(self) -> dict[str, float]:
+        most = self._described.get("settings", {}).get("max_tokens") or _USUAL_REPLY
+        return self.tariff.cost(Usage(self.input_tokens, most))
+
+    async def _perform(self) -> Fields:
+        gate = self.session.warden.gate
+        if self.session.fork is not None:
+            self.session.fork.override(self)
+        if ("usd" in gate.budget or "usd" in gate.run_budget) and not (tariff := self.tariff).is_known:
+            problem = f"the budget is in usd, and the price of {tariff.model} is not known"
+            remedy = "Give price=(input, output) in usd a million tokens, or price=(0, 0) if it is free."
+            raise Refused("cost", f"{self.name} refused: {problem}. {remedy}")
+        self._note_versions()
+        return {**await pipeline.perform(self), **self.about}
+
+    def _note_versions(self) -> None:
+        """By agent, since two agents that use different models are no change."""
+        session, name = self.session, f"{self.scope.actor.name}/{self.name}"
+        session.warden.pinned.add(self.tool)
+        used = _memory(session).models.setdefault(name, [])
+        if self.tool.version not in used and not self.changes:
+            used.append(self.tool.version)
+            name += f" ({len(used)})" if len(used) > 1 else ""
+            changes.note_version(session.chain, "model", name, self.tool.version)
+            changes.note_version(session.chain, "prompt", name, digest(self._prompt or ""))
+
+    async def reply(self) -> Reply:
+        """In the agent. Tool calls get ids that follow from the conversation, so they are the same on replay."""
+        reply = Reply.from_record(await self.wait())
+        assert self.future is not None
+        entry = self.future.result()
+        usage = entry.get("usage", {})
+        reply.usage, reply.cut_off = Usage(usage.get("input", 0), usage.get("output", 0)), entry.get("cut_off")
+        for number, call in enumerate(reply.tool_calls):
+            call["id"] = "call_" + hashlib.sha256(f"{self.asked}/{number}".encode()).hexdigest()[:16]
+        return reply

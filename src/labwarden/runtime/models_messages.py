@@ -1,0 +1,146 @@
+"""Between pydantic-ai's objects and the plain messages and replies that the ledger holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import exceptions
+from pydantic_ai import messages as ai
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_jsonable_python
+
+from labwarden.ledger.records import Fields
+from labwarden.runtime.models_call import BadReply, Rejected, Reply, Unavailable, error_for_status, read_tool_arguments
+from labwarden.runtime.models_prices import Usage
+from labwarden.runtime.models_schema import for_model
+
+_VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")
+# Headers may hold keys, and none of these changes what the model is asked.
+_TRANSPORT = ("timeout", "request_timeout", "max_retries", "extra_headers")
+
+
+def jsonable(value: Any) -> Any:
+    def fall_back(odd: Any) -> Any:
+        return odd.tolist() if hasattr(odd, "tolist") else f"<{type(odd).__name__}>"
+
+    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=fall_back)
+
+
+def contents_of(message: ai.ModelMessage) -> list[Any]:
+    return [getattr(part, "content", None) or getattr(part, "args", None) for part in message.parts]
+
+
+def describe_message(message: ai.ModelMessage) -> Iterator[Fields]:
+    if isinstance(message, ai.ModelResponse):
+        said = reply_of(message).recorded()
+        said = said if isinstance(said, dict) else {"text": said}
+        yield {"role": "assistant", "content": said.pop("text", ""), **said}
+        return
+    for part in message.parts:
+        if isinstance(part, ai.SystemPromptPart):
+            yield {"role": "system", "content": part.content}
+        elif isinstance(part, ai.UserPromptPart):
+            yield {"role": "user", **_user_content(part.content)}
+        elif isinstance(part, ai.ToolReturnPart):
+            outcome = {} if part.outcome == "success" else {"outcome": part.outcome}
+            yield {"role": "tool", "name": part.tool_name, "content": jsonable(part.content), **outcome}
+        else:
+            fields = {name: value for name, value in vars(part).items() if name not in _VOLATILE}
+            yield {"role": part.part_kind, "content": jsonable(fields)}
+
+
+def _user_content(content: Any) -> Fields:
+    if isinstance(content, str):
+        return {"content": content}
+    files = [_file(item) for item in content if isinstance(item, ai.BinaryContent)]
+    rest = [jsonable(item) for item in content if not isinstance(item, ai.BinaryContent)]
+    return {"content": rest, **({"files": files} if files else {})}
+
+
+def _file(content: ai.BinaryContent) -> Fields:
+    return {"media_type": content.media_type, "data": content.data}
+
+
+def describe_request(settings: Mapping[str, Any], parameters: ModelRequestParameters) -> Fields:
+    tools = [
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters_json_schema}
+        for tool in (*parameters.function_tools, *parameters.output_tools)
+    ]
+    return {
+        "instructions": ai.InstructionPart.join(parameters.instruction_parts or []),
+        "tools": tools,
+        "output": parameters.output_object and parameters.output_object.json_schema,
+        "settings": jsonable({name: value for name, value in settings.items() if name not in _TRANSPORT}),
+    }
+
+
+def shown_to_model(parameters: ModelRequestParameters) -> ModelRequestParameters:
+    def shown(tools: list[Any]) -> list[Any]:
+        return [replace(tool, parameters_json_schema=for_model(tool.parameters_json_schema)) for tool in tools]
+
+    output = parameters.output_object
+    return replace(
+        parameters,
+        function_tools=shown(parameters.function_tools),
+        output_tools=shown(parameters.output_tools),
+        output_object=output and replace(output, json_schema=for_model(output.json_schema)),
+    )
+
+
+def without_system_prompts(messages: list[ai.ModelMessage]) -> list[ai.ModelMessage]:
+    return [
+        replace(message, parts=[p for p in message.parts if not isinstance(p, ai.SystemPromptPart)], instructions=None)
+        if isinstance(message, ai.ModelRequest)
+        else message
+        for message in messages
+    ]
+
+
+def reply_of(response: ai.ModelResponse) -> Reply:
+    """Thinking parts are left out here, so they reach neither the ledger nor the agent."""
+    used = response.usage
+    usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+    return Reply(
+        response.text or "",
+        [{"name": call.tool_name, "args": read_tool_arguments(call.args)} for call in response.tool_calls],
+        [_file(file) for file in response.files],
+        usage if used.total_tokens else None,
+        response.finish_reason if response.finish_reason in ("length", "content_filter") else None,
+    )
+
+
+def response_of(reply: Reply, model_name: str) -> ai.ModelResponse:
+    parts: list[ai.ModelResponsePart] = [ai.TextPart(reply.text)] if reply.text else []
+    parts += [ai.FilePart(ai.BinaryContent.narrow_type(ai.BinaryContent(**file))) for file in reply.files]
+    parts += [ai.ToolCallPart(call["name"], call["args"], call["id"]) for call in reply.tool_calls]
+    used = reply.usage or Usage(0, 0)
+    usage = RequestUsage(input_tokens=used.input_tokens, output_tokens=used.output_tokens)
+    finish: Any = reply.cut_off or ("tool_call" if reply.tool_calls else "stop")
+    return ai.ModelResponse(parts, usage=usage, model_name=model_name, finish_reason=finish)
+
+
+def translated(error: Exception, where: str) -> Exception:
+    """One of our kinds, which decide whether the request is sent again and what it is charged."""
+    if isinstance(error, exceptions.ModelTimeoutError | exceptions.ModelRequestTimeout):
+        return Timeout(f"{where} did not answer in time")
+    if isinstance(error, exceptions.ModelQuotaExceededError):
+        return Rejected(f"{where} says that the account's quota is used up: {error}")
+    if isinstance(error, exceptions.ModelHTTPError):
+        return error_for_status(
+            error.status_code, f"{where} answered {error.status_code}: {error.body}", error.retry_after
+        )
+    if isinstance(error, exceptions.ModelConnectionError):
+        return Unavailable(f"{where} cannot be reached. Check that the server is up. ({error})")
+    if isinstance(error, exceptions.UserError):
+        return Rejected(str(error))
+    if isinstance(error, exceptions.UnexpectedModelBehavior | exceptions.ModelAPIError):
+        # The rest of the message quotes the body, which may hold the model's reasoning.
+        return BadReply(f"{where} sent no usable reply: {error.message.splitlines()[0][:200]}")
+    return error
+
+
+class Timeout(TimeoutError):
+    """The client's own time-out, under the same kind as the call's."""

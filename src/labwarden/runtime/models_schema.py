@@ -1,0 +1,55 @@
+"""JSON Schemas as a model is shown them: it must name its units, and it is told no limits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from labwarden.trust.actions import Schema, unit_of
+
+# A server that decodes to the schema would turn a wish for 700 K into a valid 400 K, and hide it from the gate.
+_LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "ge", "le", "gt", "lt")
+_NAMED = ("properties", "$defs", "patternProperties")
+_DATA = ("default", "const", "enum", "examples")
+
+
+def for_model(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [for_model(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    shown = {}
+    for key, value in schema.items():
+        if key in _NAMED:
+            shown[key] = {name: for_model(item) for name, item in value.items()}
+        elif key not in _LIMITS:
+            shown[key] = value if key in _DATA else for_model(value)
+    if not isinstance(unit := shown.get("unit"), str):
+        return shown
+    text = {"type": "string"}
+    is_optional = {"type": "null"} in shown.get("anyOf", ())
+    how = f"A number followed by its unit, which may be {unit} or any other unit of that kind."
+    named = {"description": f"{shown.get('description', '')} {how}".lstrip()}
+    if "default" in shown:
+        named["default"] = shown["default"] if shown["default"] is None else f"{shown['default']} {unit}"
+    return {**({"anyOf": [text, {"type": "null"}]} if is_optional else text), **named}
+
+
+def without_units(schema: Schema, value: Any, dotted: str = "") -> Iterator[str]:
+    """A complaint for each number that the schema gives a unit and the model gave none."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from without_units(schema, item, f"{dotted}.{name}" if dotted else name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from without_units(schema, item, dotted)
+    elif dotted and _is_bare(value) and (unit := unit_of(schema, dotted)):
+        yield f"{dotted}: name the unit, as in '{value} {unit}'"
+
+
+def _is_bare(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
