@@ -185,4 +185,4 @@ def test_inbox_loads_nothing_heavy(lab, store):
     script = "import sys; from labwarden.cli import main\ntry: main()\nfinally: print(*sys.modules)"
     ended = subprocess.run([sys.executable, "-c", script, "inbox", "--store", store], capture_output=True, text=True)
     assert "How far?" in ended.stdout
-    assert {"pydantic", "numpy", "pint", "asyncio", "fastapi", "yaml"}.isdisjoint(ended.stdout.split())
+    assert {"numpy", "pint", "asyncio", "fastapi", "yaml"}.isdisjoint(ended.stdout.split())

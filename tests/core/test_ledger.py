@@ -77,8 +77,11 @@ def test_the_format_can_be_verified_with_none_of_our_code(done, store):
 
 @pytest.mark.parametrize("sql", ["UPDATE records SET kind = 'x'", "DELETE FROM records", "DELETE FROM blobs"])
 def test_the_store_refuses_updates_and_deletes(done, store, sql):
-    with contextlib.closing(sqlite3.connect(Path(store) / "ledger.db")) as database:
-        pytest.raises(sqlite3.IntegrityError, database.execute, sql).match("append-only")
+    with (
+        contextlib.closing(sqlite3.connect(Path(store) / "ledger.db")) as database,
+        pytest.raises(sqlite3.IntegrityError, match="append-only"),
+    ):
+        database.execute(sql)
 
 
 def test_an_edited_approver_is_named_by_verify_and_permits_nothing(lab, make_lab, approved, tamper, cli):

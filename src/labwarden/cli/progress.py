@@ -1,4 +1,4 @@
-"""A line on a terminal that follows a live run."""
+"""Follows a live run: a line on a terminal, and the way on if the run is cut short."""
 
 from __future__ import annotations
 
@@ -8,27 +8,45 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from labwarden.cli.common import printable
+from labwarden.cli.common import printable, warn
+from labwarden.cli.views import command
+from labwarden.errors import StoreError
 
 
 @contextlib.contextmanager
-def live_progress(quiet: bool) -> Iterator[Callable[[dict[str, Any]], None] | None]:
-    if quiet or not sys.stderr.isatty():
+def _status_line(shown: bool) -> Iterator[Callable[[str], None] | None]:
+    if not shown:
         yield None
         return
     from rich.console import Console
     from rich.text import Text
 
+    with Console(stderr=True).status("Starting") as status:
+        yield lambda line: status.update(Text(printable(line)))
+
+
+@contextlib.contextmanager
+def live_progress(quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
     counts: Counter[str] = Counter()
+    run = None
 
     def observe(record: dict[str, Any]) -> None:
+        nonlocal run
+        run = record["chain"]
+        if show is None:
+            return
         if record["kind"] == "result" and record.get("executed"):
             counts["done" if record["status"] == "ok" else "failed"] += 1
         counts["waiting for a person"] += (record["kind"] == "request") - (record["kind"] == "closed")
         parts = [f"{count} {name}" for name, count in counts.items() if count > 0]
         if record["kind"] == "progress":
             parts.append(f"{record['path']} {record['fraction'] or 0:.0%} {record['note']}")
-        status.update(Text(printable(f"Run {record['chain']}: {', '.join(parts) or 'started'}")))
+        show(f"Run {run}: {', '.join(parts) or 'started'}")
 
-    with Console(stderr=True).status("Starting") as status:
-        yield observe
+    try:
+        with _status_line(not quiet and sys.stderr.isatty()) as show:
+            yield observe
+    except (KeyboardInterrupt, StoreError):
+        if run is not None:
+            warn(f"Run {run} stopped early. To go on: {command('resume', run)}")
+        raise

@@ -73,6 +73,7 @@ def call_row(journal: Journal, entry: Fields, label: str | None) -> dict[str, An
         "result": plain(journal.unpack(entry.get("result"))),
         "error": error_text(error),
         "error_kind": error and error.get("code", error["kind"]),
+        "traceback": error and error.get("traceback"),
         "status": entry["status"],
         "reused": entry.get("reused", False),
         "rehearsed": entry.get("rehearsed", False),

@@ -19,19 +19,19 @@ from labwarden.lab.teamwork import Teamwork
 
 
 class Lab(
-    Running,
-    Deciding,
-    Inspecting,
-    Governing,
+    Serving,
+    Measuring,
+    Operating,
+    Connecting,
+    Teamwork,
+    Diagnosing,
+    Exporting,
+    Contracts,
     Debugging,
     Steering,
-    Contracts,
-    Exporting,
-    Diagnosing,
-    Teamwork,
-    Connecting,
-    Operating,
-    Measuring,
-    Serving,
+    Governing,
+    Deciding,
+    Running,
+    Inspecting,
 ):
     """A store, and the contract that new runs get. Each group of methods has its own module."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from labwarden.debug.recheck import recheck_agent
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
 from labwarden.ledger.records import Fields
@@ -93,6 +94,8 @@ def remembered_contract(journal: Journal) -> Contract | None:
 
 def agent_of(journal: Journal) -> AnyAgent:
     agent = loading.find_agent(journal.start["source"])
+    if "recheck_of" in journal.start:
+        return recheck_agent(agent)
     return undoing.undo_agent(agent) if "undo_of" in journal.start else agent
 
 

@@ -26,7 +26,8 @@ def error_text(error: Fields | None) -> str | None:
         return None
     speaks_for_itself = error["kind"] in ("Refused", "ToolFailed", "Diverged", "Cancelled", "Aborted")
     where = f" ({error['where']})" if "where" in error else ""
-    return f"{error['message'] if speaks_for_itself else ': '.join(filter(None, (error['kind'], error['message'])))}{where}"
+    parts = [error["message"]] if speaks_for_itself else [error["kind"], error["message"]]
+    return ": ".join(filter(None, parts)) + where
 
 
 class Run:

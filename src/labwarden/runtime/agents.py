@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from labwarden.errors import BadInput, Refused, ToolFailed
+from labwarden.errors import BadInput, Error, Refused, ToolFailed
 from labwarden.ledger.records import Fields
 from labwarden.runtime.definitions import Definition, caller_locals
 from labwarden.runtime.scope import Scope, active_scope, current_scope
@@ -32,12 +32,12 @@ def describe_error(error: BaseException) -> Fields:
         fields["code"] = error.code
     elif isinstance(error, ToolFailed):
         fields["cause"] = error.kind
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    lines = [line for _, line in traceback.walk_tb(error.__traceback__)]
-    for frame, line in zip(frames, lines, strict=True):
-        name = frame.f_code.co_filename
-        if not name.startswith(_OURS) and ("site-packages" not in name or "where" not in fields):
-            fields["where"] = f"{Path(name).name}:{line}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_OURS)]
+    for frame in frames:
+        if "site-packages" not in frame.filename or "where" not in fields:
+            fields["where"] = f"{Path(frame.filename).name}:{frame.lineno}"
+    if frames and not isinstance(error, Error):
+        fields["traceback"] = [f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames[-12:]]
     return fields
 
 

@@ -47,6 +47,8 @@ class Dispatcher:
         self._lines[call.name].append(ticket)
         self.stirred = True
         try:
+            if self._session.busy == 1:  # there is no other call to share the commit with
+                self.commit()
             while ticket.answer is None:
                 await self._session.waits.park(call, firmly=True)
                 if call.abandoned and ticket.answer is None:

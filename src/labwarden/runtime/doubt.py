@@ -104,7 +104,7 @@ async def settle(call: ToolCall, failure: Outcome | None) -> Outcome | None:
     if late := _late_outcome(call, begun.intent):
         return late
     request_id = session.desk.request_id(call.path, "in-doubt", begun.intent["seq"])
-    may_be_acting = session.store.is_locked(_straggler_lock(call)) or (failure is None and not session.sole_actor)
+    may_be_acting = session.store.may_be_held(_straggler_lock(call)) or (failure is None and not session.sole_actor)
     answer = None if session.desk.decision(request_id) else await _reconcile(call)
     if isinstance(answer, Done):
         return Outcome(
@@ -121,16 +121,18 @@ async def settle(call: ToolCall, failure: Outcome | None) -> Outcome | None:
         return ended
     if not call.changes_world:
         return failure or Outcome.failure("Interrupted", "the process ended during the call", again=True)
-    return await _ask_a_person(call, request_id, begun.intent, failure, answer)
+    return await _ask_a_person(call, request_id, begun.intent, failure, answer, may_be_acting)
 
 
 async def _ask_a_person(
-    call: ToolCall, request_id: str, intent: Fields, failure: Outcome | None, answer: Any
+    call: ToolCall, request_id: str, intent: Fields, failure: Outcome | None, answer: Any, may_be_acting: bool
 ) -> Outcome:
     session = call.session
     why = ["the process ended during the call, so it may or may not have happened"]
     if failure is not None and failure.error is not None:
         why = [f"it may or may not have happened: {failure.kind}: {session.redact(failure.error['message'])}"]
+    if may_be_acting:
+        why.append("the process that started it may be alive and may yet do it: stop it before you choose retry")
     if call.tool.reconcile is not None:
         why.append(session.redact(f"reconcile could not settle it (it gave {answer!r:.200})"))
     fields = {"why": why, "estimate": call.estimate, "value_schema": call.tool.signature.result_schema}

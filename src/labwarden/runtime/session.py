@@ -95,6 +95,7 @@ class Session:
         self._timers: dict[int, Timer] = {}
         self._agents_seen: set[tuple[str, str]] = set()
         self._stirred = asyncio.Event()
+        self._context = contextvars.copy_context()
         self._crash: BaseException | None = None
 
     @property
@@ -172,13 +173,24 @@ class Session:
         self.tasks.add(asyncio.ensure_future(self._guard(work)))
 
     async def _guard(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.current_task()
         try:
             await work
+            self.tasks.discard(task)
+            # The last call to finish takes the turn itself, which spares a round of the host's loop.
+            if self.busy == 0 and not self.released and self._crash is None:
+                self._context.run(self._turn)
         except Exception as error:
             self._crash = self._crash or error
         finally:
-            self.tasks.discard(asyncio.current_task())
-            self._stirred.set()
+            self.tasks.discard(task)
+            if self.ready or self.busy == 0 or self._crash is not None or self.diverged:
+                self._stirred.set()
+
+    @property
+    def busy(self) -> int:
+        """How many calls can go on without a person, a deadline or another call."""
+        return len(self.tasks) - len(self.waits.parked)
 
     async def perform(self, call: Call) -> Fields | None:
         """Do a call that has no record to be taken from. Dry runs override this."""
@@ -345,23 +357,28 @@ class Session:
             self.post.deliver(entry)
         self.loop.step()
 
+    def _turn(self) -> None:
+        """Commit, deliver what was committed, and start the calls that the agents then make."""
+        self.dispatcher.commit()
+        self.desk.offer_to_grants()
+        for _ in range(len(self.ready)):
+            entry = self.ready.popleft()
+            if entry["type"] != "timer":
+                self.last_progress = time.time()
+            if self.journal.ending is None:
+                self._deliver(entry)
+        self._spin()
+        self.steering.listen()
+        if not self.diverged:
+            self._start_calls()
+        self.waits.let_next_through()
+
     async def _live(self) -> Fields:
         while True:
             if self._crash is not None:
                 raise self._crash
             self._stirred.clear()
-            self.dispatcher.commit()
-            self.desk.offer_to_grants()
-            for _ in range(len(self.ready)):
-                entry = self.ready.popleft()
-                if entry["type"] != "timer":
-                    self.last_progress = time.time()
-                if self.journal.ending is None:
-                    self._deliver(entry)
-            self._spin()
-            self.steering.listen()
-            self._start_calls()
-            self.waits.let_next_through()
+            self._turn()
             if self.diverged:
                 return {"status": "diverged", "error": self.diverged}
             if not self.ready and (status := standing.status_now(self)) is not None:

@@ -28,9 +28,9 @@ def status_now(session: Session) -> Fields | None:
     if session.leaving is not None:
         unsaved = [call for call in session.acting if not getattr(journal.begun.get(call.path), "handle", None)]
         jobs = sum(bool(begun.handle and begun.intent) for begun in journal.begun.values())
-        computing = time.time() < session.leave_by and len(session.tasks) - len(parked) > jobs
+        computing = time.time() < session.leave_by and session.busy > jobs
         return None if unsaved or computing else session.leaving
-    if len(session.tasks) > len(parked) or (session.dispatcher.stirred and session.dispatcher.has_line):
+    if session.busy > 0 or (session.dispatcher.stirred and session.dispatcher.has_line):
         return None
     if journal.ending is not None:
         ending = journal.ending

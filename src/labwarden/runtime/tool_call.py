@@ -75,10 +75,16 @@ class ToolCall(Call):
             raise ValueError("each option needs a confidence from 0 to 1 and a finite expected utility")
         return {
             "options": [
-                {"tool": o.tool.name, "args": args, "confidence": float(o.confidence), "utility": float(o.utility), "why": o.why}
+                {
+                    "tool": o.tool.name,
+                    "args": args,
+                    "confidence": float(o.confidence),
+                    "utility": float(o.utility),
+                    "why": o.why,
+                }
                 for o, args in self.options
             ]
-        }  # fmt: skip
+        }
 
     @property
     def key(self) -> str:

@@ -7,16 +7,30 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import orjson
+
 Json = Any
 TAG = "$"
 
-# Stored text keeps the order of keys, since agents iterate over results.
-stored_text: Callable[[Json], str] = json.JSONEncoder(
-    separators=(",", ":"), allow_nan=False, check_circular=False
-).encode
+# Digests rest on this text, so it comes from Python's own encoder, whose spelling of numbers is stable.
 canonical_text: Callable[[Json], str] = json.JSONEncoder(
     separators=(",", ":"), allow_nan=False, check_circular=False, sort_keys=True
 ).encode
+
+
+def stored_text(encoded: Json) -> str:
+    """Keeps the order of keys, since agents iterate over results."""
+    try:
+        return orjson.dumps(encoded).decode()
+    except TypeError:  # a lone surrogate, or a subclass of float
+        return json.dumps(encoded, separators=(",", ":"), allow_nan=False)
+
+
+def parse_stored(text: str) -> Json:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return json.loads(text)
 
 
 def text_digest(text: str) -> str:

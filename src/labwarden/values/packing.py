@@ -6,11 +6,10 @@ as a conversation, then shares all its earlier links.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from labwarden.values.canonical import TAG, Json, stored_text, text_digest
+from labwarden.values.canonical import TAG, Json, parse_stored, stored_text, text_digest
 
 LARGE = 2048  # characters of JSON
 _LINK = 512
@@ -111,11 +110,11 @@ def unpack(packed: Json, fetch: FetchBlob) -> Json:
         return packed
     tag = packed.get(TAG)
     if tag == "blob":
-        return unpack(json.loads(fetch(packed["digest"])), fetch)
+        return unpack(parse_stored(fetch(packed["digest"])), fetch)
     if tag == "chain":
         links, head = [packed["tail"]], packed["head"]
         while head is not None:
-            link = json.loads(fetch(head))
+            link = parse_stored(fetch(head))
             links.append(link["tail"])
             head = link["head"]
         return [item for link in reversed(links) for item in link]

@@ -157,7 +157,8 @@ def add_grant(
         print_json(asdict(grant))
     else:
         say(
-            f"Grant {grant.id} lasts until {timestamp(grant.expires)}. It has covered {len(grant.uses)} of {calls} calls."
+            f"Grant {grant.id} lasts until {timestamp(grant.expires)}. "
+            f"It has covered {len(grant.uses)} of {calls} calls."
         )
 
 
@@ -168,9 +169,17 @@ def list_grants(store: StoreOption = None, as_json: AsJson = False) -> None:
     if as_json:
         return print_json([{**asdict(grant), "active": grant.active} for grant in grants])
     rows = [
-        (g.id, g.by, g.campaign, g.tool, f"{len(g.uses)}/{g.max_calls}", amounts(g.cost), timestamp(g.expires) if g.active else "ended")
+        (
+            g.id,
+            g.by,
+            g.campaign,
+            g.tool,
+            f"{len(g.uses)}/{g.max_calls}",
+            amounts(g.cost),
+            timestamp(g.expires) if g.active else "ended",
+        )
         for g in grants
-    ]  # fmt: skip
+    ]
     return print_table(["grant", "by", "campaign", "tool", "calls", "cost", "until"], rows)
 
 

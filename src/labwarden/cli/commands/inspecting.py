@@ -32,11 +32,17 @@ def runs(
         return say("No runs yet. Try `labwarden init`.")
     rows = [
         (
-            run["run"], run["agent"], _state(run), run["calls"], run["failed_calls"] or "",
-            run["started"][:16].replace("T", " "), "" if run["campaign"] == run["run"] else run["campaign"], run["parent"] or "",
+            run["run"],
+            run["agent"],
+            _state(run),
+            run["calls"],
+            run["failed_calls"] or "",
+            run["started"][:16].replace("T", " "),
+            "" if run["campaign"] == run["run"] else run["campaign"],
+            run["parent"] or "",
         )
         for run in found
-    ]  # fmt: skip
+    ]
     return print_table(["run", "agent", "status", "calls", "failed", "started (UTC)", "campaign", "fork of"], rows)
 
 

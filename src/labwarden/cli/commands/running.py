@@ -40,15 +40,23 @@ def run(
     seed: Annotated[int | None, typer.Option(help="The seed of lw.random.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Use stand-ins for world-changing tools.")] = False,
     wait: Wait = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Queue it for a worker, and return at once.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Run an agent until it ends or waits for a person."""
     keep_stdout_for_json(as_json)
     lab, given = open_lab(store, contract), None if input is None else read_json(input, "--input")
+    if detach and wait:
+        raise BadInput("Give --detach or --wait, not both.")
+    if detach:
+        queued = lab.detach(target, given, campaign=campaign, seed=seed, dry_run=dry_run)
+        if as_json:
+            return print_json(queued.to_json())
+        return say(f"Run {queued.id} is queued. A worker that was started with its file takes it.")
     with live_progress(as_json) as observer:
         started = lab.run(target, given, campaign=campaign, seed=seed, dry_run=dry_run, wait=wait, observer=observer)
-    finish(started, as_json)
+    return finish(started, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
