@@ -1,0 +1,49 @@
+"""The agent that the A2A conformance kit drives. The kit says what it wants by the start of each message's id."""
+
+import asyncio
+
+import labwarden as lw
+from labwarden.connect.a2a import Incoming, Reply
+
+TEXTS = {
+    "tck-artifact-text": "Generated text content",
+    "tck-stream-001": "Stream hello from TCK",
+    "tck-stream-003": "Stream task lifecycle",
+    "tck-stream-ordering-001": "Ordered output",
+    "tck-stream-artifact-text": "Streamed text content",
+}
+
+
+@lw.tool(effect="sandboxed")
+def write_output(size: int) -> lw.File:
+    (path := lw.call().folder / "output.txt").write_text("x" * size)
+    return lw.File(path)
+
+
+@lw.tool(effect="sandboxed")
+def write_in_chunks() -> str:
+    for chunk in ("chunk-1 ", "chunk-2"):
+        lw.call().progress(partial=chunk)
+    return "chunk-1 chunk-2"
+
+
+@lw.agent
+async def conform(incoming: Incoming):
+    """Does what the conformance kit's scenarios describe."""
+    wants = incoming.message_id.startswith
+    if wants("tck-input-required"):
+        while (await lw.ask("What next?")).startswith("TCK history message"):
+            pass
+    elif wants("tck-reject-task"):
+        raise lw.Refused("scenario", "rejected")
+    elif wants("tck-message-response"):
+        return Reply("Direct message response")
+    elif wants("tck-artifact-data"):
+        return {"key": "value", "count": 42}
+    elif wants(("tck-artifact-file", "tck-stream-artifact-file")):
+        return await write_output(2 << 20 if wants("tck-artifact-file-url") else 20)  # a large file goes by address
+    elif wants("tck-stream-artifact-chunked"):
+        return await write_in_chunks()
+    elif wants("test-resubscribe-message-id"):
+        await asyncio.sleep(4)
+    return next((text for prefix, text in TEXTS.items() if wants(prefix)), "Hello from TCK")
