@@ -1,4 +1,7 @@
+from .connect.adapters import adopt as adopt
+from .connect.mcp.tools import mcp_tools as mcp_tools
 from .connect.remote import remote as remote
+from .debug.batch_queue import BatchQueue as BatchQueue
 from .errors import BadInput as BadInput
 from .errors import Error as Error
 from .errors import NotDone as NotDone
@@ -31,6 +34,7 @@ from .runtime.messages import publish as publish
 from .runtime.messages import receive as receive
 from .runtime.messages import send as send
 from .runtime.models import model as model
+from .runtime.slurm import Slurm as Slurm
 from .runtime.tool_call import Option as Option
 from .runtime.tools import Retry as Retry
 from .runtime.tools import Tool as Tool

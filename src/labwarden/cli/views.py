@@ -144,7 +144,9 @@ def print_run(run: Run) -> None:
     print_inbox(run.requests)
     if failed:
         say(f"To see the failures: {command('log', run.id, '--failed')}")
-    if report["status"] in ("waiting", "paused"):
+    if {request.kind for request in run.requests} == {"breakpoint"}:
+        say(f"Then: {command('step', run.id)}, or {command('continue', run.id)}")
+    elif report["status"] in ("waiting", "paused"):
         say(f"Then: {command('resume', run.id)}")
 
 

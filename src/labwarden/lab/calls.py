@@ -82,11 +82,12 @@ def call_row(journal: Journal, entry: Fields, label: str | None) -> dict[str, An
         "outputs_digest": entry.get("outputs_digest"),
         "cost": cost_of(entry),
         "walltime_s": entry.get("walltime_s", 0.0),
-        "return_code": None if unfinished else int(error is not None),
+        "return_code": None if unfinished else entry.get("return_code", int(error is not None)),
         "timestamp": timestamp(entry["at"]),
         "attempts": len(attempts) + bool(entry.get("executed") and not entry.get("reused")),
         "approved_by": entry.get("approved_by", []),
         "edit": entry.get("edit"),
+        "job": entry.get("job"),
         "reason": reason.get("summary"),
         "shadow": shadow and plain(journal.unpack(shadow["result"])),
     }

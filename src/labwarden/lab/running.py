@@ -34,6 +34,8 @@ class RunOptions(DriveOptions, total=False):
     narrow: Mapping[str, Any] | None
     #: Use stand-ins for world-changing tools.
     dry_run: bool
+    #: Hold the first call, to step through the run from its start.
+    paused: bool
     #: Somebody who may not decide this run's requests, such as a remote caller.
     requester: str | None
 
@@ -59,6 +61,8 @@ class Running(LabBase):
             draft.more["narrow"] = read_narrowing(rules).model_dump(mode="json", exclude_defaults=True)
         if options.get("dry_run"):
             draft.more["mode"] = "rehearse"
+        if options.get("paused"):
+            draft.more["paused"] = True
         if options.get("requester"):
             draft.more["requester"] = options["requester"]
         person = self._person("run", create=True)

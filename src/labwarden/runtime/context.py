@@ -64,11 +64,14 @@ class CallContext:
         return not self.permitted
 
     @property
+    def folder_path(self) -> Path:
+        return self._session.store.folder / "work" / self.run / f"{self._call.name}-{self.key[:12]}"
+
+    @property
     def folder(self) -> Path:
         """A work folder for this call alone, which stays after it ends."""
-        folder = self._session.store.folder / "work" / self.run / f"{self._call.name}-{self.key[:12]}"
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        self.folder_path.mkdir(parents=True, exist_ok=True)
+        return self.folder_path
 
     @property
     def handle(self) -> Any:

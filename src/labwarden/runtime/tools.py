@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 from labwarden.errors import BadInput, suggest
 from labwarden.runtime.definitions import Definition, caller_locals
@@ -15,6 +15,9 @@ from labwarden.runtime.scope import current_scope
 from labwarden.runtime.signature import Signature, accepted
 from labwarden.trust.actions import EFFECTS, Effect, Schema
 from labwarden.values import units
+
+if TYPE_CHECKING:
+    from labwarden.runtime.slurm import Slurm
 
 R = TypeVar("R")
 Hook = Callable[..., Any]
@@ -61,7 +64,7 @@ class ToolOptions(TypedDict, total=False):
     resource: str | Callable[..., str]
     retry: int | Retry
     timeout: float | str
-    executor: Executor
+    executor: Executor | Slurm
     #: Takes any of the arguments, and `result`, by name.
     undo: Hook
     #: A stand-in with the same arguments.

@@ -40,6 +40,7 @@ def run(
     seed: Annotated[int | None, typer.Option(help="The seed of lw.random.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Use stand-ins for world-changing tools.")] = False,
     wait: Wait = False,
+    paused: Annotated[bool, typer.Option("--paused", help="Hold the first call, to step from the start.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it for a worker, and return at once.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
@@ -50,12 +51,14 @@ def run(
     if detach and wait:
         raise BadInput("Give --detach or --wait, not both.")
     if detach:
-        queued = lab.detach(target, given, campaign=campaign, seed=seed, dry_run=dry_run)
+        queued = lab.detach(target, given, campaign=campaign, seed=seed, dry_run=dry_run, paused=paused)
         if as_json:
             return print_json(queued.to_json())
         return say(f"Run {queued.id} is queued. A worker that was started with its file takes it.")
     with live_progress(as_json) as observer:
-        started = lab.run(target, given, campaign=campaign, seed=seed, dry_run=dry_run, wait=wait, observer=observer)
+        started = lab.run(
+            target, given, campaign=campaign, seed=seed, dry_run=dry_run, paused=paused, wait=wait, observer=observer
+        )
     return finish(started, as_json)
 
 
