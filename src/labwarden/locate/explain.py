@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from labwarden.locate.families import Condition
 from labwarden.locate.results import Place, Role, Suspect
 from labwarden.traces import Step, Trace
 from labwarden.traces.files import as_text
+from labwarden.values.units import split_quantity
 
 MOST_PLACES = 200
 _SAMPLE = 25
@@ -32,7 +34,9 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
     family, columns = finding.candidate.family, search.columns
     condition = family.condition(finding.candidate.cut)
     where = list(failing_steps(finding, search).items())
-    sample = where[: MOST_PLACES if finding in search.causes else 3]
+    is_cause = finding in search.causes
+    is_testable = finding.significant and (family.kind == "args" or (is_cause and family.kind == "result"))
+    sample = where[: MOST_PLACES if is_cause or is_testable else 3]
     places = [Place.of(traces[run], traces[run].steps[at]) for run, at in sample]
     agent, action = columns.pairs[family.pair]
     subject = f"{agent}/{action}"
@@ -40,7 +44,7 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
         pairs = Counter(int(columns.pair[columns.starts[run] + at]) for run, at in where[:MOST_PLACES])
         agent = columns.pairs[pairs.most_common(1)[0][0]][0]
         subject = f"{agent}/{action}" if len(pairs) == 1 else f"{action} (by several agents)"
-    role: Role = "cause" if finding in search.causes else "lead"
+    role: Role = "cause" if is_cause else "lead"
     if finding.follows:
         role = "symptom" if search.comes_later(finding) else "companion"
     suspect = Suspect(
@@ -69,8 +73,9 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
         if 2 * votes > len(origins):
             suspect.set_by, suspect.set_at = next(origin for origin in origins if origin[0] == commonest)
             suspect.summary += f"; first set by {suspect.set_by} ({suspect.set_at})"
+    if is_testable and condition:
         passing = np.flatnonzero(~search.failed & ~finding.holds)[:MOST_PLACES].tolist()
-        suspect.passing_value = _typical([traces[run] for run in passing], action, condition.field)
+        suspect.passing_value = _typical([traces[run] for run in passing], (agent, action), condition.field)
     return suspect
 
 
@@ -139,19 +144,29 @@ def _origin(trace: Trace, at: int, field: str) -> tuple[str, Place]:
 def _holds(record: Any, name: str, value: Any, depth: int = 3) -> bool:
     if not isinstance(record, dict) or not depth:
         return False
-    if name in record and (record[name] == value) is True:
+    if name in record and _is_same(record[name], value):
         return True
     return any(_holds(child, name, value, depth - 1) for child in record.values())
 
 
-def _typical(traces: Sequence[Trace], action: str, field: str) -> Any:
-    """The median of plain numbers, otherwise the commonest value. Either way, one that really passed."""
-    found = (value_of(step, field) for trace in traces for step in trace.steps if step.action == action)
-    values = [value for value in found if value is not None]
+def _is_same(earlier: Any, value: Any) -> bool:
+    """A bare number gains its unit when it reaches a tool that declares one."""
+    if type(earlier) in (int, float) and isinstance(value, str):
+        return value.partition(" ")[0] == f"{earlier:.15g}"
+    return (earlier == value) is True
+
+
+def _typical(traces: Sequence[Trace], pair: tuple[str, str], field: str) -> Any:
+    """The median of numbers in one unit, otherwise the commonest value. Either way, one that really passed."""
+    steps = [step for trace in traces for step in trace.steps if step.action == pair[1]]
+    own = [step for step in steps if step.agent == pair[0]] or steps
+    values = [value for step in own if (value := value_of(step, field)) is not None]
     if not values:
         return None
-    if all(type(value) in (int, float) for value in values):
-        return sorted(values)[len(values) // 2]
+    with contextlib.suppress(ValueError):
+        measures = [split_quantity(str(value)) for value in values]
+        if len({unit for _, unit in measures}) == 1:
+            return values[sorted(range(len(values)), key=measures.__getitem__)[len(values) // 2]]
     commonest = Counter(map(str, values)).most_common(1)[0][0]
     return next(value for value in values if str(value) == commonest)
 

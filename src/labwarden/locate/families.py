@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from labwarden.locate.columns import Categories, Columns, Numbers
 from labwarden.locate.formulae import Floats
 from labwarden.locate.windows import Integers
+from labwarden.values.units import magnitude
 
 Kind = Literal["args", "step", "missing", "loop", "order", "result", "error", "position"]
 Compact = NDArray[np.int32]
@@ -34,6 +35,18 @@ class Condition:
     op: str
     value: Any
     unit: str | None = None
+
+    def holds(self, value: Any) -> bool:
+        """Whether one value of the field meets it."""
+        if self.op in ("==", "!=") and not self.unit:
+            return bool(value == self.value) == (self.op == "==")
+        try:
+            number = magnitude(value, self.unit)
+        except ValueError:
+            return False
+        return bool(
+            number < self.value if self.op == "<" else number > self.value if self.op == ">" else number == self.value
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {"field": self.field, "op": self.op, "value": self.value} | ({"unit": self.unit} if self.unit else {})

@@ -77,6 +77,8 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
         )
     if search.causes:
         found.verdict = f"{found.suspects[0].summary}."
+        if search.causes[0].candidate.family.kind == "error":
+            found.verdict += " Nothing before that error sets those runs apart."
         if rest := int((search.failed & ~explained).sum()):
             found.notes.append(f"{rest} of the {found.failed} failures remain unexplained.")
     elif search.tried:

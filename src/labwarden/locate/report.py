@@ -49,7 +49,7 @@ def render_html(found: Localization, window: str | None = None) -> str:
     return environment.from_string(page).render(
         found=found,
         suspects=found.suspects[: min(significant + 3, MOST_ROWS) if significant else 10],
-        heat=_heat_map(found, Window.parse(window) if window else None),
+        heat=heat_map(found, Window.parse(window) if window else None),
         runs=ranked[:MOST_RUNS],
         all_runs=len(ranked),
         step_at=step_at,
@@ -58,7 +58,7 @@ def render_html(found: Localization, window: str | None = None) -> str:
     )
 
 
-def _heat_map(found: Localization, window: Window | None) -> HeatMap:
+def heat_map(found: Localization, window: Window | None = None) -> HeatMap:
     timeline = Timeline([run.trace for run in found.runs])
     if not found.failed:  # runs of unknown outcome are what is being looked at
         timeline.failed = ~timeline.passed

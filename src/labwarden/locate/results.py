@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import orjson
 
+from labwarden.locate.confirmation import Confirmation
 from labwarden.locate.families import Condition
 from labwarden.traces import Step, Trace
 
@@ -97,8 +98,12 @@ class RankedRun:
         for step, evidence in zip(steps, self.evidence, strict=False):
             step["evidence"] = list(evidence)
         trace = self.trace
+        if trace.id:  # a path is what `fork --at` takes
+            paths = {step.index: step.path for step in trace.steps} if steps else {}
+            steps = [step | {"path": paths[step["index"]]} for step in steps]
         return {
             "run": trace.name,
+            **({"id": trace.id} if trace.id else {}),
             "outcome": trace.outcome,
             "task": trace.task,
             "n_steps": self.n_steps,
@@ -117,6 +122,8 @@ class Localization:
     suspects: list[Suspect]
     runs: list[RankedRun]
     notes: list[str]
+    #: What forks showed, one entry for each suspect that was put to the test.
+    confirmations: list[Confirmation] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return self._head() | {"runs": [run.to_json() for run in self.runs]}
@@ -136,6 +143,7 @@ class Localization:
             "passed": self.passed,
             "notes": self.notes,
             "suspects": [suspect.to_json() for suspect in self.suspects],
+            "confirmations": [confirmation.to_json() for confirmation in self.confirmations],
         }
 
 

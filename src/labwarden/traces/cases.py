@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from labwarden.errors import BadInput, suggest
 from labwarden.traces.model import Outcome, Reading, Step, Trace
+
+_MANY_CALLS = 6
 
 
 def split_by(traces: Iterable[Trace], agent: str) -> Reading:
     """Each case is named `RUN/PATH`, keeps its steps' indexes, and has the run's task."""
     reading = Reading()
     scopes: set[str] = set()
-    without = 0
+    without = unfinished = 0
     for trace in traces:
         cases: dict[str, list[Step]] = defaultdict(list)
         for step in trace.steps:
@@ -24,18 +27,39 @@ def split_by(traces: Iterable[Trace], agent: str) -> Reading:
                 cases["/".join(segments[: names.index(agent) + 1])].append(step)
         without += not cases
         for path, steps in cases.items():
-            outcome: Outcome = "fail" if _failed(path, steps) else "pass"
-            reading.traces.append(Trace(f"{trace.name}/{path}", steps, outcome, trace.task, trace.source))
+            raised = any(step.error for step in steps if step.path == path)
+            outcome: Outcome | None = "fail" if raised or has_failed(steps) else "pass"
+            case = Trace(f"{trace.name}/{path}", steps, outcome, trace.task, trace.source)
+            case.id = trace.id and f"{trace.id}/{path}"
+            if path in trace.unfinished:
+                unfinished += 1
+            else:
+                reading.traces.append(case)
     if not scopes:
         raise BadInput("--by needs traces that record sub-agents: spans, or steps with a path. Leave it out.")
+    if unfinished and not reading.traces:
+        raise BadInput(f"No call of {agent} has ended yet. Resume the run, then look again.")
     if not reading.traces:
         raise BadInput(f"No run calls a sub-agent named {agent!r}. {suggest(agent, scopes)}")
     if without:
         reading.notes.append(f"{without} runs never call {agent} and are left out.")
+    if unfinished:
+        reading.notes.append(f"{unfinished} calls of {agent} have not ended and are left out.")
     return reading
 
 
-def _failed(path: str, steps: list[Step]) -> bool:
-    """The sub-agent raised, or some tool's last attempt did. An error that a retry cured is no failure."""
+def has_failed(steps: Iterable[Step]) -> bool:
+    """The last attempt of some tool or sub-agent raised. An error that a retry cured is no failure."""
     last_attempt = {(step.agent, step.action): step for step in steps}
-    return any(step.error for step in (*last_attempt.values(), *(s for s in steps if s.path == path)))
+    return any(step.error for step in last_attempt.values())
+
+
+def worth_splitting(traces: Iterable[Trace]) -> str | None:
+    """The outermost sub-agent that some run called many times, and that failed in some of those calls."""
+    for trace in traces:
+        calls = Counter(step.agent for step in trace.steps if step.kind == "agent" and step.path)
+        for agent in (agent for agent, number in calls.items() if number >= _MANY_CALLS):
+            with contextlib.suppress(BadInput):
+                if {case.outcome for case in split_by([trace], agent).traces} == {"pass", "fail"}:
+                    return agent
+    return None

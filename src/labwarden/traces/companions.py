@@ -60,6 +60,8 @@ def read_labels(traces: Sequence[Trace], path: Path | None = None) -> tuple[dict
     stated: dict[str, Label] = {}
     for line, record in _records(file, ("step",)):
         with naming(file, line, "a label"):
+            if "outcome" in record and record.get("step", 0) in (None, ""):  # it gives only an outcome
+                continue
             name, label = _label(record)
         if stated.setdefault(name, label) != label:
             raise file.bad(f"{name!r} has two labels. Keep one for each run.", line)
@@ -77,7 +79,7 @@ def read_labels(traces: Sequence[Trace], path: Path | None = None) -> tuple[dict
 
 
 def _keys(trace: Trace) -> list[str]:
-    return [as_name(key) for key in (trace.name, trace.task) if key]
+    return [as_name(key) for key in (trace.id, trace.name, trace.task) if key]
 
 
 def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | None, Any]]:
@@ -135,5 +137,7 @@ def _labels_inside(traces: Sequence[Trace]) -> dict[str, Label]:
                     agent = split_role(as_text(record.get("mistake_agent")))[0] or None
                     labels[trace.name] = Label(int(record["mistake_step"]), agent)
     if not labels:
-        raise BadInput("The traces carry no labels. Give --labels a file with the columns run and step.")
+        raise BadInput(
+            "The traces carry no labels. Give --labels a file with the columns run and step, or use `labwarden label`."
+        )
     return labels

@@ -35,7 +35,10 @@ class Step:
 
 @dataclass(slots=True)
 class Trace:
-    """One run. Runs with the same `task` attempted the same problem, and are compared with each other."""
+    """One run. Runs with the same `task` attempted the same problem, and are compared with each other.
+
+    `id` names it in a lab, if it is kept in one. `unfinished` has the paths of sub-agents that never ended.
+    """
 
     name: str
     steps: Sequence[Step]
@@ -44,6 +47,8 @@ class Trace:
     source: str = ""
     question: str = ""
     tokens: int | None = None
+    id: str | None = None
+    unfinished: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)

@@ -52,6 +52,8 @@ def read_traces(
             reading.notes += found.notes
     if not reading.traces:
         raise BadInput(" ".join(["No traces found. Name a trace file, or a folder of them.", *reading.notes]))
+    # A run may be named twice, as itself and through its campaign.
+    reading.traces = list({trace.id or number: trace for number, trace in enumerate(reading.traces)}.values())
     _make_names_unique(reading.traces)
     if by:
         cases = split_by(reading.traces, by)

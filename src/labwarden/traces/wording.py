@@ -50,6 +50,10 @@ def error_kind(error: Any) -> str | None:
         return "error"
     if exceptions := _EXCEPTION.findall(text[-2000:]):
         return str(exceptions[-1])
+    return without_particulars(text)
+
+
+def without_particulars(text: str) -> str:
     first_line = text.partition("\n")[0][:200]
     return (_PARTICULARS.sub("…", first_line) if " " in first_line else first_line)[:80]
 

@@ -8,25 +8,33 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import AsJson, print_json, print_table, say, warn
+from labwarden.cli.common import (
+    AsJson,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    print_table,
+    read_amounts,
+    say,
+    warn,
+)
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.locate import Localization
-    from labwarden.locate.asking import Asker
     from labwarden.locate.scoring import Row
-    from labwarden.traces import Reading
 
 app = typer.Typer()
 PANEL = "Find out why"
-_SPECTRUM, _MODEL = "Plain spectrum", "Language model"
+_SPECTRUM, _MODEL, _CONFIRM = "Plain spectrum", "Language model", "Put it to the test"
 
 
 def _text(flag: str, metavar: str, meaning: str, panel: str | None = None) -> object:
     return typer.Option(flag, metavar=metavar, help=meaning, rich_help_panel=panel, show_default=False)
 
 
-Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Trace files, or folders of them.")]
+Sources = Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Run ids, campaigns, trace files or folders.")]
 By = Annotated[str | None, _text("--by", "AGENT", "Treat each call of this sub-agent as one case.")]
 Outcomes = Annotated[Path | None, _text("--outcomes", "FILE", "Each run's outcome, or a SWE-bench report.")]
 FailWhen = Annotated[str | None, _text("--fail-when", "CEL", "True for failed runs: 'size(errors) > 0'.")]
@@ -60,11 +68,16 @@ def locate(
     max_cost: MaxCost = 1.0,
     max_tokens: MaxTokens = 1_000_000,
     html: Annotated[Path | None, _text("--html", "FILE", "Also write a self-contained report.")] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Repair the suspects in rehearsed forks.", rich_help_panel=_CONFIRM)
+    ] = False,
+    trials: Annotated[int, typer.Option(min=1, help="Failures to try each one on.", rich_help_panel=_CONFIRM)] = 10,
+    budget: Annotated[list[str] | None, _text("--budget", "UNIT=AMOUNT", "The most to spend.", _CONFIRM)] = None,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what sets the failed runs apart, and which steps to read first."""
-    from labwarden import locate as localization
-    from labwarden.locate.judge import judge_runs, model_labels
+    from labwarden.locate.judge import model_labels
 
     if save_labels and not judge:
         raise BadInput("--save-labels keeps a judge's picks. Name one with --judge MODEL.")
@@ -72,18 +85,21 @@ def locate(
         raise BadInput(f"{save_labels} exists, and labels are never overwritten. Choose another name.")
     if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--html would overwrite {html}, which is no report. Use a name ending in .html.")
-    askers = _askers([judge, classify], max_cost, max_tokens)
-    reading = _read(sources, by, outcomes, fail_when, askers.get(classify))
-    found = localization.locate(reading.traces, window=window, formula=formula, count=count, notes=reading.notes)
-    if judge:
-        judge_runs(found, askers[judge])
+    keep_stdout_for_json(as_json and confirm)
+    found = open_lab(store).locate(
+        *sources, by=by, outcomes=outcomes, fail_when=fail_when, window=window, formula=formula, count=count,
+        judge=judge, classify=classify, max_cost=max_cost, max_tokens=max_tokens,
+        confirm=confirm, trials=trials, budget=read_amounts(budget, "--budget"),
+    )  # fmt: skip
     if save_labels:
         _write(save_labels, model_labels(found))
     if html:
         from labwarden.locate.report import render_html
 
         _write(html, render_html(found, window))
-    if as_json:
+    if as_json and confirm:
+        print_json(found.to_json())
+    elif as_json:
         sys.stdout.buffer.writelines(found.json_pieces())
     else:
         _print_localization(found)
@@ -101,51 +117,20 @@ def evaluate(
     classify: Classify = None,
     max_cost: MaxCost = 1.0,
     max_tokens: MaxTokens = 1_000_000,
+    store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Score each way of locating faults against labelled runs."""
-    from labwarden import locate as localization
-    from labwarden.traces import read_labels
-
-    typist = _askers([classify], max_cost, max_tokens).get(classify)
-    reading = _read(sources, by, outcomes, fail_when, typist, labels)
-    faults, notes = read_labels(reading.traces, labels)
-    scored = localization.evaluate(
-        reading.traces,
-        faults,
-        formula=formula or "kulczynski2",
-        count=count or "coverage",
-        notes=reading.notes + notes,
-    )
+    scored = open_lab(store).evaluate(
+        *sources, labels=labels, by=by, outcomes=outcomes, fail_when=fail_when, formula=formula, count=count,
+        classify=classify, max_cost=max_cost, max_tokens=max_tokens,
+    )  # fmt: skip
     if as_json:
         return print_json(scored.to_json())
     say(f"Labelled runs: {scored.runs}. Tasks: {scored.tasks}. Percent in the top k, with 95% intervals.")
     _print_scores(f"AGENT-ACTION PAIR ({scored.formula})", scored.pairs)
     _print_scores("EXACT STEP", scored.steps)
     return _print_notes(scored.notes)
-
-
-def _askers(models: list[str | None], max_cost: float, max_tokens: int) -> dict[str | None, Asker]:
-    from labwarden.locate.asking import Asker
-
-    return {model: Asker(model, max_cost=max_cost, max_tokens=max_tokens) for model in set(models) if model}
-
-
-def _read(
-    sources: list[str],
-    by: str | None,
-    outcomes: Path | None,
-    fail_when: str | None,
-    typist: Asker | None,
-    labels: Path | None = None,
-) -> Reading:
-    from labwarden.locate.judge import classify_messages
-    from labwarden.traces import read_traces
-
-    reading = read_traces(sources, by=by, outcomes=outcomes, fail_when=fail_when, skip=[labels] if labels else [])
-    if typist:
-        reading.notes += [*classify_messages(reading.traces, typist), typist.account()]
-    return reading
 
 
 def _write(path: Path, text: str) -> None:
@@ -164,6 +149,11 @@ def _print_localization(found: Localization) -> None:
     causes = [suspect for suspect in found.suspects if suspect.role == "cause"]
     for cause in causes[1:]:
         say(f"Also, {cause.summary}.")
+    for confirmation in found.confirmations:
+        say(f"\n{confirmation.summary}")
+        if confirmation.forks:
+            cost = ", ".join(f"{amount:g} {unit}" for unit, amount in confirmation.cost.items()) or "nothing"
+            say(f"Forks: {_some(confirmation.forks)}. Controls: {_some(confirmation.control_forks)}. Spent: {cost}.")
     compared = [suspect for suspect in found.suspects if suspect.p_value is not None]
     if shown := ([suspect for suspect in compared if suspect.role != "lead"] if causes else compared)[:10]:
         say()
@@ -194,6 +184,10 @@ def _print_localization(found: Localization) -> None:
     if len(ranked) > runs_shown:
         say(f"\n{len(ranked) - runs_shown:,} more runs are ranked: see --html FILE or --json.")
     _print_notes(found.notes)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _print_scores(title: str, rows: list[Row]) -> None:
