@@ -1,9 +1,221 @@
-"""`Lab` methods that steer a live run: pausing, stepping, messages and knobs."""
+"""`Lab` methods that pause, step, message and tune a run while it goes on."""
 
 from __future__ import annotations
 
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from labwarden.errors import BadInput, NotOwner, Unencodable, suggest
 from labwarden.lab.base import LabBase
+from labwarden.lab.run import Run
+from labwarden.ledger.index import ENDED
+from labwarden.ledger.records import Fields, timestamp
+from labwarden.trust.requests import Request, find_record, list_requests, view
+from labwarden.values.decoding import plain
+
+if TYPE_CHECKING:
+    from labwarden.runtime.journal import Journal
+    from labwarden.trust.contract import Contract
+    from labwarden.trust.decisions import OpenRequest
+    from labwarden.trust.people import Person
+
+
+def contract_in_force(journal: Journal) -> Contract | None:
+    from labwarden.trust.contract_file import parse_contract
+
+    recorded = journal.contract
+    return parse_contract(journal.unpack(recorded["text"]), recorded["file"]) if recorded.get("digest") else None
+
+
+def _defined(journal: Journal, kind: type) -> dict[str, Any]:
+    """The run's tools or agents, including those that it has not come to, if its code can be loaded here."""
+    from labwarden.lab.launching import agent_of
+    from labwarden.runtime.definitions import known
+
+    try:
+        return known(kind, agent_of(journal))
+    except BadInput:
+        return {}
 
 
 class Steering(LabBase):
-    pass
+    def _steerable(self, run: str | Run) -> Run:
+        self._person("steer")
+        found = Run(self.store, self._run_id(run))
+        if found.status in ENDED:
+            raise BadInput(f"Run {found.id} is {found.status}, so it cannot be steered. Fork it instead.")
+        return found
+
+    def _steer(self, kind: str, run: Run, **fields: Any) -> None:
+        self.store.tell(kind, {"run": run.id, **fields, **self._person("steer").signature()})
+
+    def _go_on(self, run: Run) -> Run:
+        """A live run hears by itself. Another is driven here, if this person may run it."""
+        from labwarden.lab.launching import Launch, block_on
+
+        with contextlib.suppress(NotOwner):
+            if "run" in self._person("steer").scopes and (launch := Launch.reopen(self._chain(), run.id)):
+                block_on(launch.drive())
+        return run
+
+    def pause(self, run: str | Run, reason: str | None = None) -> Run:
+        """Hold each further tool call, model call and message in the queue. Calls under way finish."""
+        found = self._steerable(run)
+        self._steer("pause", found, on=True, reason=reason)
+        return found
+
+    def step(self, run: str | Run, count: int = 1, *, drive: bool = True) -> list[Request]:
+        """Let the oldest queued calls go, and stay paused. Gives those calls. They still meet the gate.
+
+        Without `drive`, a run that is not live is left for `resume` or a worker.
+        """
+        if count < 1:
+            raise BadInput("Step by one call or more.")
+        found, released = self._steerable(run), list[Request]()
+        if not self.steering(found)["paused"]:
+            self.pause(found)
+        while len(released) < count:
+            if drive and not self.queue(found):
+                self._go_on(found)
+                while found.live and not found.requests and not self._listens(found):
+                    time.sleep(0.05)
+            if not (queue := self.queue(found)):
+                break
+            released.append(self._decide_held(queue[0], lambda held, person: held.approve(person)))
+        if drive:
+            self._go_on(found)
+        return released
+
+    def _listens(self, run: Run) -> bool:
+        """A live run that has recorded nothing for a second may be waiting for a message, or on a long call."""
+        head = self.store.head(run.id)
+        return head is None or time.time() - head.data["at"] > 1
+
+    def proceed(self, run: str | Run, *, drive: bool = True) -> Run:
+        """End the pause and let the queue go. The run stops again at the next breakpoint."""
+        found = self._steerable(run)
+        with self.store.transaction():
+            self._steer("pause", found, on=False)
+            for request in self.queue(found):
+                if request.why[0].startswith("there is a breakpoint"):
+                    self._decide_held(request, lambda held, person: held.approve(person))
+        return self._go_on(found) if drive else found
+
+    def set_breakpoint(self, run: str | Run, name: str, on: bool = True) -> list[str]:
+        """Hold the calls of a tool, or the calls and mail of an agent or role. Gives the breakpoints now set."""
+        from labwarden.runtime.agents import Agent
+        from labwarden.runtime.tools import Tool
+
+        found = self._steerable(run)
+        if on:
+            journal = found.journal
+            names = {journal.start["agent"], journal.start["role"], "send", "publish"}
+            names |= {item.get(field) for item in journal.items for field in ("agent", "name", "role")}
+            if name not in names:
+                agents = _defined(journal, Agent)
+                names |= {*_defined(journal, Tool), *agents, *(agent.role for agent in agents.values())}
+        else:
+            names = set(self.steering(found)["breakpoints"])
+        if name not in names:
+            what = "agent, role or tool" if on else "breakpoint on"
+            raise BadInput(f"Run {found.id} has no {what} {name!r}. {suggest(name, filter(None, names))}")
+        self._steer("breakpoint", found, name=name, on=on)
+        return list(self.steering(found)["breakpoints"])
+
+    def steering(self, run: str | Run) -> dict[str, Any]:
+        """Whether a person has paused the run, its breakpoints, and its queue."""
+        run_id = self._run_id(run)
+        start = self.store.record(run_id, 0)
+        paused, breakpoints = bool(start and start.data.get("paused")), {}
+        for record in self._chain().about(run_id):
+            if record.kind == "pause":
+                paused = record.data["on"]
+            elif record.kind == "breakpoint":
+                breakpoints[record.data["name"]] = record.data["on"]
+        queue = [
+            {**held.to_json(), "call": held.fields["call"], "name": held.fields["name"]} for held in self.queue(run)
+        ]
+        return {
+            "run": run_id,
+            "paused": paused,
+            "breakpoints": [n for n, on in breakpoints.items() if on],
+            "queue": queue,
+        }
+
+    def queue(self, run: str | Run) -> list[Request]:
+        """The calls and messages that a pause or a breakpoint holds, oldest first."""
+        return [request for request in list_requests(self.store, self._run_id(run)) if request.kind == "breakpoint"]
+
+    def _held(self, held: str | Request) -> Request:
+        if isinstance(held, str):
+            held = view(self.store, *find_record(self.store, self.store.resolve("requests", held)), [])
+        if held.kind != "breakpoint":
+            raise BadInput(f"{held.id} is a request of the kind {held.kind!r}, not in a queue. See `labwarden inbox`.")
+        return held
+
+    def _decide_held(self, held: Request, decide: Callable[[OpenRequest, Person], Any]) -> Request:
+        from labwarden.trust.decisions import OpenRequest
+
+        try:
+            with self.store.transaction():
+                decide(OpenRequest(self._chain(), held.id), self._person("steer"))
+        except Unencodable as error:
+            raise BadInput(str(error)) from None
+        decisions = [record.data for record in self._chain().decisions(held.id)]
+        return view(self.store, *find_record(self.store, held.id), decisions)
+
+    def edit_queued(self, held: str | Request, value: Any, reason: str | None = None) -> Request:
+        """Let a queued message go with this body, or a queued tool call with these arguments changed."""
+        found = self._held(held)
+        edit: Mapping[str, Any] = {"body": value} if found.fields["call"] == "message" else value
+        return self._decide_held(found, lambda opened, person: opened.approve(person, reason, edit))
+
+    def drop_queued(self, held: str | Request, reason: str | None = None) -> Request:
+        """A dropped message never arrives. A dropped call raises `lw.Refused` in its agent."""
+        return self._decide_held(self._held(held), lambda opened, person: opened.deny(person, reason))
+
+    def send(self, run: str | Run, body: Any, to: str | None = None) -> None:
+        """Put a message in the mailbox of one agent, or of every agent that the run has met."""
+        from labwarden.runtime.agents import Agent
+        from labwarden.runtime.messages import EVERYONE
+        from labwarden.trust.secrets import Redactor
+        from labwarden.values.encoding import encode
+
+        found = self._steerable(run)
+        if to not in (None, EVERYONE):
+            journal = found.journal
+            agents = {journal.start["agent"], *(note["agent"] for note in journal.notes.values())}
+            if to not in agents and to not in (agents := agents | _defined(journal, Agent).keys()):
+                raise BadInput(f"Run {found.id} has no agent {to!r}. {suggest(str(to), agents)}")
+        try:
+            self._steer("message", found, to=to or EVERYONE, body=Redactor(self.store.folder)(encode(body)))
+        except Unencodable as error:
+            raise BadInput(str(error)) from None
+
+    def knobs(self, run: str | Run) -> list[dict[str, Any]]:
+        """Each knob of the run: its value now, its type and range, and who turned it and why."""
+        from labwarden.runtime.knobs import describe_knobs
+
+        journal, chain = self._journal(run), self._chain()
+        turns: dict[str, list[Fields]] = {}
+        for data in (record.data for record in chain.about(journal.run) if record.kind == "knob"):
+            turn = {"value": plain(data["value"]), "by": data["by"], "reason": data.get("reason")}
+            turns.setdefault(data["name"], []).append({**turn, "timestamp": timestamp(data["at"])})
+        rows = describe_knobs(journal, contract_in_force(journal), chain)
+        return [{**row, "turns": turns.get(row["name"], [])} for row in rows]
+
+    def turn_knob(self, run: str | Run, name: str, value: Any, reason: str) -> dict[str, Any]:
+        """The agent gets the value when it next reads the knob. `budget.UNIT` and `limit.TOOL.ARG` act at once."""
+        from labwarden.runtime.knobs import check_knob
+        from labwarden.runtime.tools import Tool
+
+        found = self._steerable(run)
+        if not (reason or "").strip():
+            raise BadInput(f"Say why {name} is being turned, for the record.")
+        journal = found.journal
+        tools = _defined(journal, Tool) if name.startswith(("budget.", "limit.")) else {}
+        encoded = check_knob(name, value, journal, contract_in_force(journal), self._chain(), tools)
+        self._steer("knob", found, name=name, value=encoded, reason=reason)
+        return next(row for row in self.knobs(found) if row["name"] == name)

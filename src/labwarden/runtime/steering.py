@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.ledger.records import Record
 from labwarden.runtime.desk import cite
+from labwarden.runtime.knobs import limit_of
 from labwarden.runtime.scope import Call
 from labwarden.trust.contract import Narrowing
 from labwarden.trust.contract_file import parse_contract
@@ -20,7 +21,7 @@ class Steering:
         self._session = session
         self._heard = 0
         self._stops = 0
-        self.paused = False
+        self.paused = bool(session.journal.start.get("paused"))
         #: Names of agents and tools.
         self.breakpoints: set[str] = set()
         #: By name, a knob's value and the record that set it. A fork's own settings have no record.
@@ -86,11 +87,13 @@ class Steering:
         session.waits.wake("halt")
 
     def stops_at(self, call: Call) -> str | None:
-        if self.paused:
-            return "the run is paused"
-        actor = call.scope.actor
-        hits = self.breakpoints & {call.name, actor.name, actor.role}
-        return f"there is a breakpoint on {min(hits)}" if hits else None
+        """Why the call must wait in the queue, if it must. A breakpoint on an agent holds its mail too."""
+        actor, run = call.scope.actor, self._session.journal.run
+        hits = self.breakpoints & {call.name, actor.name, actor.role, call.kind == "message" and call.args.get("to")}
+        if not (hits or self.paused):
+            return None
+        why = f"there is a breakpoint on {min(hits)}" if hits else "the run is paused"
+        return f"{why}; go on with `labwarden step {run}` or `labwarden continue {run}`"
 
     def _named(self, prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): value for name, (value, _) in self.knobs.items() if name.startswith(prefix)}
@@ -103,6 +106,6 @@ class Steering:
         """From the knobs named `limit.TOOL.ARGUMENT`, each of which is a [lowest, highest]."""
         tools: dict[str, Any] = {}
         for name, ends in self._named("limit.").items():
-            tool, _, argument = name.partition(".")
+            tool, argument = limit_of(name)
             tools.setdefault(tool, {"limits": {}})["limits"][argument] = ends
         return Narrowing(tools=tools)

@@ -1,0 +1,189 @@
+"""why, graph, diff, replay."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from labwarden.cli.common import (
+    DONE,
+    FAILED,
+    AsJson,
+    RunArgument,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    print_table,
+    say,
+)
+from labwarden.cli.views import amounts, compact
+from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.debug.diff import Step
+    from labwarden.provenance.graph import Edge, Graph, Node
+
+app = typer.Typer()
+_MOST_ROWS = 12
+_RELATIONS = {
+    "decided": "decision",
+    "explains": "reason",
+    "received": "received",
+    "used": "used",
+    "cited": "source",
+    "produced": "from",
+    "value": "same value as",
+    "returned": "from",
+    "woke": "after",
+    "called": "called by",
+}
+
+AsDot = Annotated[bool, typer.Option("--dot", help="Print the graph for Graphviz.")]
+
+
+def _node_text(node: Node) -> str:
+    marks = [name.upper() if name == "rehearsed" else name for name in ("rehearsed", "edited") if name in node.details]
+    marks += [node.details["label"]] if "label" in node.details else []
+    scores = f" (scores {compact(node.details['scores'])})" if node.details.get("scores") else ""
+    name = "" if node.kind in ("decision", "reason", "file", "source") else f"{node.id}  "
+    return " ".join(f"{name}{node.text}{scores}{''.join(f' [{mark}]' for mark in marks)}".splitlines())
+
+
+def _print_causes(graph: Graph, path: str) -> None:
+    """Each step is opened once, where it is nearest. Mere order is followed only where no data flows."""
+    into, opened_under = graph.causes(), {path: ""}
+    for edge in graph.edges:
+        opened_under.setdefault(edge.source, edge.target)
+
+    def show(target: str, indent: str) -> None:
+        by_source: dict[str, list[Edge]] = {}
+        for edge in sorted(into[target], key=lambda edge: list(_RELATIONS).index(edge.relation)):
+            by_source.setdefault(edge.source, []).append(edge)
+        has_data = any(edge.relation in ("received", "used", "value") for edge in into[target])
+        for source, edges in list(by_source.items())[:_MOST_ROWS]:
+            how = ", ".join(f"{_RELATIONS[e.relation]}{f' (inferred: {e.field})' if e.inferred else ''}" for e in edges)
+            is_here = opened_under[source] == target
+            if is_here or edges[0].relation != "called":
+                say(f"{indent}{how}: {_node_text(graph.nodes[source]) if is_here else source}")
+            if is_here and not (edges[0].relation == "woke" and has_data):
+                show(source, indent + "  ")
+        if len(by_source) > _MOST_ROWS:
+            say(f"{indent}and {len(by_source) - _MOST_ROWS} more, which --json lists")
+
+    say(_node_text(graph.nodes[path]))
+    show(path, "  ")
+
+
+@app.command(rich_help_panel="Find out why")
+def why(
+    run: RunArgument,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A step, as `labwarden log` names it.")],
+    depth: Annotated[int, typer.Option(min=1, max=200, help="How many steps to go back.")] = 4,
+    as_dot: AsDot = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what led to a step, with reasons, sources and approvals."""
+    causes = open_lab(store).why(run, path, depth)
+    if as_json:
+        print_json({"path": path, **causes.to_json()})
+    elif as_dot:
+        print(causes.to_dot(), end="")
+    else:
+        _print_causes(causes, path)
+
+
+@app.command(rich_help_panel="Find out why")
+def graph(
+    run: RunArgument,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write DOT here, or JSON to a .json.")] = None,
+    as_dot: AsDot = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Export a run's causal graph as DOT (the default) or JSON."""
+    import json
+
+    found = open_lab(store).graph(run)
+    if output is None:
+        return print_json(found.to_json()) if as_json else print(found.to_dot(), end="")
+    is_json = output.suffix.lower() == ".json" and not as_dot
+    try:
+        output.write_text(json.dumps(found.to_json(), indent=1) if is_json else found.to_dot(), encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"Cannot write {output}: {error.strerror}. Choose another place.") from None
+    counts = {"nodes": len(found.nodes), "edges": len(found.edges)}
+    said = f"Wrote {counts['nodes']} nodes and {counts['edges']} edges to {output}."
+    return print_json({"output": str(output), **counts}) if as_json else say(said)
+
+
+def changes_text(changes: Sequence[dict[str, Any]], most: int = 3) -> str:
+    parts = [f"{c['field']}: {compact(c['a'], 50)} -> {compact(c['b'], 50)}".lstrip(": ") for c in changes[:most]]
+    return "; ".join(parts) + (f"; and {len(changes) - most} more" if len(changes) > most else "")
+
+
+def step_text(step: Step) -> str:
+    from labwarden.debug.diff import value_changes
+
+    if step.a is None or step.b is None:
+        return "" if step.kind == "model" else compact((step.a or step.b or {})["args"])
+    parts = ("args",) if step.change == "arguments" else ("status", "error", "result", "rehearsed")
+    a, b = ({name: side.get(name) for name in parts} for side in (step.a, step.b))
+    return changes_text(list(value_changes(a, b)))
+
+
+@app.command(rich_help_panel="Rewind and steer")
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A")],
+    b: Annotated[str, typer.Argument(metavar="B")],
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Align two runs, and show where they first part and the change in result and cost."""
+    found = open_lab(store).diff(a, b)
+    if as_json:
+        return print_json(found.to_json())
+    first, counts = found.first_divergence, Counter(step.change for step in found.steps)
+    say(f"First divergence: {first.path} ({first.change}) {step_text(first)}" if first else "No step differs.")
+    say(f"Steps:   {', '.join(f'{count} {change}' for change, count in counts.items()) or 'none'}")
+    say(f"Status:  {found.a['status']} -> {found.b['status']}")
+    for part in ("input", "result"):
+        say(f"{part.capitalize() + ':':<9}{changes_text(found.changes(part), 6) or 'the same'}")
+    before, after, spent = (amounts(c) or "nothing" for c in (found.a["cost"], found.b["cost"], found.b["spent"]))
+    say(f"Cost:    {before} -> {after}" + (f", of which {found.b['run']} spent {spent}" if spent != after else ""))
+    if changed := [step for step in found.steps if step.change not in ("same", "moved")]:
+        say()
+        print_table(["path", "change", "what"], [(s.path, s.change, step_text(s)) for s in changed[: 2 * _MOST_ROWS]])
+    if len(changed) > 2 * _MOST_ROWS:
+        say(f"and {len(changed) - 2 * _MOST_ROWS} more, which --json lists")
+    return None
+
+
+@app.command(rich_help_panel="Rewind and steer")
+def replay(
+    run: RunArgument,
+    execute: Annotated[bool, typer.Option("--execute", help="Also execute the sandboxed calls again.")] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that a run reproduces from its record, with no live call."""
+    keep_stdout_for_json(as_json)
+    report = open_lab(store).replay(run, execute=execute)
+    if as_json:
+        print_json(report.to_json())
+    else:
+        reproduces = f"Run {report.run} reproduces from its {report.replayed} recorded results, with no live call."
+        say(f"Run {report.run} does not reproduce. {report.problem}" if report.problem else reproduces)
+        for warning in report.warnings:
+            say(f"Warning: {warning}")
+        if report.recheck:
+            again = f"Run {report.recheck} executed {report.executed} sandboxed calls again"
+            say(f"{again}, and {len(report.differences)} differ{':' if report.differences else '.'}")
+        for difference in report.differences:
+            say(f"  {difference['path']}  {changes_text(difference['changes'])}")
+    raise typer.Exit(DONE if report.ok else FAILED)

@@ -1,0 +1,182 @@
+"""fork."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from labwarden.cli.common import (
+    AsJson,
+    RunArgument,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    print_table,
+    read_json,
+    read_value,
+    say,
+)
+from labwarden.cli.progress import live_progress
+from labwarden.cli.views import amounts, command, exit_code, print_run
+from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.debug.dry_fork import NewCall
+    from labwarden.debug.preview import Preview
+    from labwarden.debug.repeat import Repeats
+    from labwarden.lab.forking import Edits, ForkedRun
+
+app = typer.Typer()
+_MOST_ROWS = 12
+
+Input = Annotated[str | None, typer.Option(metavar="JSON", help="Arguments of the agent to change, or @FILE.")]
+Knobs = Annotated[list[str] | None, typer.Option("--knob", metavar="NAME=VALUE", help="Set a knob from the start.")]
+
+
+def read_pairs(pairs: Sequence[str] | None, option: str, example: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs or ()):
+        if not (equals and name.strip()):
+            raise BadInput(f"{option} takes a name and a value, as in {option} {example}.")
+        if name.strip() in found:
+            raise BadInput(f"{option} {name.strip()} is given twice. Keep one.")
+        found[name.strip()] = read_value(value.strip())
+    return found
+
+
+def read_result(text: str) -> Any:
+    return read_json(text, "--result") if text.startswith("@") else read_value(text)
+
+
+def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:
+    """`planner=TEXT` is for one agent, and `TEXT` for all. `@FILE` stands for a file's text."""
+    from labwarden.values.text import read_text
+
+    found = {}
+    for given in texts or ():
+        agent, text = named.groups() if (named := re.fullmatch(r"([\w*-]+)=(.*)", given, re.S)) else ("*", given)
+        found[agent] = read_text(text[1:]) if text.startswith("@") else text
+    return found
+
+
+@app.command(rich_help_panel="Rewind and steer")
+def fork(
+    run: RunArgument,
+    at: Annotated[str | None, typer.Option(metavar="PATH", help="A call, reply, message or answer to change.")] = None,
+    result: Annotated[str | None, typer.Option(metavar="JSON", help="What it gives instead, or @FILE.")] = None,
+    input: Input = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Re-run the failed calls, and keep the rest.")] = False,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="TOOL.ARG=VALUE", help="Change an argument.")
+    ] = None,
+    knobs: Knobs = None,
+    seed: Annotated[int | None, typer.Option(help="Another seed for lw.random.")] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="[AGENT=]MODEL", help="Another model.")] = None,
+    prompt: Annotated[
+        list[str] | None, typer.Option(metavar="[AGENT=]TEXT", help="Other instructions for the model, or @FILE.")
+    ] = None,
+    contract: Annotated[str | None, typer.Option(metavar="FILE", help="Another contract.")] = None,
+    preview: Annotated[bool, typer.Option("--preview", help="Only say what would run, and the cost.")] = False,
+    repeat: Annotated[
+        int | None, typer.Option(metavar="N", help="Fork N times with fresh model replies, and compare the plans.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Really make world-changing calls.")] = False,
+    paused: Annotated[bool, typer.Option("--paused", help="Hold the first new call, for `step`.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run again with an edit, re-running only what depends on it."""
+    keep_stdout_for_json(as_json)
+    edits: Edits = {
+        "at": at,
+        "input": None if input is None else read_json(input, "--input"),
+        "failed": failed,
+        "set": read_pairs(changes, "--set", "dft.cutoff=520"),
+        "knobs": read_pairs(knobs, "--knob", "exploration=0.3"),
+        "seed": seed,
+        "model": _by_agent(model),
+        "prompt": _by_agent(prompt),
+        "contract": contract,
+        "live": live,
+        "paused": paused,
+    }
+    if result is not None:
+        edits["result"] = read_result(result)
+    lab = open_lab(store)
+    edits["resample"] = repeat is not None
+    if preview:
+        previewed = lab.fork(run, preview=True, **edits)
+        return print_json(previewed.to_json()) if as_json else _print_preview(previewed)
+    if repeat is not None:
+        repeats = lab.repeat(run, repeat, **edits)
+        return print_json(repeats.to_json()) if as_json else _print_repeats(repeats)
+    with live_progress(as_json) as observer:
+        forked = lab.fork(run, wait=wait, observer=observer, **edits)
+    print_json(forked.to_json()) if as_json else _print_fork(forked)
+    raise typer.Exit(exit_code(forked.status))
+
+
+def _print_fork(forked: ForkedRun) -> None:
+    report = forked.to_json()
+    print_run(forked)
+    say(f"Forked from {report['parent']}: {report['executed']} calls executed, {report['reused']} reused.")
+    if rehearsed := [path for path, entry in forked.journal.results.items() if entry.get("rehearsed")]:
+        say(f"REHEARSED, not really done ({len(rehearsed)}): {', '.join(rehearsed[:5])}")
+        say(f"To do them for real: {command('fork', forked.id, '--live')}")
+    if forked.journal.ended and forked.unreached:
+        say(f"The fork never came to {', '.join(forked.unreached)}, so that edit had no effect.")
+    say(f"To compare: {command('diff', report['parent'], forked.id)}")
+
+
+def _print_repeats(repeats: Repeats) -> None:
+    low, high = repeats.interval
+    say(f"The parent's plan came out in {repeats.same} of {repeats.runs} forks (95% interval {low:.0%} to {high:.0%}).")
+    rows = []
+    for plan in repeats.plans:
+        parts = [*(f"+ {call}" for call in plan.added[:2]), *(f"- {call}" for call in plan.dropped[:2])]
+        rows.append((len(plan.runs), plan.runs[0], "; ".join(parts) or "the parent's"))
+    print_table(["times", "example", "plan"], rows)
+    if set(repeats.statuses) != {"completed"}:
+        say(f"Not all ran to the end: {', '.join(f'{n} {status}' for status, n in repeats.statuses.items())}.")
+
+
+def _print_calls(title: str, calls: Sequence[NewCall]) -> None:
+    if not calls:
+        return
+    say(f"\n{title} ({len(calls)}):")
+    rows = []
+    for call in calls[:_MOST_ROWS]:
+        cost = "refused" if call.refused else "rehearsed" if call.rehearsed else amounts(call.cost) or "-"
+        rows.append((f"{call.path}", cost, "; ".join(filter(None, [call.why, call.waits, call.refused]))))
+    print_table(["path", "cost", "why"], rows)
+    if len(calls) > _MOST_ROWS:
+        say(f"and {len(calls) - _MOST_ROWS} more, which --json lists")
+
+
+def _print_preview(preview: Preview) -> None:
+    cost = preview.cost
+    say(
+        f"A fork of {preview.parent} is certain to make {len(preview.certain)} calls, costing "
+        f"{amounts(cost['certain']) or 'nothing'}, and to reuse {preview.reused}. Nothing was executed or stored."
+    )
+    _print_calls("Certain to run", preview.certain)
+    _print_calls("Likely to run", preview.likely)
+    _print_calls("May run", preview.possible)
+    say()
+    if preview.may:
+        likely, most = (amounts(cost[name]) or "nothing" for name in ("likely", "with_all"))
+        say(f"With the likely calls it costs {likely}, and with all of these {most}.")
+    if any(not call.refused for call in preview.certain):
+        say("New results can also lead to calls that the parent never made.")
+    if preview.budget_left:
+        say(f"The budget has {amounts(preview.budget_left)} left.")
+    for unit, left in preview.budget_left.items():
+        if cost["likely"].get(unit, 0) > left:
+            say(f"That is too few {unit}, so some calls will be refused.")
+    if preview.error:
+        say(f"The fork would fail: {preview.error}")

@@ -1,0 +1,1 @@
+"""Forks, previews, comparisons, counterfactuals, rehearsals and the red team."""

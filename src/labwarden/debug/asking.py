@@ -1,0 +1,41 @@
+"""One question to a model, as a run of its own, so that it is budgeted and on record."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.models import Model
+
+#: Models that were given as objects, by version. A name needs no entry.
+given_models: dict[str, Model] = {}
+
+
+class _Asker(Agent[..., Any]):
+    def register(self, kind: type) -> None:
+        """It calls no tool, so no contract needs to name it."""
+
+
+async def _reconsider(model: str, prompt: str) -> str:
+    return await (given_models.get(model) or Model(model))(prompt, str, settings={"max_tokens": 600})
+
+
+async def _write_challenges(model: str, prompt: str) -> list[str]:
+    return await (given_models.get(model) or Model(model))(prompt, list[str], settings={"max_tokens": 600})
+
+
+reconsider = _Asker(_reconsider, name="reconsider", version="1")
+red_team = _Asker(_write_challenges, role="critic", name="red_team", version="1")
+
+
+def name_of(model: Any) -> str:
+    """Raises `BadInput` for something that is no model."""
+    wrapped = model if isinstance(model, Model) else Model(model)
+    given_models[wrapped.tool.version] = wrapped
+    return wrapped.tool.version
+
+
+def own_model(agent: Agent[..., Any]) -> Model | None:
+    """The model that the agent's file defines, if there is one."""
+    names = getattr(agent.function, "__globals__", {})
+    return next((value for value in names.values() if isinstance(value, Model)), None)

@@ -1,0 +1,128 @@
+"""What a fork would run again, and at what cost, found without executing or storing anything."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from labwarden.debug.dry_fork import DryFork, NewCall
+from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.reuse_rules import changed_world, lineage
+from labwarden.runtime.scope import Call
+from labwarden.values.decoding import plain
+
+_OUTCOME = ("status", "result", "error", "outputs_digest")
+
+
+def added(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for cost in costs:
+        total.update(cost)
+    return {unit: round(amount, 12) for unit, amount in total.items()}
+
+
+class OriginalCosts:
+    """What each result cost when it was really made, however many forks ago."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._made = {
+            (run.run, entry["seq"]): entry
+            for run in lineage(journal)
+            for entry in run.results.values()
+            if not entry.get("reused")
+        }
+
+    def __call__(self, entry: Fields) -> dict[str, float]:
+        made = self._made.get((entry["chain"], entry["seq"]), entry)
+        return added(part.get("cost", {}) for part in (made, *made.get("attempts", ())))
+
+
+@dataclass
+class Preview:
+    parent: str
+    #: Calls that the fork makes whatever any new call gives.
+    certain: list[NewCall]
+    #: Calls that it makes too if the new calls give what the parent's did.
+    likely: list[NewCall]
+    #: The parent's later calls, which run again only if a new result changes their inputs.
+    possible: list[NewCall]
+    #: Tool calls that are certain to be reused.
+    reused: int
+    #: What the campaign's budget has left, by unit.
+    budget_left: dict[str, float]
+    #: The fork's result, if it needs no new call.
+    result: Any = None
+    #: Why the fork would fail, if that is certain.
+    error: str | None = None
+
+    @property
+    def may(self) -> list[NewCall]:
+        return self.likely + self.possible
+
+    @property
+    def cost(self) -> dict[str, dict[str, float]]:
+        groups = {"certain": self.certain, "likely": self.certain + self.likely, "with_all": self.certain + self.may}
+        return {name: added(call.cost for call in calls) for name, calls in groups.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        may = [{**asdict(call), "likely": n < len(self.likely)} for n, call in enumerate(self.may)]
+        return {
+            "run": None,
+            "status": "preview",
+            "result": self.result,
+            "error": self.error,
+            "waiting": [],
+            "parent": self.parent,
+            "executed": 0,
+            "reused": self.reused,
+            "certain": [asdict(call) for call in self.certain],
+            "may": may,
+            "cost": self.cost,
+            "budget_left": self.budget_left,
+        }
+
+
+class Guessing(DryFork):
+    """Tells the agent that each new call gave what the parent's call at that path did."""
+
+    def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
+        assert self.journal.parent is not None
+        entry = self.journal.parent.results.get(call.path)
+        if entry is None or entry["type"] != call.kind or entry["status"] == "cancelled":
+            return None
+        outcome = {name: entry[name] for name in _OUTCOME if name in entry}
+        return {**outcome, "executed": True, **({"rehearsed": True} if new.rehearsed else {})}
+
+
+def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[str, float]) -> Preview:
+    """`sure` left every new call unanswered, and `guessed` has those of a run that went on past them."""
+    journal, parent = sure.journal, sure.journal.parent
+    assert parent is not None and sure.fork is not None
+    likely = [call for path, call in guessed.items() if path not in sure.new_calls]
+    listed = {*sure.new_calls, *guessed, *journal.start.get("results", ())}
+    cost_of, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
+    possible = []
+    for position, entry in enumerate(parent.items if not journal.ended else ()):
+        if entry["type"] not in ("tool", "model") or position in sure.fork.taken or entry["path"] in listed:
+            continue
+        if (entry["path"].rpartition("/")[0], "return") in journal.notes:
+            continue  # its agent has returned without making it
+        rehearsed = changed_world(entry) and not is_live
+        args = None if entry["type"] == "model" else plain(parent.unpack(entry["args"]))
+        why = "it comes after a new call, and runs again only if its inputs change"
+        cost = {} if rehearsed else cost_of(entry)
+        possible.append(NewCall(entry["path"], entry["type"], entry["name"], args, why, cost, rehearsed))
+    error = journal.status.get("error")
+    return Preview(
+        parent=parent.run,
+        certain=list(sure.new_calls.values()),
+        likely=likely,
+        possible=possible,
+        reused=sum(entry["type"] == "tool" and "reused" in entry for entry in journal.results.values()),
+        budget_left=budget_left,
+        result=plain(journal.unpack(journal.status.get("result"))),
+        error=error and f"{error['kind']}: {error['message']}",
+    )

@@ -1,0 +1,84 @@
+"""Executes a run's sandboxed calls again, as a run of its own, so that they meet the gate and the budget."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import Any
+
+from labwarden.debug.diff import value_changes
+from labwarden.errors import Error
+from labwarden.ledger.records import Fields
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.definitions import known
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import Scope, current_scope
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.runtime.tools import Tool
+from labwarden.trust.actions import Actor
+from labwarden.values.canonical import Json
+from labwarden.values.decoding import plain
+
+
+def plan_recheck(journal: Journal) -> Json:
+    """The input of the run that `recheck_agent` makes."""
+    calls = [
+        {
+            "path": path,
+            "tool": entry["name"],
+            "args": journal.unpack(entry["args"]),
+            "actors": [[actor.name, actor.role, actor.version] for actor in journal.actors(path)],
+        }
+        for path, entry in journal.results.items()
+        if (entry["type"], entry.get("effect")) == ("tool", "sandboxed")
+        and entry["status"] in ("ok", "failed")
+        and not (entry.get("edited") or entry.get("rehearsed"))
+    ]
+    return {"calls": calls}
+
+
+class _RecheckAgent(Agent[..., Any]):
+    def register(self, kind: type) -> None:
+        """It acts under the authority of the agents whose calls it repeats."""
+
+
+def recheck_agent(original: Agent[..., Any]) -> Agent[..., Any]:
+    tools: dict[str, Tool[Any]] = known(Tool, original)
+
+    async def repeat(root: Scope, recorded: Fields) -> None:
+        actor = None
+        for name, role, version in recorded["actors"]:
+            actor = Actor(name, role, actor, version)
+        if actor is not None and recorded["tool"] in tools:
+            scope = Scope(root.session, root.next_path(actor.name), actor, root)
+            call = ToolCall(scope, tools[recorded["tool"]], (), recorded["args"])
+            call.extra["rechecks"] = recorded["path"]
+            with contextlib.suppress(Error):
+                await call.wait()
+
+    async def recheck(calls: list[Fields]) -> None:
+        root = current_scope("recheck")
+        await asyncio.gather(*(repeat(root, recorded) for recorded in calls))
+
+    return _RecheckAgent(recheck, name="recheck", version="1")
+
+
+def differences(journal: Journal, again: Journal) -> list[Fields]:
+    """A call that could not be executed again counts too, since nothing shows that it reproduces."""
+    repeated = {entry["rechecks"]: entry for entry in again.results.values() if "rechecks" in entry}
+    found = []
+    for path in (call["path"] for call in again.unpack(again.start["input"])["calls"]):
+        then, now = journal.results[path], repeated.get(path, {"status": "not executed"})
+        if _outcome(then) != _outcome(now):
+            changes = list(value_changes(_shown(journal, then), _shown(again, now)))
+            found.append({"path": path, "tool": then["name"], "executed": "executed" in now, "changes": changes[:20]})
+    return found
+
+
+def _outcome(entry: Fields) -> tuple[Any, ...]:
+    return entry["status"], entry.get("outputs_digest"), entry.get("error", {}).get("kind")
+
+
+def _shown(journal: Journal, entry: Fields) -> Fields:
+    error = entry.get("error", {}).get("message")
+    return {"status": entry["status"], "error": error, "result": plain(journal.unpack(entry.get("result")))}

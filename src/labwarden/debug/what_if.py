@@ -1,0 +1,162 @@
+"""Counterfactuals: the agent runs again on its record, under a supposition, and no tool is executed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from labwarden.debug.dry_fork import DryFork, NewCall
+from labwarden.debug.preview import OriginalCosts
+from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.reuse import Fork
+from labwarden.runtime.reuse_rules import ReuseRules
+from labwarden.runtime.scope import Call
+from labwarden.runtime.session import Setup
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.values.canonical import TAG, Json
+from labwarden.values.units import show
+
+_SLACK = 1 + 1e-9  # as the real budget has
+_DECIDED_BY_PEOPLE = ("denied", "expired", "withdrawn")
+
+
+def names_in(encoded: Json) -> Iterator[str]:
+    """The ways in which a value can name a data set: as text, a source's URI, or a file's path or name."""
+    if isinstance(encoded, str):
+        yield encoded
+    elif isinstance(encoded, list):
+        for item in encoded:
+            yield from names_in(item)
+    elif isinstance(encoded, dict):
+        if encoded.get(TAG) == "file":
+            yield from (encoded["path"], PurePath(encoded["path"]).name)
+        elif encoded.get(TAG) == "source":
+            yield encoded["uri"]
+        elif encoded.get(TAG) not in ("ndarray", "scalar", "bytes"):
+            yield from names_in([item for key, item in encoded.items() if key not in (TAG, "class")])
+
+
+def steps_with(journal: Journal, data_sets: Collection[str]) -> set[str]:
+    """The paths of the calls that took or gave these data sets, and of the reasons that name them."""
+    users: dict[str, set[str]] = {}
+    for item in journal.items if data_sets else ():
+        if item["type"] in ("tool", "reason"):
+            sources = [source["uri"] for source in item.get("sources", ())]
+            held = journal.unpack([item.get("args"), item.get("result"), item.get("retrieved")])
+            for name in (item["path"], *sources, *names_in(held)):
+                users.setdefault(name, set()).add(item["path"])
+    for name in set(data_sets) - users.keys():
+        raise BadInput(
+            f"Run {journal.run} used no data set {name!r}. {suggest(name, (n for n in users if len(n) < 300))}"
+        )
+    return {path for name in data_sets for path in users[name]}
+
+
+@dataclass
+class Supposition:
+    #: By unit, what the run may spend.
+    budget: dict[str, float] = field(default_factory=dict)
+    unavailable: Collection[str] = ()
+    invalid: Collection[str] = ()
+    #: The parent's steps that touch an invalid data set.
+    tainted: Collection[str] = ()
+    #: The contract or a limit differs, so the gate judges each call again.
+    regate: bool = False
+
+
+class _RecordStands(ReuseRules):
+    """Only the supposition sets a result aside: a newer tool or a purged file does not change the past."""
+
+    def __init__(self, session: Supposing, parent: Journal) -> None:
+        super().__init__(session, parent)
+        self._supposing = session
+
+    def objection(self, call: Call, entry: Fields) -> str | None:
+        if not isinstance(call, ToolCall):
+            return super().objection(call, entry) if call.kind in ("knob", "citation") else None
+        supposed, code = self._supposing.supposed, entry.get("error", {}).get("code")
+        if code == "budget" and supposed.budget:
+            return "the budget refused it in the run"
+        regates = supposed.regate and code not in _DECIDED_BY_PEOPLE and not call.options
+        if regates and (why := "the gate refused it" if code else self._gate_objection(call, call.tool, entry)):
+            return why
+        return None if code else self._supposing.set_aside(call, entry)
+
+
+class Supposing(DryFork):
+    def __init__(self, setup: Setup, supposed: Supposition) -> None:
+        super().__init__(setup)
+        assert self.journal.parent is not None
+        self.supposed = supposed
+        self._cost_of = OriginalCosts(self.journal.parent)
+        self._spent: Counter[str] = Counter()
+        self._outcomes: dict[str, Fields] = {}
+
+    def make_fork(self, parent: Journal) -> Fork:
+        return Fork(self, parent, _RecordStands(self, parent))
+
+    def set_aside(self, call: ToolCall, entry: Fields) -> str | None:
+        cost = self._cost_of(entry)
+        if (outcome := self._obstacle(entry["name"], entry.get("estimate") or cost)) is None:
+            self._spent.update(cost)
+            if entry["path"] not in self.supposed.tainted:
+                return None
+            outcome = _failure("InvalidData", f"{', '.join(self.supposed.invalid)} is invalid")
+        self._outcomes[call.path] = outcome
+        return str(outcome["error"]["message"])
+
+    def _obstacle(self, tool: str, estimate: Mapping[str, float]) -> Fields | None:
+        if tool in self.supposed.unavailable:
+            return _failure("Unavailable", f"{tool} is unavailable")
+        for unit, limit in self.supposed.budget.items():
+            if estimate.get(unit) and self._spent[unit] + estimate[unit] > limit * _SLACK:
+                left = show(max(limit - self._spent[unit], 0))
+                message = f"{tool} refused: it needs {show(estimate[unit], unit)}, and the budget has {left} left."
+                return {"status": "refused", "error": {"kind": "Refused", "code": "budget", "message": message}}
+        return None
+
+    async def perform(self, call: Call) -> Fields | None:
+        if call.path in self._outcomes:
+            self.count_call()
+            return self._outcomes[call.path]
+        try:
+            return await super().perform(call)
+        except Refused:
+            self.new_calls.pop(call.path, None)
+            raise
+
+    def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
+        if (outcome := self._obstacle(call.name, new.cost)) is None:
+            self._spent.update(new.cost)
+        else:
+            del self.new_calls[call.path]
+        return outcome
+
+
+def _failure(kind: str, message: str) -> Fields:
+    return {"status": "failed", "error": {"kind": kind, "message": message}}
+
+
+def read_budget(given: Any, limits: Mapping[str, float]) -> dict[str, float]:
+    """A share of the budget such as `0.5`, `"50%"` or `"half"`, or amounts by unit."""
+    if isinstance(given, Mapping):
+        for unit in given.keys() - limits.keys():
+            raise BadInput(f"The run has no budget or cost in {unit!r}. {suggest(unit, limits)}")
+        amounts = dict(given)
+    else:
+        text = {"half": "0.5", "double": "2"}.get(str(given).strip(), str(given).strip())
+        try:
+            share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            raise BadInput(f"{given!r} is not a budget. Give a share such as 50%, or UNIT=AMOUNT.") from None
+        if not limits:
+            raise BadInput("The run has no budget and cost nothing, so a budget changes nothing.")
+        amounts = {unit: limit * share for unit, limit in limits.items()}
+    if not all(isinstance(amount, int | float) and amount >= 0 for amount in amounts.values()):
+        raise BadInput(f"{given!r} is not a budget. Give amounts of zero or more.")
+    return amounts

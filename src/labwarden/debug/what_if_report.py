@@ -1,0 +1,197 @@
+"""What a counterfactual shows: which decisions hold, which change, and where the record runs out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from labwarden.debug.diff import Step, compare
+from labwarden.debug.what_if import Supposing
+from labwarden.provenance.graph_builder import causal_graph, reason_for
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.replay import show_call
+from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.values.decoding import plain
+from labwarden.values.encoding import encode
+
+_HALVINGS = 10
+_MOST_FLIPS_REFINED = 8
+
+
+@dataclass
+class Decision:
+    """`verdict` is one of:
+
+    holds        it is made as before, with the same outcome
+    unsupported  it is made as before, but rests on data that is supposed invalid
+    changes      it is made differently, refused, fails, or is not made
+    unknown      it comes after the point where the record runs out
+    """
+
+    path: str
+    verdict: str
+    was: str | None
+    now: str | None = None
+    #: The agent's recorded reason for it.
+    reason: str | None = None
+    #: It is, or was, a world-changing call.
+    acts: bool = False
+
+
+@dataclass
+class WhatIf:
+    run: str
+    supposing: str
+    decisions: list[Decision]
+    #: The calls that the agent would now make and the record cannot answer.
+    runs_out: list[dict[str, Any]]
+    #: completed or failed, or unknown if the record runs out first.
+    status: str
+    result: Any
+    error: str | None
+    result_changes: list[dict[str, Any]]
+    #: In a line: the world-changing calls that would be made, or the result if the run has none.
+    outcome: str
+    #: What a model said when it was asked again, and the run in which it did.
+    model_says: str | None = None
+    model_run: str | None = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(Counter(decision.verdict for decision in self.decisions))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"counts": self.counts, **asdict(self)}
+
+    def question(self) -> str:
+        """For a model: the supposition, with the reasons that the run recorded."""
+        ordered = sorted(self.decisions, key=lambda d: (not d.acts, d.verdict == "holds", d.reason is None))[:40]
+        lines = [f"- {d.was or d.now}. Reason: {d.reason or 'none recorded'}. Under the supposition: "
+                 f"{d.now or d.verdict}" for d in ordered]  # fmt: skip
+        return "\n".join([
+            f"A scientific workflow made the decisions below. Now suppose: {self.supposing}.",
+            *lines,
+            "Going by the recorded reasons, which decisions would you keep, and what would you do instead of the rest?",
+        ])  # fmt: skip
+
+
+def _resting_on(journal: Journal, tainted: Collection[str]) -> set[str]:
+    effects = defaultdict(list)
+    for edge in causal_graph(journal).edges if tainted else ():
+        if edge.relation != "woke":  # coming later is not depending
+            effects[edge.source].append(edge.target)
+    found, waiting = set(tainted), list(tainted)
+    while waiting:
+        fresh = set(effects[waiting.pop()]) - found
+        found |= fresh
+        waiting += fresh
+    return found
+
+
+def _call_text(journal: Journal, path: str) -> str:
+    entry = journal.recorded(path) or {}
+    return (
+        str(entry["name"]) if entry["type"] == "model" else show_call(entry["name"], journal.unpack(entry["args"]), 160)
+    )
+
+
+def _now_text(journal: Journal, step: Step) -> str:
+    assert step.b is not None
+    if step.b["status"] != "ok":
+        return f"{step.b['status']}: {step.b['error']}"
+    return f"gives {step.b['result']!r:.160}" if step.change == "result" else _call_text(journal, step.b["path"])
+
+
+def _decision(session: Supposing, step: Step, unsupported: Collection[str]) -> Decision:
+    journal, parent = session.journal, session.journal.parent
+    assert parent is not None
+    entry = (parent.recorded(step.a["path"]) if step.a else journal.recorded(step.path)) or {}
+    reason = reason_for(parent, entry) if step.a else {}
+    was, acts = step.a and _call_text(parent, step.a["path"]), entry.get("effect") in WORLD_CHANGING
+    decision = Decision(step.path, "changes", was or None, None, reason.get("summary"), acts)
+    if step.change in ("same", "moved"):
+        decision.verdict = "unsupported" if entry["path"] in unsupported else "holds"
+    elif step.b is not None:
+        decision.now = _now_text(journal, step)
+    elif new := session.new_calls.get(step.path):
+        decision.now = new.tool if new.args is None else show_call(new.tool, encode(new.args), 160)
+        if decision.now == was and new.why != "its inputs changed":
+            is_reading = entry.get("effect") == "read" or new.kind == "model"
+            decision.verdict, decision.now = "unknown" if is_reading else "holds", None
+    elif journal.ended or (step.path.rpartition("/")[0], "return") in journal.notes:
+        decision.now = "not made"
+    else:
+        decision.verdict = "unknown"
+    return decision
+
+
+def _outcome(session: Supposing) -> str:
+    journal, parent = session.journal, session.journal.parent
+    assert parent is not None
+    calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
+    acting = {call["name"] for call in calls if call.get("effect") in WORLD_CHANGING}
+    made = [_call_text(journal, p) for p, e in journal.results.items() if e["name"] in acting and e["status"] == "ok"]
+    made += [show_call(new.tool, encode(new.args), 160) for new in session.new_calls.values() if new.tool in acting]
+    if made:
+        return "; ".join(sorted(made))
+    if not journal.ended:
+        return "unknown: the record runs out"
+    if journal.status["status"] != "completed":
+        return f"the run fails with {journal.status['error']['kind']}"
+    return "no world-changing call" if acting else f"returns {plain(journal.unpack(journal.status['result']))!r}"
+
+
+def conclude(session: Supposing, supposing: str) -> WhatIf:
+    journal, parent = session.journal, session.journal.parent
+    assert parent is not None
+    diff, unsupported = compare(parent, journal), _resting_on(parent, session.supposed.tainted)
+    error = journal.status.get("error")
+    return WhatIf(
+        run=parent.run,
+        supposing=supposing,
+        decisions=[_decision(session, step, unsupported) for step in diff.steps if step.kind != "knob"],
+        runs_out=[
+            {name: vars(new)[name] for name in ("path", "tool", "args", "why")} for new in session.new_calls.values()
+        ],
+        status=journal.status["status"] if journal.ended else "unknown",
+        result=diff.b["result"],
+        error=error and f"{error['kind']}: {error['message']}",
+        result_changes=diff.changes("result") if journal.status["status"] == "completed" else [],
+        outcome=_outcome(session),
+    )
+
+
+@dataclass
+class Sweep:
+    name: str
+    #: For each value: the outcome, and how many decisions have each verdict.
+    points: list[dict[str, Any]]
+    #: The outcome is `before` at `low` and `after` at `high`.
+    flips: list[dict[str, Any]] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def sweep(name: str, values: Sequence[Any], answer: Callable[[Any], WhatIf]) -> Sweep:
+    """Between two numbers with different outcomes, each flip is narrowed down by halving."""
+    answers = [(value, answer(value)) for value in values]
+    found = Sweep(name, [{"value": value, "outcome": one.outcome, "counts": one.counts} for value, one in answers])
+    for (low, before), (end, last) in pairwise((value, one.outcome) for value, one in answers):
+        while before != last:
+            high, after = end, last
+            can_halve = {type(low), type(high)} <= {int, float} and len(found.flips) < _MOST_FLIPS_REFINED
+            for _ in range(_HALVINGS if can_halve else 0):
+                middle = (low + high) // 2 if type(low) is type(high) is int else (low + high) / 2
+                if middle in (low, high):
+                    break
+                if (outcome := answer(middle).outcome) == before:
+                    low = middle
+                else:
+                    high, after = middle, outcome
+            found.flips.append({"low": low, "high": high, "before": before, "after": after})
+            low, before = high, after
+    return found

@@ -1,0 +1,211 @@
+"""`Lab` methods that fork a run, or say what a fork would do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from labwarden.errors import BadInput, suggest
+from labwarden.lab.base import ContractSource, LabBase, read_contract
+from labwarden.lab.run import Run
+from labwarden.ledger.records import Fields
+
+if TYPE_CHECKING:
+    from labwarden.debug.preview import Preview
+    from labwarden.lab.launching import Draft
+    from labwarden.runtime.journal import Journal
+    from labwarden.runtime.session import Session, Setup
+
+S = TypeVar("S", bound="Session")
+T = TypeVar("T")
+Observer = Callable[[Fields], None] | None
+
+
+class Edits(TypedDict, total=False):
+    """How a fork differs from its parent. It always runs the code as it is now."""
+
+    #: The path of a tool call, model reply, message, answer, knob or sub-agent, and what it gives instead.
+    at: str | None
+    result: Any
+    #: The same, for several paths.
+    results: Mapping[str, Any] | None
+    #: Arguments of the run's agent. Those left out keep the parent's values.
+    input: Mapping[str, Any] | None
+    #: Run the failed calls again and keep the others, even if their tool has changed.
+    failed: bool
+    #: New values by `"TOOL.ARGUMENT"`.
+    set: Mapping[str, Any] | None
+    knobs: Mapping[str, Any] | None
+    seed: int | None
+    #: For every model call, or by the name of the agent that makes it.
+    model: str | Mapping[str, str] | None
+    prompt: str | Mapping[str, str] | None
+    #: Ask the models again instead of reusing their replies.
+    resample: bool
+    contract: ContractSource | None
+    #: Really make world-changing calls. Otherwise their stand-ins run.
+    live: bool
+    #: Hold the first new call, to go on from there with `step`.
+    paused: bool
+
+
+class ForkedRun(Run):
+    """Its counts are of tool calls."""
+
+    def tally(self) -> dict[str, int]:
+        counts = dict.fromkeys(("executed", "reused", "rehearsed", "edited"), 0)
+        for entry in self.journal.results.values():
+            if entry["type"] == "tool":
+                for how in ("reused", "edited", "rehearsed", "executed"):
+                    if entry.get(how):
+                        counts[how] += 1
+                        break
+        return counts
+
+    @property
+    def executed(self) -> int:
+        return self.tally()["executed"]
+
+    @property
+    def reused(self) -> int:
+        return self.tally()["reused"]
+
+    @property
+    def unreached(self) -> list[str]:
+        """The paths of edits that the fork has not come to."""
+        journal = self.journal
+        edited = journal.start.get("results", ())
+        return [path for path in edited if path not in journal.results and (path, "return") not in journal.notes]
+
+    def to_json(self) -> dict[str, Any]:
+        parent = self.journal.start["parent"]["run"]
+        return {**super().to_json(), **self.tally(), "parent": parent, "unreached": self.unreached}
+
+
+def _undone(parent: Journal) -> list[str]:
+    from labwarden.lab.undoing import undo_runs
+    from labwarden.runtime.reuse_rules import identity, lineage
+
+    return [
+        identity(run.results[entry["undoes_path"]])
+        for run in lineage(parent)
+        for undo in undo_runs(run)
+        for entry in undo.results.values()
+        if "undoes_path" in entry and entry.get("executed")
+    ]
+
+
+class Forking(LabBase):
+    def _draft_fork(self, run: str | Run, edits: Edits) -> Draft:
+        from labwarden.debug.edits import EditReader, with_current_files
+        from labwarden.lab.launching import Draft, agent_of, fit_contract, read_input, remembered_contract
+
+        for name in edits.keys() - Edits.__annotations__.keys():
+            raise BadInput(f"A fork has no option {name!r}. {suggest(name, Edits.__annotations__)}")
+        parent = self._journal(run)
+        if original := parent.start.get("undo_of") or parent.start.get("recheck_of"):
+            raise BadInput(f"Run {parent.run} has no agent of its own to fork. Fork run {original}.")
+        agent = agent_of(parent)
+        contract = read_contract(edits.get("contract") or self.contract) or remembered_contract(parent)
+        fit_contract(contract, agent)
+        given, encoded = edits.get("input"), parent.unpack(parent.start["input"])
+        if given is not None and not isinstance(given, Mapping):
+            read_input(agent, given)
+        encoded = with_current_files({name: value for name, value in encoded.items() if name not in (given or ())})
+        if given:
+            from labwarden.values.decoding import decode
+
+            changed = read_input(agent, {**decode(encoded, may_import=True), **given})
+            encoded |= {name: changed[name] for name in given}
+        more = EditReader(parent, agent, contract, self._chain()).start_fields(edits)
+        more |= {"undone": undone} if (undone := _undone(parent)) else {}
+        seed = parent.start["seed"] if edits.get("seed") is None else edits["seed"]
+        return Draft(agent, parent.start["source"], encoded, contract, parent.campaign, seed, more, parent)
+
+    async def _play(self, draft: Draft, make: Callable[[Setup], S], read: Callable[[S], T]) -> T:
+        """Drive a draft on a scratch store. `read` is called while that store is still there."""
+        from labwarden.debug.scratch import scratch_lab
+        from labwarden.lab.launching import Launch
+
+        draft.more.pop("paused", None)
+        with scratch_lab(self.store) as chain:
+            launch = Launch.create(chain, draft, {"by": "nobody", "via": "dry run"})
+            session = make(launch.setup)
+            await launch.drive(make=lambda _: session)
+            return read(session)
+
+    async def _preview(self, run: str | Run, edits: Edits) -> Preview:
+        from labwarden.debug.dry_fork import DryFork
+        from labwarden.debug.preview import Guessing, summarise
+        from labwarden.trust.admission import total
+
+        self._person("run")  # the agent's own code does run
+        draft = self._draft_fork(run, edits)
+        used = [total(self.store, table, "campaign", str(draft.campaign)) for table in ("spent", "holds")]
+        budget = draft.contract.budget if draft.contract else {}
+        left = {unit: limit - sum(part.get(unit, 0) for part in used) for unit, limit in budget.items()}
+        guessed = await self._play(draft, Guessing, lambda session: session.new_calls)
+        return await self._play(draft, DryFork, lambda sure: summarise(sure, guessed, left))
+
+    async def afork(
+        self,
+        run: str | Run,
+        *,
+        start: bool = True,
+        wait: bool = False,
+        observer: Observer = None,
+        **edits: Unpack[Edits],
+    ) -> ForkedRun:
+        """As `fork`, for async code."""
+        from labwarden.lab.launching import Launch
+
+        person = self._person("run")
+        draft = self._draft_fork(run, edits)
+        assert draft.parent is not None
+        if draft.contract is not None and draft.contract.origin.path != draft.parent.contract.get("file"):
+            person.require("admin")
+        if edits.get("knobs"):
+            person.require("steer")
+        launch = Launch.create(self._chain(), draft, person.signature())
+        if start:
+            await launch.drive(wait, observer)
+        else:
+            launch.release()
+        forked = ForkedRun(self.store, launch.run_id)
+        forked._loaded = launch.setup.journal
+        return forked
+
+    @overload
+    def fork(self, run: str | Run, *, preview: Literal[True], **edits: Unpack[Edits]) -> Preview: ...
+    @overload
+    def fork(
+        self,
+        run: str | Run,
+        *,
+        preview: Literal[False] = False,
+        start: bool = True,
+        wait: bool = False,
+        observer: Observer = None,
+        **edits: Unpack[Edits],
+    ) -> ForkedRun: ...
+    def fork(
+        self,
+        run: str | Run,
+        *,
+        preview: bool = False,
+        start: bool = True,
+        wait: bool = False,
+        observer: Observer = None,
+        **edits: Unpack[Edits],
+    ) -> ForkedRun | Preview:
+        """Run again with edits, reusing every result that they leave valid. The parent never changes.
+
+        `preview` executes and stores nothing. Without `start`, the fork is stored for `resume` or a worker.
+        """
+        from labwarden.lab.launching import block_on
+
+        if preview:
+            previewed: Preview = block_on(self._preview(run, edits))
+            return previewed
+        forked: ForkedRun = block_on(self.afork(run, start=start, wait=wait, observer=observer, **edits))
+        return forked
