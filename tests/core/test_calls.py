@@ -316,3 +316,49 @@ def test_one_owner_at_a_time(run_with):
 def test_a_mistake_in_a_tools_options_shows_when_it_is_defined(options, cause):
     with pytest.raises(lw.BadInput, match=cause):
         lw.tool(lambda: None, name="tool", **options)
+
+
+def test_when_the_agent_fails_started_computations_finish_and_nothing_else_starts(run_with):
+    @lw.tool(effect="sandboxed")
+    async def compute(sample: int):
+        await asyncio.sleep(0.05 * sample)
+        return 1 / sample
+
+    async def two_stages(sample):
+        await compute(sample)
+        await compute(sample + 10)
+
+    async def body():
+        await asyncio.gather(*map(two_stages, range(3)))
+
+    run = run_with(body, compute)
+    assert (run.status, [call["status"] for call in run.calls()]) == ("failed", ["failed", "ok", "ok"])
+
+
+@pytest.mark.parametrize("code_now", ["syntax error", "import labwarden as lw\n@lw.agent\nasync def main(): pass"])
+def test_a_call_in_doubt_can_be_settled_after_a_cancel_whatever_became_of_the_code(lab, write, code_now):
+    tool = "@lw.tool(cost={'lab_hours': 4})\ndef act(): raise OSError('lost')"
+    file = write("flow.py", f"import labwarden as lw\n{tool}\n@lw.agent\nasync def main(): await act()")
+    run = lab.run(f"{file}:main")
+    lab.approve(run.waiting)
+    (request,) = lab.resume(run).waiting
+    write("flow.py", code_now)
+    assert (lab.cancel(run).status, run.waiting, run.calls()[0]["status"]) == ("cancelled", [request], "in-doubt")
+    lab.settle(request, "done", 7)
+    assert (lab.resume(run).status, run.calls()[0]["result"]) == ("cancelled", 7)
+    assert [(row["spent"], row["reserved"]) for row in lab.budget()] == [(4, 0)]
+
+
+def test_an_approval_does_not_cover_a_file_that_changed_after_it(lab, write):
+    @lw.tool
+    def synthesize(recipe: lw.File):
+        return recipe.read_text()
+
+    @lw.agent
+    async def makes(recipe: lw.File):
+        return await synthesize(recipe)
+
+    run = lab.run(makes, {"recipe": write("recipe.txt", "400 K")})
+    lab.approve(run.waiting)
+    write("recipe.txt", "900 K")
+    assert (lab.resume(run).status, run.calls()[0]["error_kind"]) == ("failed", "file")

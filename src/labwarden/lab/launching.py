@@ -23,7 +23,6 @@ from labwarden.runtime.journal import Journal
 from labwarden.runtime.recorder import Observer, Recorder
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.tools import Tool
-from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import load_contract, parse_contract
 from labwarden.trust.decisions import OpenRequest
@@ -82,14 +81,15 @@ class Draft:
         return cls(found, loading.locate(found, target), read_input(found, given), contract, **rest)
 
 
+def recorded_contract(journal: Journal) -> Contract | None:
+    recorded = journal.contract
+    return parse_contract(journal.unpack(recorded["text"]), recorded["file"]) if recorded.get("digest") else None
+
+
 def remembered_contract(journal: Journal) -> Contract | None:
     """The file as it is now, or as it was recorded if it is gone."""
-    if not journal.contract.get("digest"):
-        return None
-    file = journal.contract["file"]
-    if Path(file).is_absolute() and Path(file).exists():
-        return load_contract(file)
-    return parse_contract(journal.unpack(journal.contract["text"]), file)
+    file = Path(journal.contract.get("file") or "")
+    return load_contract(file) if file.is_absolute() and file.exists() else recorded_contract(journal)
 
 
 def agent_of(journal: Journal) -> AnyAgent:
@@ -151,15 +151,17 @@ class Launch:
             if journal.ended and not journal.begun and not _owes_undo(journal):
                 lock.release()
                 return None
-            if _can_close_without_code(chain, journal):
-                recorded = journal.contract
-                text = recorded.get("digest") and journal.unpack(recorded["text"])
-                return cls(
-                    Setup(journal, chain, parse_contract(text, recorded["file"]) if text else None, None),
-                    lock,
-                )
-            agent, contract = agent_of(journal), contract or remembered_contract(journal)
-            fit_contract(contract, agent)
+            # A cancelled run needs its code only to settle or stop what its tools started.
+            cancelled = _is_cancelled(chain, journal)
+            if cancelled and not any(begun.intent for begun in journal.begun.values()):
+                return cls(_without_code(chain, journal), lock)
+            try:
+                agent, contract = agent_of(journal), contract or remembered_contract(journal)
+                fit_contract(contract, agent)
+            except BadInput:
+                if not cancelled:
+                    raise
+                return cls(_without_code(chain, journal), lock)
         return cls(Setup(journal, chain, contract, agent), lock)
 
     def release(self) -> None:
@@ -175,6 +177,8 @@ class Launch:
             if not journal.ended or journal.begun:
                 self.session = make(setup)
                 await self.session.drive()
+                if self.session.diverged and _is_cancelled(setup.chain, journal):
+                    await make(_without_code(setup.chain, journal)).drive()
         finally:
             self._lock.release()
         if _owes_undo(journal):
@@ -225,14 +229,12 @@ def _owes_undo(journal: Journal) -> bool:
     return bool(wanted) and not undoing.undo_runs(journal)
 
 
-def _can_close_without_code(chain: LabChain, journal: Journal) -> bool:
-    """A cancelled run needs its tools only to settle or stop what they started."""
-    if not any(record.kind == "cancel" for record in chain.about(journal.run)):
-        return False
-    return not any(
-        begun.handle or (begun.intent and begun.intent.get("effect") in WORLD_CHANGING)
-        for begun in journal.begun.values()
-    )
+def _is_cancelled(chain: LabChain, journal: Journal) -> bool:
+    return any(record.kind == "cancel" for record in chain.about(journal.run))
+
+
+def _without_code(chain: LabChain, journal: Journal) -> Setup:
+    return Setup(journal, chain, recorded_contract(journal), None)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,15 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
-from labwarden.errors import NotDone
+from labwarden.errors import NotDone, Refused
 from labwarden.ledger.records import Fields
 from labwarden.runtime import alarms, clearance, doubt, shadow
 from labwarden.runtime.context import CallContext
 from labwarden.runtime.desk import refusal
 from labwarden.runtime.execution import Outcome, Work, judge
 from labwarden.runtime.scope import Abandoned
+from labwarden.values.canonical import tagged
+from labwarden.values.decoding import decode
 
 if TYPE_CHECKING:
     from labwarden.runtime.tool_call import ToolCall
@@ -45,6 +47,9 @@ async def perform(call: ToolCall) -> Fields:
         else:
             await session.waits.sleep_until(call, last.get("retry_at", 0))
             await clearance.clear(call)
+            if call.abandoned:
+                raise Abandoned
+            _check_files(call)
             outcome = await _attempt(call)
         fields = _describe(call, judge(call, outcome))
         failures = sum("retry_at" in attempt for attempt in begun.attempts) if begun else 0
@@ -57,6 +62,14 @@ async def perform(call: ToolCall) -> Fields:
             session.record_outcome(call, "attempt", {**fields, "withheld": why})
         else:
             return fields
+
+
+def _check_files(call: ToolCall) -> None:
+    """The record and any approval name a file by its content, so the tool must get that content."""
+    for file in map(decode, tagged(call.args, "file")):
+        if (state := file.state()) != "intact":
+            problem = f"{file} is {state} since the agent passed it. Fork the run to use the file as it is now."
+            raise Refused("file", f"{call.name} refused: {problem}")
 
 
 def _describe(call: ToolCall, outcome: Outcome) -> Fields:
@@ -100,7 +113,9 @@ async def _attempt(call: ToolCall) -> Outcome:
         work = Work(context, function, call.values())
         finish_shadow = shadow.begin(call) if call.policy.rules.mode == "shadow" and not call.rehearsed else None
         started = time.perf_counter()
+        call.executing = True
         outcome = await (_see_through(call, work) if call.changes_world else _run_stoppable(call, work))
+        call.executing = False
         outcome.walltime = time.perf_counter() - started
         outcome.cost = {**call.estimate, **context.charged}
         outcome.not_done = outcome.not_done or isinstance(outcome.exception, NotDone)

@@ -99,6 +99,7 @@ class Call:
         if scope.reason:
             self.extra["why"] = scope.reason
         self.abandoned = False
+        self.executing = False
         self.future: asyncio.Future[Fields] | None = None
         #: Stops whatever the call is waiting on now, if that may be stopped.
         self.interrupt: Callable[[], Any] | None = None

@@ -21,6 +21,7 @@ from labwarden.runtime.effects import Timer
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.loop import AgentLoop
 from labwarden.runtime.messages import EVERYONE, Post
+from labwarden.runtime.orphans import adopt_orphans
 from labwarden.runtime.recorder import Observer, Recorder
 from labwarden.runtime.reuse import Fork
 from labwarden.runtime.scope import Abandoned, Call, Edit, Scope, active_scope
@@ -48,7 +49,7 @@ class Setup:
     journal: Journal
     chain: LabChain
     contract: Contract | None
-    #: None only to close the books of a cancelled run whose code is gone.
+    #: None only to close a cancelled run without its code.
     agent: Agent[..., Any] | None
     #: Stay in memory while people decide, instead of returning as `waiting`.
     wait: bool = False
@@ -314,6 +315,8 @@ class Session:
 
     def _replay(self) -> None:
         if self.root is None:
+            for orphan in adopt_orphans(self):
+                self.submit(orphan)
             return
         recorded = [item for item in self.journal.items if item["kind"] == "result"]
         self.loop.step()
@@ -329,7 +332,7 @@ class Session:
 
     def _spin(self) -> None:
         """A long stretch of bare yields, with no call to wait for, is simply run through."""
-        while self.loop.spinning and not self.pending and not self._root_done:
+        while self.loop.spinning and not self._root_done and all(call.abandoned for call in self.pending.values()):
             self.loop.step()
 
     def _expect(self, entry: Fields) -> bool:
@@ -414,10 +417,17 @@ class Session:
                 starting.append(taken[0])
         starting, self._fresh = starting + self._fresh, []
         if self._root_done or self.journal.ending is not None:
-            for call in list(self.pending.values()):
-                self.abandon(call)
+            self._wind_down()
         for call in starting:
             self.spawn(self._see_to(call))
+
+    def _wind_down(self) -> None:
+        """Nothing more starts. After a failure, started work may finish, so that a fork need not repeat it."""
+        failed = self.journal.ending is None and self.root is not None and "error" in self.root.result()
+        for call in list(self.pending.values()):
+            begun = self.journal.begun.get(call.path)
+            if not (failed and (call.executing or (begun and begun.handle))):
+                self.abandon(call)
 
     async def _tick(self) -> None:
         while True:

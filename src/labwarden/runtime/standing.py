@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Begun
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.requests import PAUSES
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 _LINGER = 30
 # With none open, it stays this long for a rate limit or a time window. It always stays for its own sleeps.
 _PATIENCE = 900
-_HEADER = ("path", "type", "name", "agent", "args", "inputs_hash", "asked", "version", "effect", "resource")
 
 
 def status_now(session: Session) -> Fields | None:
@@ -79,24 +77,8 @@ def conclude(session: Session, status: Fields) -> None:
         for request_id, request in list(journal.open_requests.items()):
             if request["type"] != "in-doubt":  # what happened to the world still has to be found out
                 session.desk.close(request_id, "withdrawn")
-        for path, begun in list(journal.begun.items()):
-            if path not in session.pending:
-                _write_off(session, begun)
     session.recorder.add("status", {**status, **journal.counts(), "heard": session.steering.position})
     session.recorder.commit()
-
-
-def _write_off(session: Session, begun: Begun) -> None:
-    """Close a call of a run that was cancelled without its code being loaded."""
-    about = {name: begun.header[name] for name in _HEADER if name in begun.header}
-    if begun.intent is not None:
-        about |= {
-            "intent": begun.intent["seq"],
-            "campaign": session.journal.campaign,
-            "cost": begun.intent["estimate"],
-        }
-    error = {"kind": "Cancelled", "message": "the run was cancelled"}
-    session.recorder.add("result", {**about, "status": "cancelled", "error": error})
 
 
 def consequences(call: ToolCall, fields: Fields) -> Fields:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from labwarden.errors import BadInput
+
+# Outputs run to gigabytes, so a digest is remembered, but only once coarse timestamps can show a later write.
+_SETTLED = 3  # seconds
 
 
 def _fingerprint(path: Path) -> tuple[str, int]:
@@ -19,6 +24,14 @@ def _fingerprint(path: Path) -> tuple[str, int]:
             listing.update(os.fsencode(f"{member.relative_to(path).as_posix()}\0{digest}\n"))
             size += member_size
         return f"sha256:{listing.hexdigest()}", size
+    stat = path.stat()
+    if time.time() - stat.st_ctime < _SETTLED:
+        return _read_through.__wrapped__(path)
+    return _read_through(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_through(path: Path, *unchanged_since: int) -> tuple[str, int]:
     with path.open("rb") as stream:
         return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}", stream.tell()
 
