@@ -16,14 +16,16 @@ Dialect = Literal["sqlite", "postgres"]
 _STEPS: list[dict[str, list[str]]] = [
     # 1. The ledger and its index.
     {
-        "both": schema.STATEMENTS,
-        "sqlite": [
+        "sqlite": schema.tables("sqlite")
+        + [
             f"CREATE TRIGGER {table}_no_{change.lower()} BEFORE {change} ON {table}"
             " BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
             for table in schema.LEDGER_TABLES
             for change in ("UPDATE", "DELETE")
         ],
+        "both": schema.INDEXES,
         "postgres": [
+            *schema.tables("postgres"),
             "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql"
             " AS $$ BEGIN RAISE 'the ledger is append-only'; END $$",
             *(
@@ -63,4 +65,4 @@ def is_behind(location: str, version: int) -> bool:
 
 def after(version: int, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     for number, step in enumerate(_STEPS[version:], version + 1):
-        yield number, [*step.get("both", ()), *step.get(dialect, ())]
+        yield number, [*step.get(dialect, ()), *step.get("both", ())]

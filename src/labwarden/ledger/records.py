@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import datetime
-import json
 import time
 from typing import TYPE_CHECKING, Any
 
-from labwarden.values.canonical import stored_text, text_digest
+from labwarden.values.canonical import parse_stored, stored_text, text_digest
 
 if TYPE_CHECKING:
     from labwarden.ledger.keys import Signer
@@ -35,7 +34,7 @@ class Record:
     @property
     def data(self) -> Fields:
         if self._data is None:
-            self._data = json.loads(self.body)
+            self._data = parse_stored(self.body)
         return self._data
 
     @property

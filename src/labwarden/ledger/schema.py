@@ -28,8 +28,19 @@ INDEX_TABLES = {
     " PRIMARY KEY (chain, seq)",
 }
 
-STATEMENTS = [
-    *(f"CREATE TABLE {name} ({columns})" for name, columns in (LEDGER_TABLES | INDEX_TABLES).items()),
+# On SQLite these are kept in their primary key's tree, which saves a page in each commit.
+_WITHOUT_ROWID = ("holds", "spent", "streaks")
+
+
+def tables(dialect: str) -> list[str]:
+    return [
+        f"CREATE TABLE {name} ({columns})"
+        + (" WITHOUT ROWID" if dialect == "sqlite" and name in _WITHOUT_ROWID else "")
+        for name, columns in (LEDGER_TABLES | INDEX_TABLES).items()
+    ]
+
+
+INDEXES = [
     "CREATE INDEX runs_by_campaign ON runs (campaign)",
     "CREATE INDEX requests_by_state ON requests (state, opened)",
     "CREATE INDEX starts_by_tool ON starts (tool, at)",

@@ -48,8 +48,8 @@ class SqliteStore(Store):
         self.execute(f"PRAGMA synchronous = {'FULL' if journal_mode == 'wal' else 'EXTRA'}")
         self.execute("PRAGMA fullfsync = ON")
         # Small pages waste little on records of a few KB, and a short log is reused, which is cheaper to sync.
-        self.execute("PRAGMA page_size = 1024")
-        self.execute("PRAGMA wal_autocheckpoint = 500")
+        self.execute("PRAGMA page_size = 512")
+        self.execute("PRAGMA wal_autocheckpoint = 1000")
         self._set_journal_mode(journal_mode)
         if is_behind:
             with self.transaction():

@@ -12,60 +12,26 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Unencodable
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import describe_error
 from labwarden.runtime.context import CallContext, active_call
+from labwarden.runtime.outcome import Outcome as Outcome
 from labwarden.runtime.tools import Tool, is_async
-from labwarden.trust.bounds import uri_is_under
+from labwarden.trust.bounds import source_problem
 from labwarden.trust.people import acting_agent
 from labwarden.values.canonical import Json, digest_and_size, tagged
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
 if TYPE_CHECKING:
+    from labwarden.runtime.slurm import Slurm
     from labwarden.runtime.tool_call import ToolCall
 
 _EXIT_PATIENCE = 30  # seconds that an exiting process gives world-changing calls still in its threads
 _acting: set[concurrent.futures.Future[Outcome]] = set()
-
-
-@dataclass
-class Outcome:
-    """How one attempt ended."""
-
-    value: Any = None
-    error: Fields | None = None
-    exception: BaseException | None = None
-    #: The call did not happen, so it starts again whatever its retry policy.
-    again: bool = False
-    #: It is known to have changed nothing.
-    not_done: bool = False
-    #: The function returned, so the value is on record even if it then fails its check.
-    returned: bool = False
-    cost: dict[str, float] | None = None
-    walltime: float = 0.0
-    fields: Fields = field(default_factory=dict)
-
-    @classmethod
-    def failure(cls, kind: str, message: str, **more: Any) -> Outcome:
-        return cls(error={"kind": kind, "message": message}, **more)
-
-    @classmethod
-    def raised(cls, error: BaseException) -> Outcome:
-        return cls(error=describe_error(error), exception=error)
-
-    @property
-    def kind(self) -> str | None:
-        return self.error["kind"] if self.error else None
-
-
-def _call_bare(tool: Tool[Any], values: Mapping[str, Any]) -> Any:
-    result = tool.function(**values)
-    return asyncio.run(result) if inspect.iscoroutine(result) else result
 
 
 class Work:
@@ -77,7 +43,6 @@ class Work:
         self._values = values
         #: Set where the work is in a thread or an executor, and so outlives the event loop.
         self.outside: concurrent.futures.Future[Outcome] | None = None
-        self._job: concurrent.futures.Future[Any] | None = None
         #: A batch job, which outlives this process and answers a cancel with what it used.
         self.is_job = False
 
@@ -104,9 +69,7 @@ class Work:
         outside.set_running_or_notify_cancel()
         try:
             if tool and tool.executor:
-                self._job = self._submit(tool, tool.executor)
-                self._job.add_done_callback(lambda job: outside.set_result(_outcome_of(job.result)))
-                self.context.on_cancel(self._job.cancel)
+                self._submit(tool, tool.executor, outside)
             else:
                 run = contextvars.copy_context().run
                 thread = threading.Thread(target=lambda: outside.set_result(run(_outcome_of, self._in_thread)))
@@ -116,10 +79,39 @@ class Work:
             outside.set_result(Outcome(error=describe_error(error), exception=error, not_done=True))
         return asyncio.wrap_future(outside)
 
-    def _submit(self, tool: Tool[Any], executor: concurrent.futures.Executor) -> concurrent.futures.Future[Any]:
-        if isinstance(executor, concurrent.futures.ThreadPoolExecutor):
-            return executor.submit(contextvars.copy_context().run, self._in_thread)
-        return executor.submit(_call_bare, tool, self._values)
+    def _submit(
+        self, tool: Tool[Any], executor: concurrent.futures.Executor | Slurm, done: concurrent.futures.Future[Outcome]
+    ) -> None:
+        from labwarden.runtime import shipping
+        from labwarden.runtime.slurm import Slurm
+
+        context = self.context
+        if isinstance(executor, Slurm):
+            self.is_job = True
+            return executor.start(context, tool, self._values, done)
+        if is_near := isinstance(executor, concurrent.futures.ThreadPoolExecutor):
+            task = executor.submit(contextvars.copy_context().run, self._in_thread)
+        else:
+            by_name = isinstance(executor, concurrent.futures.ProcessPoolExecutor)
+            # Dask, and Parsl with retries, start a task again by themselves when they lose a worker.
+            marker = context.folder / f".started-{context.attempt}" if context.call.changes_world else None
+            task = executor.submit(shipping.perform, shipping.pack_call(context, tool, self._values, by_name), marker)
+
+        def collect(task: concurrent.futures.Future[Any]) -> None:
+            try:
+                value = task.result()
+                done.set_result(Outcome(value, returned=True) if is_near else shipping.read_report(value, context))
+            except BaseException as error:
+                done.set_result(Outcome.raised(error))
+
+        def stop() -> None:
+            # Dask's futures can be cancelled while they run, which would lose a world-changing call's result.
+            if is_near or not context.call.changes_world:
+                with contextlib.suppress(NotImplementedError):  # Parsl's cannot be cancelled
+                    task.cancel()
+
+        task.add_done_callback(collect)
+        return context.on_cancel(stop)
 
     def _in_thread(self) -> Any:
         self._enter()
@@ -127,7 +119,7 @@ class Work:
         return asyncio.run(result) if inspect.iscoroutine(result) else result
 
     def hold_exit(self) -> None:
-        if self.outside is not None:
+        if self.outside is not None and not self.is_job:
             _acting.add(self.outside)
             self.outside.add_done_callback(_acting.discard)
 
@@ -162,7 +154,7 @@ async def run_hook(call: ToolCall, hook: Callable[..., Any], values: Mapping[str
 
 def judge(call: ToolCall, outcome: Outcome) -> Outcome:
     """Encode the value, then hold it to the tool's schema and check and to the contract's sources."""
-    if not outcome.returned:
+    if not outcome.returned or outcome.error:
         return outcome
     value, problem = outcome.value, None
     try:
@@ -172,7 +164,7 @@ def judge(call: ToolCall, outcome: Outcome) -> Outcome:
     try:
         encoded = call.session.redact(encode(value))
     except Unencodable as error:
-        outcome.error = {"kind": "Unencodable", "message": f"the call happened, but: {error}"}
+        outcome.error = Outcome.unencodable(error).error
         return outcome
     outcome.value = encoded
     outcome.fields["outputs_digest"], size = digest_and_size(encoded)
@@ -202,12 +194,5 @@ def _check_sources(call: ToolCall, encoded: Json, fields: Fields) -> Fields | No
     rules, sources = call.policy.rules, [decode(source) for source in tagged(encoded, "source")]
     if sources:
         fields["sources"] = [{"uri": source.uri, "digest": source.digest} for source in sources]
-    problem = None
-    if encoded and not sources and (rules.sources is not None or rules.pins):
-        problem = "the contract checks this tool's sources, so it must return what it retrieved as lw.Source"
-    for source in sources:
-        if rules.sources is not None and not uri_is_under(source.uri, rules.sources):
-            problem = f"{source.uri} is not under the allowed sources, {', '.join(rules.sources)}"
-        elif rules.pins.get(source.uri, source.digest) != source.digest:
-            problem = f"{source.uri} has changed: it is pinned to {rules.pins[source.uri]} and is {source.digest}"
+    problem = source_problem(rules, [(source.uri, source.digest) for source in sources], bool(encoded))
     return {"kind": "SourceRefused", "message": problem} if problem else None

@@ -1,0 +1,117 @@
+"""Which runs are due, as `Lab.due` has it, found without looking at the runs that only wait."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from labwarden.trust.lab_chain import LabChain
+
+_COLUMNS = "id, status, wake_at, heard, status_seq, started, EXISTS (SELECT 1 FROM holds WHERE run = id)"
+_UNDER_WAY = ("running", "waiting", "paused")
+_CHUNK = 500
+
+
+class Row(NamedTuple):
+    run: str
+    status: str
+    wake_at: float | None
+    heard: int
+    status_seq: int
+    started: float
+    has_holds: bool
+
+
+@dataclass
+class _Rest:
+    """A run that got nowhere is left alone for longer each time, unless something changes."""
+
+    delay: float
+    until: float
+    news: int
+    holds: frozenset[tuple[str, str]] | None
+
+
+class Agenda:
+    def __init__(self, chain: LabChain) -> None:
+        self._chain, self._store = chain, chain.store
+        self._turn = threading.RLock()
+        self._position = 0
+        #: By run, the newest lab record about it, until the run has heard that.
+        self._news: dict[str, int] = {}
+        self._resting: dict[str, _Rest] = {}
+
+    def _rows(self, where: str, *parameters: object) -> list[Row]:
+        return [Row(*row) for row in self._store.query(f"SELECT {_COLUMNS} FROM runs WHERE {where}", parameters)]
+
+    def _listen(self) -> None:
+        fresh = self._chain.refresh().records[self._position :]
+        news = {record.data["run"]: record.seq for record in fresh if record.data.get("run")}
+        lifts = [record.seq for record in fresh if record.kind == "stop" and not record.data["on"]]
+        for row in self._rows("status IN ('paused', 'running')") if lifts else ():
+            news[row.run] = max(news.get(row.run, -1), lifts[-1])
+        self._news |= news
+        self._position += len(fresh)
+
+    def due(self) -> list[Row]:
+        """Oldest first. Some may be live."""
+        with self._turn:
+            self._listen()
+            rows = self._rows("status = 'running'") + self._rows("wake_at <= ?", time.time())
+            told = list(self._news.keys() - {row.run for row in rows})
+            for start in range(0, len(told), _CHUNK):
+                chunk = told[start : start + _CHUNK]
+                rows += self._rows(f"id IN ({', '.join('?' * len(chunk))})", *chunk)
+            wanted = {row.run: row for row in rows if self._wants_to_go_on(row)}
+            self._news = {run: seq for run, seq in self._news.items() if run in wanted}
+            self._resting = {run: rest for run, rest in self._resting.items() if run in wanted}
+            holds = self.idle_holds() if self._resting else None
+            return sorted((row for row in wanted.values() if not self._rests(row, holds)), key=lambda row: row.started)
+
+    def is_due(self, run: str) -> bool:
+        with self._turn:
+            self._listen()
+            return any(
+                self._wants_to_go_on(row) and not self._rests(row, self.idle_holds() if run in self._resting else None)
+                for row in self._rows("id = ?", run)
+            )
+
+    def _wants_to_go_on(self, row: Row) -> bool:
+        if row.status == "running":
+            return True
+        is_past = row.wake_at is not None and row.wake_at <= time.time()
+        if not ((row.status in _UNDER_WAY or row.has_holds) and (is_past or self._news.get(row.run, -1) > row.heard)):
+            return False
+        state = self._store.record(row.run, row.status_seq) if row.status == "paused" else None
+        return not (state and state.data.get("interrupted"))  # only a person resumes that
+
+    def _rests(self, row: Row, holds: frozenset[tuple[str, str]] | None) -> bool:
+        rest = self._resting.get(row.run)
+        if rest is None or time.monotonic() >= rest.until or self._news.get(row.run, -1) > rest.news:
+            return False
+        return rest.holds is None or rest.holds == holds
+
+    def idle_holds(self) -> frozenset[tuple[str, str]]:
+        """Budget and places kept by runs that wait for a person. Other runs may be queued behind them."""
+        sql = "SELECT DISTINCT run, path FROM holds JOIN runs ON id = run WHERE status <> 'running'"
+        return frozenset(self._store.query(sql))
+
+    def failed(self, run: str) -> None:
+        with self._turn:
+            self._rest(run, self._news.get(run, -1), longest=60, holds=None)
+
+    def left(self, run: str, status: dict[str, object]) -> None:
+        """A run that asks to be woken at once is queued behind a call that nobody is running."""
+        wake_at, at, heard = status.get("wake_at"), status.get("at"), status.get("heard")
+        with self._turn:
+            if isinstance(wake_at, float) and isinstance(at, float) and isinstance(heard, int) and wake_at <= at:
+                self._rest(run, heard, longest=3600, holds=self.idle_holds())
+            else:
+                self._resting.pop(run, None)
+
+    def _rest(self, run: str, news: int, longest: float, holds: frozenset[tuple[str, str]] | None) -> None:
+        earlier = self._resting.get(run)
+        delay = min(earlier.delay * 2, longest) if earlier and earlier.holds == holds else 1
+        self._resting[run] = _Rest(delay, time.monotonic() + delay, news, holds)

@@ -1,0 +1,29 @@
+"""What a Slurm job runs: `python -m labwarden.runtime.slurm_job FOLDER`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from labwarden.ledger.keys import write_durably
+from labwarden.runtime.shipping import claim, perform
+
+#: In a job's folder: the call, the link that names who took it, and how it ended.
+PARCEL, TAKEN, REPORT = "call", "taken", "report.json"
+
+
+def main(folder: Path) -> int:
+    if not claim(folder / TAKEN, os.environ["SLURM_JOB_ID"]):
+        print("This call was withdrawn, or another job has it.", file=sys.stderr)
+        return 0
+    report = perform((folder / PARCEL).read_bytes())
+    write_durably(folder / REPORT, report.encode())
+    failure = json.loads(report).get("traceback", "")
+    sys.stderr.write(failure)
+    return 1 if failure else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

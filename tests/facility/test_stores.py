@@ -1,0 +1,437 @@
+import os
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+from postgres_server import free_port
+from waiting import until
+
+import labwarden as lw
+from labwarden.errors import NotOwner
+from labwarden.ledger import migrations
+from labwarden.ledger.opening import open_store
+from labwarden.ledger.records import next_record
+
+BIG = "µ" * 1_100_000
+
+
+@lw.tool(effect="sandboxed", cost={"hours": 1})
+def spectrum(n: int) -> str:
+    return BIG + str(n)
+
+
+@lw.tool(effect="irreversible")
+def anneal() -> None:
+    with open("annealed", "a") as stream:
+        stream.write("once\n")
+
+
+@lw.agent
+async def measure(n: int = 0) -> str:
+    return (await spectrum(n))[-2:]
+
+
+@lw.agent
+async def treat() -> None:
+    await anneal()
+
+
+@pytest.fixture
+def stores(store):
+    """Opens the test's store once more each time, as another process would."""
+    opened = []
+    yield lambda: opened.append(open_store(store, create=True)) or opened[-1]
+    for one in opened:
+        one.close()
+
+
+def test_of_two_writers_at_one_place_in_a_chain_the_second_is_told_it_is_not_the_owner(stores):
+    first, second = stores(), stores()
+    first.append([next_record("chain", None, "note", {"by": "first"}, first.signer)])
+    late = next_record("chain", None, "note", {"by": "second"}, second.signer)
+    for blobs in (None, {"sha256:0": "lost with it"}):
+        with pytest.raises(NotOwner):
+            second.append([late], blobs)
+    assert [record.data["by"] for record in second.read("chain")] == ["first"]
+    assert second.find_blob("sha256:0") is None
+
+
+def test_processes_that_make_a_lab_together_make_one_and_take_turns_in_its_chain(stores):
+    def speak():
+        store = stores()
+        for _ in range(10):
+            store.tell("remark", {})
+
+    threads = [threading.Thread(target=speak) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert [record.kind for record in stores().read_checked("lab")] == ["lab"] + ["remark"] * 40
+
+
+def test_a_failed_statement_that_was_caught_never_passes_for_a_commit(postgres):
+    store = open_store(postgres.url(), create=True)
+    with pytest.raises(lw.StoreError), store.transaction():
+        store.tell("remark", {})
+        with pytest.raises(lw.StoreError):
+            store.query("SELECT nothing")
+    assert store.head("lab").seq == 0
+    store.close()
+
+
+@pytest.mark.parametrize("change", ["UPDATE records SET body = ''", "DELETE FROM records", "TRUNCATE blobs"])
+def test_postgresql_refuses_to_change_the_ledger(postgres, change):
+    open_store(url := postgres.url(), create=True).close()
+    with postgres.connect(url) as connection, pytest.raises(psycopg.Error, match="append-only"):
+        connection.execute(change)
+
+
+@pytest.mark.postgres_only
+def test_a_record_altered_behind_the_trigger_is_named(lab, postgres, store):
+    run = lab.run(treat)
+    lab.approve(run.waiting[0], reason="looks right")
+    with postgres.connect(store) as connection:
+        connection.execute("ALTER TABLE records DISABLE TRIGGER append_only")
+        connection.execute("UPDATE records SET body = replace(body, 'looks right', 'ordered to')")
+    assert "(decision) does not match its signature" in lab.verify().error
+    with lw.Lab(store=store) as later, pytest.raises(lw.StoreError, match="damaged"):
+        later.resume(run.id)
+    assert not Path("annealed").exists()
+
+
+def test_a_lock_dies_with_its_process_though_a_forked_helper_lives_on(store, stores):
+    program = (
+        "import os, sys, time; from labwarden.ledger.opening import open_store\n"
+        "store = open_store(sys.argv[1], True); lock = store.lock('run')\n"
+        "if os.fork() == 0: print(flush=True)\n"
+        "sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, store], **pipes) as owner:
+        owner.stdout.readline()
+        ours = stores()
+        assert ours.lock("run") is None and ours.locked(["run", "other"]) == {"run"}
+        owner.kill()
+        owner.wait()
+        lock = until(lambda: ours.lock("run"))
+        assert lock.proves_death and ours.lock("run") is None
+        lock.release()
+        assert not stores().may_be_held("run")
+
+
+@pytest.mark.postgres_only
+def test_a_lock_that_was_lost_with_a_connection_proves_no_death(stores):
+    silent, other = stores(), stores()
+    first = silent.lock("run")
+    silent.forfeit_locks_after(0.05)
+    until(lambda: not other.is_locked("run"))
+    assert other.may_be_held("run")
+    second = other.lock("run")
+    assert not second.proves_death
+    second.release()
+
+    silent.link.settings["idle_session_timeout"] = silent.link.settings["idle_in_transaction_session_timeout"] = "0"
+    silent.head("lab")
+    assert other.lock("run") is None  # it came back, and has its lock again
+    first.release()
+    assert other.lock("run").proves_death
+
+
+@pytest.mark.postgres_only
+def test_a_commit_whose_answer_was_lost_is_not_made_twice(stores):
+    store = stores()
+    run = store.link.run
+
+    def lose_the_answer(sql, parameters=()):
+        rows = run(sql, parameters)
+        if "COMMIT" in sql:
+            monkeypatch.undo()
+            run("SELECT pg_terminate_backend(pg_backend_pid())")
+        return rows
+
+    charge = next_record("run", None, "result", {"campaign": "c", "cost": {"hours": 1}}, store.signer)
+    monkeypatch = pytest.MonkeyPatch()
+    monkeypatch.setattr(store.link, "run", lose_the_answer)
+    store.append([charge])
+    assert (len(store.read("run")), store.query("SELECT amount FROM spent")) == (1, [(1,)])
+
+
+def test_an_older_store_is_migrated_with_its_records_intact_and_a_newer_one_is_left_alone(make_lab, monkeypatch):
+    def has_step_2(store):
+        catalogue = "pg_indexes WHERE schemaname = current_schema AND indexname" if store.is_shared else None
+        return bool(store.query(f"SELECT 1 FROM {catalogue or 'sqlite_master WHERE name'} = 'runs_by_wake'"))
+
+    with monkeypatch.context() as older:
+        older.setattr(migrations, "_STEPS", migrations._STEPS[:1])
+        older.setattr(migrations, "LATEST", 1)
+        old = make_lab()
+        run = old.run(treat)
+        old.seal("seal.json")
+        assert not has_step_2(old.store)
+
+    lab = make_lab()
+    assert has_step_2(lab.store) and lab.verify(seal="seal.json").ok
+    lab.approve(run.waiting[0])
+    assert lab.resume(run.id).status == "completed"
+
+    monkeypatch.setattr(migrations, "LATEST", 1)
+    with pytest.raises(lw.BadInput, match="Upgrade labwarden"):
+        make_lab().runs()
+
+
+def test_a_migration_that_fails_changes_nothing(stores, monkeypatch):
+    stores()
+    with monkeypatch.context() as newer:
+        step = {"both": ["CREATE TABLE half (done TEXT)", "not SQL"]}
+        newer.setattr(migrations, "_STEPS", [*migrations._STEPS, step])
+        newer.setattr(migrations, "LATEST", migrations.LATEST + 1)
+        with pytest.raises(lw.StoreError):
+            stores()
+    stores().execute("CREATE TABLE half (done TEXT)")
+    assert stores().head("lab").kind == "lab"
+
+
+@pytest.mark.parametrize(
+    ("url", "error", "said"),
+    [
+        ("postgresql://ann:hunter22@127.0.0.1:{port}/lab", lw.StoreError, "Cannot reach"),
+        ("postgres://127.0.0.1:{port}/lab?password=hunter22", lw.StoreError, "Cannot reach"),
+        ("postgresql+psycopg://ann:hunter22@127.0.0.1:{port}/lab", lw.StoreError, "Cannot reach"),
+        ("postgresql://lab:hunter22@127.0.0.1:{server}/postgres", lw.StoreError, "authentication failed"),
+        ("postgresql://ann:x@hunter22@127.0.0.1:{port}/lab", lw.BadInput, "%40"),
+        ("postgresql://ann:x/hunter22@127.0.0.1:{port}/lab", lw.BadInput, "%2F"),
+        ("postgresql://ann:hunter22%@127.0.0.1:{port}/lab", lw.BadInput, "%25"),
+        ("postgresql://ann:hunter22@127.0.0.1:{port}/lab?ssl_mode=x", lw.BadInput, "not a PostgreSQL URL"),
+        ("postgresql://ann:hunter22@127.0.0.1:{port}/lab?schema=a;b", lw.BadInput, "not a name for a schema"),
+        ("postgresql:/ann:hunter22@127.0.0.1:{port}/lab", lw.BadInput, "two slashes"),
+        ("host=127.0.0.1 port={port} dbname=lab password=hunter22", lw.BadInput, "two slashes"),
+        ("mysql://ann:hunter22@127.0.0.1:{port}/lab", lw.BadInput, "not a store"),
+    ],
+)
+def test_a_store_that_cannot_be_used_is_explained_without_its_password(postgres, url, error, said):
+    with pytest.raises(error, match=said) as raised:
+        lw.Lab(store=url.format(port=free_port(), server=postgres.port)).run(measure)
+    assert "hunter22" not in str(raised.value) and os.listdir() == []
+
+
+@pytest.mark.sqlite_only
+def test_no_action_runs_once_the_server_has_gone(own_server, cli, write, lines):
+    write(
+        "flow.py",
+        """
+        import time
+        from pathlib import Path
+        import labwarden as lw
+
+        @lw.tool(effect="irreversible")
+        def step(n: int) -> None:
+            with open("steps", "a") as stream:
+                stream.write(f"{n}\\n")
+            while not Path("go").exists():
+                time.sleep(0.02)
+
+        @lw.agent
+        async def flow():
+            await step(1)
+            await step(2)
+        """,
+    )
+    write("contract.yaml", "version: 1\nagents: {flow: {autonomy: auto, tools: [step]}}\ntools: {step: {approvals: 0}}")
+    environment = {"LABWARDEN_STORE": own_server.url(), "LABWARDEN_LOCK_TIMEOUT": "0.2"}
+    process = cli.start("run", "flow.py:flow", "--contract", "contract.yaml", env=environment)
+    until(lambda: lines("steps"))
+    own_server.stop()
+    Path("go").touch()
+    out, err = process.communicate()
+    assert (process.returncode, lines("steps")) == (1, ["1"])
+    assert "Cannot reach the store" in err and "Traceback" not in err and own_server.password not in out + err
+
+    own_server.start()
+    with lw.Lab(store=environment["LABWARDEN_STORE"]) as lab:
+        assert [request.kind for request in lab.resume(lab.runs()[0]).requests] == ["in-doubt"]
+
+
+@pytest.mark.parametrize("place", ["{folder}", "file://{folder}", "memory://{folder}"])
+def test_large_values_go_where_the_lab_says_and_earlier_ones_are_still_found(make_lab, tmp_path, place):
+    import fsspec
+
+    lab, place = make_lab(), place.format(folder=tmp_path / "bucket")
+    before = lab.run(measure, {"n": 1})
+    lab.set_artifacts(place)
+    after = lab.run(measure, {"n": 2})
+
+    other = make_lab()
+    assert [other.get(run.id).calls()[0]["result"] for run in (before, after)] == [BIG + "1", BIG + "2"]
+    files, root = fsspec.url_to_fs(place)
+    (kept,) = [name for name in files.find(root) if files.size(name) > len(BIG)]
+    files.pipe_file(kept, b'"altered"')
+    assert "was altered" in other.verify().error
+    files.rm(kept)
+    assert other.verify().ok and len(other.verify().missing) == 1
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    ("place", "said"),
+    [("memory://ann:hunter22@/lab", "password"), ("nowhere://lab", "Cannot use"), ("file/below", "Cannot write")],
+)
+def test_a_place_for_artifacts_that_does_not_work_is_not_recorded(lab, place, said):
+    Path("file").touch()
+    lab.run(treat)
+    with pytest.raises(lw.Error, match=said):
+        lab.set_artifacts(place)
+    assert lab.store_info()["artifacts"] == str(lab.store.folder / "artifacts")
+
+
+@pytest.mark.postgres_only
+def test_a_new_host_signs_with_its_own_key_once_a_trusted_host_adds_it(make_lab, monkeypatch, tmp_path, cli):
+    first = make_lab()
+    run = first.run(treat)
+    measured = first.run(measure)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("LABWARDEN_HOME", str(tmp_path / "second-host"))
+        second = make_lab()
+        assert second.verify().missing == [] and second.get(measured.id).calls()[0]["result"] == BIG + "0"
+        with pytest.raises(lw.StoreError, match="labwarden key add") as refusal:
+            second.approve(run.waiting[0])
+        with pytest.raises(lw.StoreError, match="not yet trusted"):
+            second.add_key(second.host_key()["public_key"])
+
+    assert cli(*str(refusal.value).partition("run: labwarden ")[2].split()).code == 0
+    second.approve(run.waiting[0])
+    assert second.resume(run.id).status == "completed"
+    keys = [key["key"] for key in first.signing_keys()]
+    assert list(dict.fromkeys(record.data["key"] for record in first.store.read(run.id))) == keys
+    assert len(keys) == 2 and second.verify(key=first.store.folder / "public.pem").ok
+
+
+def test_a_key_rotates_without_breaking_old_records_or_seals_and_then_vouches_for_no_other(make_lab):
+    from labwarden.ledger.keys import Signer
+
+    lab = make_lab()
+    run = lab.run(treat)
+    lab.seal("seal.json")
+    folder, old = lab.store.folder, lab.store.signer
+    Path("kept.pem").write_bytes((folder / "public.pem").read_bytes())
+    new = lab.rotate_key()
+
+    later = make_lab()
+    later.approve(run.waiting[0])
+    later.resume(run.id)
+    assert later.store.head(run.id).data["key"] == new != old.key_id
+    assert later.verify(key="kept.pem", seal="seal.json").ok
+    assert [bool(key["retired"]) for key in later.signing_keys()] == [True, False]
+    assert (folder / "public.pem").read_text().count("BEGIN PUBLIC KEY") == 2
+
+    lab.store.signer = old
+    lab.store.tell("key", {"public_key": Signer.generate().public.text})
+    assert len(later.signing_keys()) == 2
+    old.save(folder / "signing.key")
+    with pytest.raises(lw.StoreError, match="was retired"):
+        make_lab().run(treat)
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_rotation_that_is_cut_off_leaves_a_key_that_works(make_lab, committed):
+    from labwarden.ledger.keys import Signer
+
+    lab = make_lab()
+    lab.run(treat)
+    old, new = lab.store.signer, Signer.create(lab.store.folder / "signing.key.next")
+    if committed:
+        lab.store.tell("key", {"public_key": new.public.text, "replaces": old.key_id})
+    later = make_lab()
+    assert later.store.head(later.run(treat).id).data["key"] == (new if committed else old).key_id
+    assert later.verify().ok
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("text", ["", "not a key", "AAAA"])
+def test_what_is_not_a_key_is_not_added(lab, text):
+    lab.run(treat)
+    with pytest.raises(lw.BadInput, match="not a public key"):
+        lab.add_key(text)
+
+
+def everything(store):
+    return [(one.body, one.signature) for chain in sorted(store.chains()) for one in store.read(chain)]
+
+
+@pytest.mark.sqlite_only
+def test_a_lab_moves_to_postgresql_and_back_with_every_byte_and_goes_on_there(lab, postgres, cli):
+    lab.set_secret("token", "s3cret-value")
+    lab.run(measure, campaign="night")
+    lab.rotate_key()
+    waiting = lab.run(treat)
+    lab.seal("seal.json")
+
+    moved = cli("store", "copy", url := postgres.url(), "--json")
+    assert (moved.json["runs"], moved.json["unfinished"]) == (2, 1)
+    assert postgres.password not in moved.out + moved.err and "labwarden stop" in moved.err
+    with lw.Lab(store=url) as shared:
+        assert everything(shared.store) == everything(lab.store)
+        assert (shared.budget(), shared.secrets()) == (lab.budget(), ["token"])
+        shared.approve(waiting.waiting[0])
+        assert shared.resume(waiting.id).status == "completed"
+        with pytest.raises(lw.BadInput, match="not empty"):
+            lab.copy_store(url)
+        shared.copy_store("back")
+        with lw.Lab(store="back") as back:
+            assert everything(back.store) == everything(shared.store)
+            report = back.verify(key=lab.store.folder / "public.pem", seal="seal.json")
+            assert (report.ok, report.missing) == (True, [])
+
+
+def test_a_backup_of_a_busy_lab_verifies_stands_alone_and_resumes(make_lab, tmp_path):
+    ending = threading.Event()
+
+    @lw.tool(effect="sandboxed", cost={"hours": 1})
+    async def tick() -> bool:
+        time.sleep(0.002)
+        return ending.is_set()
+
+    @lw.agent
+    async def busy() -> None:
+        await spectrum(1)
+        while not await tick():
+            pass
+
+    lab = make_lab()
+    lab.set_artifacts(tmp_path / "bucket")
+    run = make_lab().start(busy)
+    try:
+        until(lambda: lab.store.head(run.id).seq > 250)
+        with pytest.raises(lw.BadInput, match="is live"):
+            lab.copy_store("moved")
+        counts = [lab.backup("first")["records"], lab.backup("second", keys=False)["records"]]
+        assert run.live and 250 < counts[0] <= counts[1]
+    finally:
+        ending.set()
+        run.wait()
+    (tmp_path / "bucket").rename(tmp_path / "gone")
+
+    assert not Path("second/signing.key").exists() and Path("first").stat().st_mode & 0o077 == 0
+    with lw.Lab(store="first") as first, lw.Lab(store="second") as second:
+        reports = [first.verify(), second.verify()]
+        assert [(one.ok, one.records, one.missing) for one in reports] == [(True, count, []) for count in counts]
+        assert first.resume(run.id).status == "completed"
+    with pytest.raises(lw.BadInput, match="not empty"):
+        lab.backup("first")
+
+
+@pytest.mark.sqlite_only
+def test_a_damaged_ledger_is_not_copied_and_leaves_nothing_behind(lab, postgres):
+    lab.run(treat)
+    with sqlite3.connect(lab.store.folder / "ledger.db") as database:
+        database.execute("DROP TRIGGER records_no_update")
+        database.execute("UPDATE records SET body = replace(body, 'anneal', 'quench') WHERE kind = 'request'")
+    for copy, target in ((lab.backup, "backups/monday"), (lab.copy_store, postgres.url())):
+        with pytest.raises(lw.StoreError, match=r"\(request\) does not match"):
+            copy(target)
+        assert not lw.Lab(store=target).exists
+    assert os.listdir("backups") == []
