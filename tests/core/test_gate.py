@@ -264,3 +264,20 @@ def test_a_request_shows_the_agents_reason(lab, bench):
     }
     lab.approve(run.waiting)
     assert lab.resume(run).calls()[0]["reason"] == "Lowest energy."
+
+
+def test_a_long_question_or_plan_reaches_the_inbox_whole(lab):
+    details = {f"sample {number}": number for number in range(500)}
+
+    @lw.agent
+    async def asks():
+        return await asyncio.gather(
+            lw.ask("Why? " * 400, details=details), lw.propose("Plan", details, details=details)
+        )
+
+    run = lab.run(asks)
+    question, plan = run.requests
+    assert (question["question"], question["details"], plan.args) == ("Why? " * 400, details, details)
+    lab.answer(question, "Because.")
+    lab.approve(plan, edit={"sample 0": 7})
+    assert lab.resume(run).result == ["Because.", details | {"sample 0": 7}]

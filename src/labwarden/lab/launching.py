@@ -92,8 +92,15 @@ def remembered_contract(journal: Journal) -> Contract | None:
     return load_contract(file) if file.is_absolute() and file.exists() else recorded_contract(journal)
 
 
+def _own_agent(journal: Journal) -> AnyAgent:
+    if outside := journal.start.get("outside"):
+        problem = f"Run {journal.run} takes its calls from {outside}, so it has no code to load."
+        raise BadInput(f"{problem} It goes on when that starts again.")
+    return loading.find_agent(journal.start["source"])
+
+
 def agent_of(journal: Journal) -> AnyAgent:
-    agent = loading.find_agent(journal.start["source"])
+    agent = _own_agent(journal)
     if "recheck_of" in journal.start:
         return recheck_agent(agent)
     return undoing.undo_agent(agent) if "undo_of" in journal.start else agent
@@ -211,7 +218,7 @@ class Launch:
 
 
 def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: Fields) -> Launch:
-    agent = loading.find_agent(journal.start["source"])
+    agent = _own_agent(journal)
     plan = undoing.plan_undo(journal, agent, checkpoint)
     draft = Draft(
         undoing.undo_agent(agent),

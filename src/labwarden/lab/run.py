@@ -74,6 +74,12 @@ class Run:
         return bool(self._state().get("interrupted"))
 
     @property
+    def outside(self) -> str | None:
+        """What the run takes its calls from, such as an MCP client, if it has no agent of its own to resume."""
+        start = self._store.record(self.id, 0)
+        return start.data.get("outside") if start else None
+
+    @property
     def contract_file(self) -> str | None:
         sql = "SELECT body FROM records WHERE chain = ? AND kind = 'contract' ORDER BY seq DESC LIMIT 1"
         return next((json.loads(body)["file"] for (body,) in self._store.query(sql, (self.id,))), None)

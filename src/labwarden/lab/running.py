@@ -137,7 +137,7 @@ class Running(LabBase):
             has_news = any(record.seq > heard for record in news)
             if status == "running" or (wake_at is not None and wake_at <= now) or has_news:
                 run = Run(self.store, run_id)
-                if not run.live and not run.interrupted:
+                if not (run.live or run.interrupted or run.outside):
                     due.append(run)
         return due
 

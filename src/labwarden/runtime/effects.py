@@ -24,6 +24,10 @@ from labwarden.values.encoding import encode, encode_loosely
 from labwarden.values.files import Source
 
 
+def _packed(call: Call, fields: Fields) -> Fields:
+    return {name: call.session.recorder.pack(value) for name, value in fields.items()}
+
+
 def ask(
     question: str, *, choices: Sequence[Any] | None = None, type: Any = None, details: Any = None
 ) -> Coroutine[Any, Any, Any]:
@@ -33,7 +37,7 @@ def ask(
     args = encode({name: value for name, value in asked.items() if value is not None})
 
     async def perform(call: Call) -> Fields:
-        shown = {**call.session.recorder.pack(call.args), "value_schema": adapter and adapter.json_schema()}
+        shown = {**_packed(call, call.args), "value_schema": adapter and adapter.json_schema()}
         closed = await call.session.desk.ask(call, "question", shown)
         if closed["outcome"] != "answered":
             raise refusal(closed, "The question")
@@ -58,7 +62,7 @@ def propose(title: str, plan: Any, *, details: Any = None, approvals: int = 1) -
         session = call.session
         schema = {"properties": {}, **adapter.json_schema()}
         shown = {"question": title, "details": session.redact(encode_loosely(details)), "schema": schema}
-        closed = await session.desk.ask(call, "plan", {**session.recorder.pack(shown), "needs": approvals})
+        closed = await session.desk.ask(call, "plan", {**_packed(call, shown), "needs": approvals})
         if closed["outcome"] != "approved":
             raise refusal(closed, f"The plan {title!r}")
         changes = decode(closed.get("edit") or {})

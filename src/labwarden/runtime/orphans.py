@@ -43,5 +43,5 @@ def adopt_orphans(session: Session) -> Iterator[ToolCall]:
             continue
         scope = Scope(session, path.rpartition("/")[0], session.journal.actors(path)[-1])
         call = ToolCall(scope, _GoneTool(_gone, name=intent["name"], effect=intent["effect"]), (), {})
-        call.path, call.asked = path, intent.get("asked", intent["inputs_hash"])
+        call.path, call.asked = path, intent.get("asked") or intent["inputs_hash"]
         yield call

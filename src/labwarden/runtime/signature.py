@@ -76,7 +76,8 @@ class Signature:
     @cached_property
     def _result(self) -> TypeAdapter[tuple[Any]] | None:
         kind = self._resolve(self.python.return_annotation)
-        return None if kind is Any else TypeAdapter(GenericAlias(tuple, kind), config=_LENIENT)
+        holder: Any = GenericAlias(tuple, kind)  # a model class takes no config of ours, but a tuple of one does
+        return None if kind is Any else TypeAdapter(holder, config=_LENIENT)
 
     @cached_property
     def schema(self) -> Schema:

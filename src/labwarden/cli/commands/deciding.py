@@ -52,7 +52,10 @@ def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
     if len(decided) > 10:
         say(f"and {len(decided) - 10} more.")
     for run in dict.fromkeys(request.run for request in decided if request.state != "open"):
-        say(f"Run {run} is live and goes on." if lab.get(run).live else f"To go on: {command('resume', run)}")
+        if lab.get(run).live:
+            say(f"Run {run} is live and goes on.")
+        elif not lab.get(run).outside:
+            say(f"To go on: {command('resume', run)}")
     return None
 
 
