@@ -6,24 +6,74 @@ import importlib
 import io
 import pkgutil
 import sys
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from labwarden import __version__
 from labwarden.cli import commands
-from labwarden.cli.common import BAD_INPUT, FAILED, print_json, warn
+from labwarden.cli.common import BAD_INPUT, FAILED, print_json, say, warn
 from labwarden.errors import BadInput, Error
 
+# A newcomer sees these first, in the order that they will need them.
+_FIRST = ["demo", "init", "run", "inbox", "approve", "resume", "console", "locate", "fork", "verify"]
+_PANELS = [
+    "Start here",
+    "Decide",
+    "Look",
+    "Find out why",
+    "Rewind and steer",
+    "Stay in charge",
+    "Work with the team",
+    "Connect",
+    "Keep the record",
+    "Deploy",
+]
 
-def build_app() -> typer.Typer:
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        commands: dict[str, Any] = dict(self.commands)
+        first = [name for name in _FIRST if name in commands]
+        for name in first:
+            commands[name].rich_help_panel = _PANELS[0]
+        places = {panel: place for place, panel in enumerate(_PANELS)}
+        rest = sorted(commands, key=lambda name: places.get(commands[name].rich_help_panel, len(places)))
+        return list(dict.fromkeys([*first, *rest]))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"labwarden {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _offers(group: typer.Typer, name: str) -> bool:
+    commands = [info.name or getattr(info.callback, "__name__", "") for info in group.registered_commands]
+    return name in [*commands, *(info.name for info in group.registered_groups)]
+
+
+def build_app(wanted: str = "") -> typer.Typer:
+    """Typer takes milliseconds for each command that it prepares, so only the wanted one's module is added."""
     app = typer.Typer(
         help="Hand work to AI agents and stay in charge.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        callback=lambda: None,
+        callback=_options,
+        cls=_Commands,
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    modules = pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
+    groups = [importlib.import_module(module.name).app for module in modules]
+    for group in [group for group in groups if _offers(group, wanted)] or groups:
+        app.add_typer(group)
     return app
 
 
@@ -31,7 +81,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # batch nodes often have no UTF-8
     try:
-        build_app()(prog_name="labwarden")
+        build_app("".join(sys.argv[1:2]))(prog_name="labwarden")
     except Error as error:
         warn(error)
         if "--json" in sys.argv:

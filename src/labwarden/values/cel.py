@@ -29,6 +29,8 @@ class Condition:
         names = tuple(variables)
         try:
             self._expression = _environment(names).compile(source)
+        except TypeError:
+            raise ConditionError("it is not valid Unicode text") from None
         except RuntimeError as error:
             raise ConditionError(f"{_first_line(error)}; it can use {', '.join(names)}") from None
         if self._expression.return_type().name() not in ("BOOL", "DYN"):

@@ -25,7 +25,7 @@ from labwarden.cli.views import command, exit_code, finish, print_run
 from labwarden.errors import BadInput
 
 app = typer.Typer()
-PANEL = "Run"
+PANEL = "Stay in charge"
 
 ContractOption = Annotated[str | None, typer.Option(metavar="FILE", help="The trust contract.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")]
@@ -104,7 +104,7 @@ def cancel(run: RunArgument, reason: Reason = None, store: StoreOption = None, a
         print_run(cancelled)
 
 
-@app.command(rich_help_panel="Stay in charge")
+@app.command(rich_help_panel=PANEL)
 def undo(
     run: RunArgument,
     to: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Go back only this far.")] = None,
@@ -128,7 +128,7 @@ def undo(
     raise typer.Exit(FAILED if report["failed"] else DONE)
 
 
-@app.command(rich_help_panel="Stay in charge")
+@app.command(rich_help_panel=PANEL)
 def stop(
     lift: Annotated[bool, typer.Option("--lift", help="Let runs go on again.")] = False,
     reason: Reason = None,
