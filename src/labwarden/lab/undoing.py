@@ -13,20 +13,11 @@ from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.signature import accepted
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool
+from labwarden.runtime.undo import undo_tool
 from labwarden.trust.actions import WORLD_CHANGING, Actor
 from labwarden.values.canonical import Json
 
 _NAME = "undo"
-
-
-class _UndoTool(Tool[Any]):
-    def __init__(self, tool: Tool[Any]) -> None:
-        assert tool.undo is not None
-        super().__init__(tool.undo, name=f"{tool.name}.undo", effect="reversible")
-        self.undoes = tool.name
-
-    def register(self, kind: type) -> None:
-        """A contract names the tool, never its undo."""
 
 
 def undo_runs(journal: Journal) -> list[Journal]:
@@ -59,7 +50,7 @@ def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) 
     tools = known(Tool, agent)
     done = {
         entry["undoes_path"]
-        for undo in undo_runs(journal)
+        for undo in [journal, *undo_runs(journal)]
         for entry in undo.results.values()
         if entry["status"] == "ok" and "undoes_path" in entry
     }
@@ -67,6 +58,8 @@ def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) 
     cannot = [{"path": path, "why": "it is in doubt"} for path, begun in journal.begun.items() if begun.intent]
     for entry in reversed(_since(journal, checkpoint)):
         happened = entry.get("executed") and not entry.get("rehearsed") and not entry.get("not_done")
+        if "undoes_path" in entry:  # the run rolled a call back by itself
+            continue
         if entry.get("effect") not in WORLD_CHANGING or not happened or entry["path"] in done:
             continue
         if why := _obstacle(entry, tools.get(entry["name"])):
@@ -91,7 +84,7 @@ def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
         for name, role, version in step["actors"]:
             actor = Actor(name, role, actor, version)
         assert actor is not None
-        undo = tool.undo if isinstance(tool.undo, Tool) else _UndoTool(tool)
+        undo = undo_tool(tool)
         scope = Scope(root.session, root.next_path(actor.name), actor, root)
         call = ToolCall(scope, undo, (), accepted(undo.function, step["given"]))
         call.extra["undoes_path"] = step["path"]

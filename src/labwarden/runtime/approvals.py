@@ -74,6 +74,8 @@ class Approvals:
     def _note(self, request: Fields, closed: Fields) -> None:
         apply_decision(self._call, closed)
         self._given.append((self._call.inputs_hash, request, closed))
+        if closed.get("pick") and self._session.fork is not None:
+            self._session.fork.override(self._call)  # if `--set` changes the option picked, it is asked for again
 
     def suffice(self, need: Need, policy: Policy) -> bool:
         rules = policy.rules

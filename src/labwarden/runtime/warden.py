@@ -57,7 +57,8 @@ class Warden:
         from labwarden.trust import courier, outbox
 
         session, channels = self._session, contract.channels() if contract else []
-        outbox.subscribe(session.chain, self._journal.run, channels)
+        is_errand = not self._journal.start.keys().isdisjoint(("confirms", "reviews"))
+        outbox.subscribe(session.chain, self._journal.run, channels, tells_end=not is_errand)
         courier.attend(session.chain, lambda: not session.released)
 
     def note_contract(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import concurrent.futures.thread  # noqa: F401  Apprise needs it, and it cannot be imported once Python is exiting
+import concurrent.futures.thread  # noqa: F401  its exit hook must be older than ours, to run after it
 import contextlib
 import logging
 import math
@@ -119,7 +119,6 @@ def attend(chain: LabChain, is_live: Callable[[], bool] = lambda: False) -> None
         courier.stirred.set()
 
 
-@atexit.register
 def finish(store: Store | None = None) -> None:
     """Before a store or the process closes, give what is due one try. The rest waits in the ledger."""
     with _turn:
@@ -130,3 +129,7 @@ def finish(store: Store | None = None) -> None:
     with contextlib.suppress(KeyboardInterrupt):
         for courier in closing:
             courier.join(_EXIT_PATIENCE)
+
+
+# Apprise sends through a thread pool, which has shut down by the time that `atexit` calls anything.
+getattr(threading, "_register_atexit", atexit.register)(finish)

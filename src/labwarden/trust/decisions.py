@@ -58,7 +58,8 @@ class OpenRequest:
             and "tasks.start" in person.scopes
         ):
             return  # a clarification is for whoever asked for the work
-        person.require("approve")
+        # A held call still meets the gate after it is let go, so steering it approves nothing.
+        person.require("steer" if self.request.kind == "breakpoint" and "steer" in person.scopes else "approve")
         if person.name == fields.get("requester") or (person.via != "account" and person.name in fields["callers"]):
             raise Refused("self-approval", f"{person.name} made this request, so someone else must decide it.")
         if fields.get("approvers") is not None and person.name not in fields["approvers"]:

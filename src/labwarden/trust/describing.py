@@ -30,6 +30,10 @@ def _listed(names: Collection[Any], last: str = "and") -> str:
     return f"{', '.join(first)} {last} {final}" if first else final
 
 
+def _approvals(count: int) -> str:
+    return f"{count} approval{'s' * (count != 1)}"
+
+
 def _duration(seconds: float) -> str:
     size, unit = next((pair for pair in ((3600, "h"), (60, "min")) if seconds % pair[0] == 0), (1, "s"))
     return show(seconds / size, unit)
@@ -73,14 +77,14 @@ def _about_tool(gate: Gate, name: str, tool: ToolFacts | None, actor: Actor) -> 
     rules = gate.contract.tools.get(name, ToolRules())
     if tool is None:
         asks = "with an approval if it is irreversible" if rules.approvals is None else ""
-        verdict = f"may call {name} " + (f"with {rules.approvals} approval(s)" if rules.approvals else asks)
+        verdict = f"may call {name} " + (f"with {_approvals(rules.approvals)}" if rules.approvals else asks)
     elif (policy := gate.policy(tool, actor)).refusal:
         return f"It lists {name}, but that is refused: {policy.refusal[1].partition('refused: ')[2]}"
     elif policy.need.proposal or policy.earners:
         verdict = f"may propose {name} ({policy.effect})" + ("" if policy.need.proposal else " until it is trusted")
-        verdict += f", which needs {policy.need.approvals} approval(s)" if policy.need.approvals else ""
+        verdict += f", which needs {_approvals(policy.need.approvals)}" if policy.need.approvals else ""
     else:
-        asks = f"with {policy.need.approvals} approval(s)" if policy.need.approvals else "without asking"
+        asks = f"with {_approvals(policy.need.approvals)}" if policy.need.approvals else "without asking"
         verdict = f"may call {name} ({policy.effect}) {asks}"
     terms = "; ".join(_tool_terms(rules, gate.timezone))
     return f"It {verdict.strip()}" + (f": {terms}." if terms else ".")

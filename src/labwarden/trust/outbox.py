@@ -72,10 +72,11 @@ class Post:
         return [event for event in self.events if event.topic in due][:_MOST_EVENTS]
 
 
-def subscribe(chain: LabChain, run: str, channels: list[Fields]) -> None:
+def subscribe(chain: LabChain, run: str, channels: list[Fields], tells_end: bool) -> None:
+    """The end of a run that only reviews a request or tests a suspect is no news."""
     earlier = [record.data for record in chain.of_kind("subscription") if record.data["subscriber"] == run]
     if channels != (earlier[-1]["channels"] if earlier else []):
-        chain.tell("subscription", {"subscriber": run, "channels": channels})
+        chain.tell("subscription", {"subscriber": run, "channels": channels, "tells_end": tells_end})
 
 
 def _topic(data: Fields) -> str:
@@ -107,7 +108,10 @@ def pending(chain: LabChain, now: float) -> list[Post]:
         (subscriptions[0]["at"],),
     )
     ends = {run: at for run, _, kind, at, status in rows if kind == "status" and status in ENDED}
+    errands = {subscription["subscriber"] for subscription in subscriptions if not subscription["tells_end"]}
     for run, seq, kind, at, _ in rows:
+        if kind == "status" and run in errands:
+            continue
         name = f"{run}:{seq}"
         runs = [other for other in by_run if at <= ends.get(other, math.inf)] if run == LAB else [run]
         waiting = {
