@@ -145,5 +145,6 @@ def test_traces_in_json(kind):
 
 
 def test_traces_in_csv():
-    table = b"run,outcome,agent,action,args.cutoff\n1,fail,planner,dft,300 eV\n1,fail,critic,check,\n2,pass,planner,dft,520 eV\n"
+    table = b"run,outcome,agent,action,args.cutoff\n1,fail,planner,dft,300 eV\n"
+    table += b"1,fail,critic,check,\n2,pass,planner,dft,520 eV\n"
     survives(diagnose("trace.csv"), splintered(table))

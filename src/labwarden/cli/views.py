@@ -146,7 +146,7 @@ def print_run(run: Run) -> None:
         say(f"To see the failures: {command('log', run.id, '--failed')}")
     if {request.kind for request in run.requests} == {"breakpoint"}:
         say(f"Then: {command('step', run.id)}, or {command('continue', run.id)}")
-    elif report["status"] in ("waiting", "paused"):
+    elif report["status"] == "waiting" or report["waiting"] or run.interrupted:
         say(f"Then: {command('resume', run.id)}")
 
 

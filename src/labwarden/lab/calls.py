@@ -85,6 +85,7 @@ def call_row(journal: Journal, entry: Fields, label: str | None) -> dict[str, An
         "return_code": None if unfinished else entry.get("return_code", int(error is not None)),
         "timestamp": timestamp(entry["at"]),
         "attempts": len(attempts) + bool(entry.get("executed") and not entry.get("reused")),
+        "failed_attempts": [error_text(attempt["error"]) for attempt in attempts if attempt.get("error")],
         "approved_by": entry.get("approved_by", []),
         "edit": entry.get("edit"),
         "job": entry.get("job"),
