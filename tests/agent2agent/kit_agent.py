@@ -28,8 +28,8 @@ def write_in_chunks() -> str:
 
 
 @lw.agent
-async def conform(incoming: Incoming):
-    """Does what the conformance kit's scenarios describe."""
+async def conform(incoming: Incoming, attachment: lw.File | None = None):
+    """Does what the conformance kit's scenarios describe. It takes any file, as the kit's own agent does."""
     wants = incoming.message_id.startswith
     if wants("tck-input-required"):
         while (await lw.ask("What next?")).startswith("TCK history message"):

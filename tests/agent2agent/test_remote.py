@@ -165,6 +165,42 @@ def test_a_call_waits_while_a_person_at_the_provider_decides_and_a_no_is_not_sho
     assert len(other_lab.runs()) == 1
 
 
+def test_a_call_that_times_out_is_cancelled_there_and_falls_back(serve, provider, lab, other_lab, write, tmp_path):
+    quick = "import labwarden as lw\n@lw.agent\nasync def slow(folder: str):\n    return 'at once'"
+    spare = serve(target=write("quick.py", quick))
+    tokens = {provider.url: provider.token, spare.url: spare.token}
+    slow = remote(provider, "slow", fallback=spare.url, token=tokens, timeout=1, retry=30)
+    run = lab.run(calling(slow, folder=str(tmp_path)))
+    assert run.result == "at once"
+    assert "Timeout" in run.calls()[0]["failed_attempts"][0]
+    until(lambda: {task.status for task in other_lab.runs()} <= {"cancelled"})
+
+
+def test_cancelling_an_irreversible_call_at_a_question_stops_it_there_and_leaves_it_in_doubt(provider, lab, other_lab):
+    run = lab.start(calling(remote(provider, "clarify", effect="irreversible")))
+    lab.approve(until(lab.inbox))
+    until(lambda: [request for request in lab.inbox() if request.kind == "question"])
+    lab.cancel(run)
+    assert run.wait(60).status == "cancelled"
+    until(lambda: other_lab.runs()[0].status == "cancelled")
+    assert [request.kind for request in lab.inbox()] == ["in-doubt"]
+
+
+def test_a_fork_reuses_a_remote_call_and_is_no_task_of_the_caller(serve, provider, lab, other_lab, write):
+    middle = f"""
+        import labwarden as lw
+        clarify = lw.remote({provider.url!r}, "clarify", token={provider.token!r}, effect="sandboxed")
+
+        @lw.agent
+        async def relay(scale: int):
+            return scale * (await clarify.answering(lambda asked: "PBE" if asked.choices else 5)())["cutoff"]
+    """
+    caller = serve(target=write("middle.py", middle))
+    task = caller.send(message("relay", {"scale": 1}))
+    assert lab.fork(task["id"], input={"scale": 2}).result == 2 * result(task) == 10
+    assert len(other_lab.runs()) == caller.call("ListTasks")["totalSize"] == 1
+
+
 def test_a_killed_caller_re_attaches_to_its_task(provider, lab, other_lab, cli, write, tmp_path):
     flow = f"""
         import labwarden as lw

@@ -1,5 +1,6 @@
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agent2agent.wire import Caller, little_server, message, ours, result, state
@@ -245,8 +246,11 @@ def test_tasks_survive_kill_9(serve_process, lab, tmp_path, write):
         assert state(caller.send(message(None, "PBE", taskId=asking["id"]))) == "COMPLETED"
 
         (tmp_path / "go").unlink()
-        caller.send(message("slow", {"folder": str(tmp_path)}), returnImmediately=True)
-        caller.process.terminate()
+        with ThreadPoolExecutor() as pool:
+            blocked = pool.submit(caller.post, "SendMessage", message=message("slow", {"folder": str(tmp_path)}))
+            until(lambda: len(lab.runs()) == 3)
+            caller.process.terminate()
+            assert blocked.result().status_code == 503
         assert "Traceback" not in caller.process.communicate(timeout=60)[1]
         assert [run.status for run in lab.runs()] == ["completed", "completed", "running"]
         assert lab.verify().ok

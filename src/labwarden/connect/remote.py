@@ -8,9 +8,9 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Unpack
 
 from labwarden.connect.a2a import questions
-from labwarden.connect.a2a.failures import RemoteFailure, Unreachable
+from labwarden.connect.a2a.failures import Detached, NotAccepted, RemoteFailure, Unreachable
 from labwarden.connect.a2a.registry import Registry
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, NotDone
 from labwarden.lab.serving import load_a2a
 from labwarden.runtime.context import CallContext, call
 from labwarden.runtime.scope import current_scope
@@ -91,9 +91,14 @@ class Remote(Tool[Any]):
             problem = f"No card in the registry has a skill {reach.skill!r} that takes these arguments."
             raise Unreachable(f"{problem} Add one with `labwarden cards add URL`.")
         self._allow_for(urls)
-        provider = reach.provider(context, handle["provider"] if handle else urls[turn % len(urls)])
-        exchange = load_a2a("exchange").Exchange(context, provider, turn, reach.skill, reach.use, reach.patience)
-        return await exchange.run(arguments)
+        url = handle["provider"] if handle else urls[turn % len(urls)]
+        try:
+            provider, exchange = reach.provider(context, url), load_a2a("exchange").Exchange
+            return await exchange(context, provider, turn, reach.skill, reach.use, reach.patience).run(arguments)
+        except (NotDone, BadInput) as error:  # such as a missing secret or key file
+            if handle and handle["sent"]:
+                raise Detached(f"Cannot get back to the task at {url}: {error}") from None
+            raise error if isinstance(error, NotDone) else NotAccepted(str(error)) from None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         return self.answering(self._answer)(*args, **kwargs)

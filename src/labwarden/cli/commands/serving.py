@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from textwrap import shorten
 from typing import Annotated, Any
 
 import typer
@@ -43,7 +44,9 @@ def _show(rows: list[dict[str, Any]], as_json: bool) -> None:
         return print_json(rows)
     if not rows:
         return say("No card fits. Add one with `labwarden cards add URL`.")
-    cells = [(row["skill"], row["url"], "yes" if row["signed"] else "NO", row["description"][:80]) for row in rows]
+    cells = [
+        (row["skill"], row["url"], "yes" if row["signed"] else "NO", shorten(row["description"], 80)) for row in rows
+    ]
     return print_table(["skill", "address", "signed", "what it does"], cells)
 
 

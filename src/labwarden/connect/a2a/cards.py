@@ -70,7 +70,7 @@ class Cards:
             "version": settings.version or digest(versions)[7:19],
             "supportedInterfaces": [
                 {"url": url, "protocolBinding": binding, "protocolVersion": version}
-                for version in ("1.0", "0.3")
+                for version in (("1.0", "0.3") if settings.older_clients else ("1.0",))
                 for binding in ("JSONRPC", "HTTP+JSON")
             ],
             "defaultInputModes": sorted({mode for skill in skills.values() for mode in skill.input_modes}),

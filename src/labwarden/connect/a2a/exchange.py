@@ -68,7 +68,7 @@ class Exchange:
         self._reply: types.Message | None = None
         self._answered: set[str] = set()
         self._card: types.AgentCard | None = None
-        self._heard = time.monotonic()
+        self._failing_since: float | None = None
         self._settled_in = threading.Event()
         self._cancel_sent = threading.Event()
 
@@ -92,7 +92,7 @@ class Exchange:
             self._settled_in.set()
 
     async def _persist(self, values: Mapping[str, Any]) -> None:
-        """A provider that drops out is tried again until it has been silent for `patience` seconds."""
+        """A provider that drops out is tried again for `patience` seconds."""
         pause = 0.05
         while True:
             try:
@@ -106,7 +106,8 @@ class Exchange:
                 if refusal and not self._maybe_sent:
                     raise failures.NotAccepted(f"{self._url} refused the task: {refusal}") from None
                 problem, is_final = refusal or str(error) or type(error).__name__, refusal is not None
-            if is_final or time.monotonic() - self._heard > self._patience:
+            self._failing_since = self._failing_since or time.monotonic()
+            if is_final or time.monotonic() - self._failing_since > self._patience:
                 if not self._maybe_sent:
                     raise failures.Unreachable(f"{self._url} did not take the task: {problem}")
                 raise failures.ProviderLost(f"Lost task {self._task.id or '(no id yet)'} at {self._url}: {problem}")
@@ -199,12 +200,12 @@ class Exchange:
             return await asyncio.shield(first)
         except asyncio.CancelledError:  # the task may have started, and only its id lets us cancel it
             with contextlib.suppress(Exception):
-                if event := await asyncio.wait_for(first, 4):
+                if event := await asyncio.wait_for(first, 15):
                     self._hear(event)
             raise
 
     def _hear(self, event: types.StreamResponse) -> None:
-        self._heard, task, known = time.monotonic(), self._task, self._task.id
+        self._failing_since, task, known = None, self._task, self._task.id
         match event.WhichOneof("payload"):
             case "message":
                 self._reply = event.message
@@ -278,7 +279,6 @@ class Exchange:
         content = parts.text_part(value) if isinstance(value, str) else parts.data_part(value)
         message = self._message(question["id"], [content], question=question["theirs"])
         message.task_id, message.context_id = self._task.id, self._task.context_id
-        self._heard = time.monotonic()
         self._answered.add(question["id"])
         try:
             await self._take(client.send_message(types.SendMessageRequest(message=message)))

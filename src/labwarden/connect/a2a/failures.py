@@ -26,6 +26,12 @@ class ProviderLost(RemoteFailure):
     """The provider stopped answering. Its task may or may not go on."""
 
 
+class Detached(RemoteFailure):
+    """After a restart we lack what it takes to reach a task that was sent."""
+
+    falls_back = False
+
+
 class TaskFailed(RemoteFailure):
     pass
 

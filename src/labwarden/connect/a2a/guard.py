@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 from collections.abc import Iterator
@@ -9,12 +10,14 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labwarden.connect.a2a import EXTENSION
 from labwarden.connect.a2a.callers import Access, Caller
-from labwarden.connect.a2a.denials import Denial, Forbidden, NotJson, TooLarge
+from labwarden.connect.a2a.denials import Denial, Forbidden, NotJson, TooLarge, Unavailable
 from labwarden.connect.a2a.parts import JSON, is_among
 from labwarden.connect.a2a.settings import Settings, is_loopback
 
@@ -44,6 +47,15 @@ def _request_id(body: bytes) -> Any:
     except (ValueError, RecursionError, LookupError, TypeError):
         return None
     return found if type(found) is int or (isinstance(found, str) and found.isprintable()) else None
+
+
+def _negotiate(asked: Headers, answer: MutableHeaders) -> None:
+    if EXTENSION in asked.get("a2a-extensions", ""):
+        answer["A2A-Extensions"] = EXTENSION
+    # Clients from before 1.0.1 do not know the protocol's own media type.
+    knows_it = A2A_JSON_MEDIA_TYPE in asked.get("accept", "") + asked.get("content-type", "")
+    if answer.get("content-type") == A2A_JSON_MEDIA_TYPE and not knows_it:
+        answer["content-type"] = JSON
 
 
 class Guard:
@@ -106,10 +118,12 @@ class Guard:
             nonlocal answered
             if message["type"] == "http.response.start":
                 answered = visit.denial is None
-                if EXTENSION in request.headers.get("a2a-extensions", ""):
-                    message["headers"] = [*message["headers"], (b"a2a-extensions", EXTENSION.encode())]
+                _negotiate(request.headers, MutableHeaders(scope=message))
             if answered:
                 await send(message)
 
-        await self._app(request.scope, receive_again, send_unless_denied)
+        try:
+            await self._app(request.scope, receive_again, send_unless_denied)
+        except asyncio.CancelledError:  # the server is stopping
+            visit.denial = Unavailable("The server is restarting, and the task will go on. Ask again in a moment.")
         return answered or visit.denial is None

@@ -72,10 +72,7 @@ class Handler(RequestHandler):
         return caller, view
 
     def _shown(self, caller: Caller, view: TaskView, history: Any = None) -> types.Task:
-        task = view.task(caller.may("artifacts.read"))
-        if view.reply is not None and not caller.may("artifacts.read"):
-            task.status.ClearField("message")
-        return paging.apply_history_length(task, history)
+        return paging.apply_history_length(view.task(caller.may("artifacts.read")), history)
 
     async def _until(self, view: TaskView, states: Container[Any]) -> None:
         with self._tasks.following(view) as updates:

@@ -36,9 +36,9 @@ _STARTS = {
 
 
 def _whole_numbers(value: Json) -> Json:
-    """Protobuf holds every number as a double, so 3 would arrive as 3.0."""
+    """Protobuf holds every number as a double, so 3 would arrive as 3.0. It also shuffles keys."""
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: _whole_numbers(value[key]) for key in sorted(value)}
     if isinstance(value, list):
         return [_whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= _SAFE_INTEGER else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
 import ssl
@@ -62,6 +63,15 @@ def _check_exposure(host: str, settings: Settings) -> None:
             f"Other machines can reach {host}, and tokens must not travel in clear. In the settings, give the "
             "public https address as `url:`, and either `tls:` or a proxy that ends TLS."
         )
+
+
+@functools.cache
+def _quieten_the_sdk() -> None:
+    """It logs a traceback for each malformed request. Only what nobody handled is worth the owner's time."""
+    handler, logger = logging.StreamHandler(), logging.getLogger("a2a")
+    handler.addFilter(lambda record: str(record.msg).startswith(("Unhandled", "Unknown error")))
+    logger.addHandler(handler)
+    logger.propagate = False
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -181,12 +191,12 @@ class Server:
             *create_agent_card_routes(self._cards.signed(self._contract), self._card, cache_control="max-age=60"),
             Route(KEYS_PATH, self._keys),
             Route("/files/{task}/{digest}", self._file),
-            *create_jsonrpc_routes(self._handler, "/", enable_v0_3_compat=True),
-            *create_rest_routes(self._handler, enable_v0_3_compat=True),
+            *create_jsonrpc_routes(self._handler, "/", enable_v0_3_compat=self._settings.older_clients),
+            *create_rest_routes(self._handler, enable_v0_3_compat=self._settings.older_clients),
         ]
         public = (AGENT_CARD_WELL_KNOWN_PATH, KEYS_PATH)
         self._app = Guard(Starlette(routes=routes, lifespan=lifespan), self._access, self._settings, public)
-        logging.getLogger("a2a").setLevel(logging.CRITICAL)  # it logs a traceback for each malformed request
+        _quieten_the_sdk()
         with self._listener, contextlib.suppress(KeyboardInterrupt):
             self._uvicorn.run([self._listener])
 

@@ -127,6 +127,8 @@ class Settings(Section):
     max_request_bytes: Count = 4 << 20
     push_to: Annotated[Names, AfterValidator(lambda urls: [web_address(url) for url in urls])] = []
     """Push notifications go only to addresses under these."""
+    older_clients: bool = True
+    """Also speak version 0.3, whose fields then appear on the card."""
     repeated_ids: Literal["same-task", "new-task"] = "same-task"
     """`new-task` is for clients that reuse message ids. A retry then does its work twice."""
 

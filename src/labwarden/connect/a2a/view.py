@@ -215,7 +215,7 @@ class TaskView:
             result = self.unpack(data["result"])
             if isinstance(result, dict) and str(result.get("class")).endswith(f".a2a:{Reply.__name__}"):
                 result = plain(result)["text"]
-                message = self.reply = self._said("end", parts.text_part(result))
+                self.reply = self._said("reply", parts.text_part(result))
             yield self._artifact(RESULT, RESULT, result)
         else:
             if error["kind"] == "Refused":
