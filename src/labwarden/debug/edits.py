@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import difflib
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +53,6 @@ def with_current_files(encoded: Json) -> Json:
 def shaped_like(recorded: Any, value: Any) -> Any:
     """Typed JSON, as the kind of value that the agent got before: an array, a tuple, a dataclass and so on."""
     if isinstance(recorded, dict) and isinstance(value, dict):
-        import difflib
-
         for key in value.keys() - recorded.keys():
             if near := difflib.get_close_matches(str(key), map(str, recorded.keys() - value.keys()), 1, 0.75):
                 raise ValueError(f"the recorded value has no {key!r}. Did you mean {near[0]!r}?")
@@ -97,7 +97,7 @@ class EditReader:
         changes, models = edits.get("set") or {}, {call["name"] for call in self._model_calls}
         on_models = {name: value for name, value in changes.items() if name.partition(".")[0] in models}
         optional = {
-            "results": self._results(edits, is_live),
+            **self._with_earlier(self._results(edits, is_live)),
             **self._arguments({name: value for name, value in changes.items() if name not in on_models}),
             **self._knobs(edits.get("knobs") or {}),
             **self._models(edits, on_models),
@@ -116,15 +116,22 @@ class EditReader:
                         f"Settle it first (labwarden resume {run.run}), or fork without --live."
                     )
 
+    def _with_earlier(self, results: dict[str, Json]) -> Fields:
+        """An edited call is reused like any other. A sub-agent runs again, so its edit is kept, for the same inputs."""
+        parent, kept = self._parent, {}
+        for path, value in parent.start.get("results", {}).items():
+            if path not in results and (note := parent.notes.get((path, "agent"))):
+                results[path] = parent.unpack(value)
+                kept[path] = parent.start.get("kept", {}).get(path, note["inputs_hash"])
+        return {"results": results, "kept": kept}
+
     def _results(self, edits: Edits, is_live: bool) -> dict[str, Json]:
         parent, given = self._parent, dict(edits.get("results") or {})
         if (edits.get("at") is not None) != ("result" in edits):
             raise BadInput("--at PATH and --result JSON go together: the step, and what it gives in the fork.")
         if (at := edits.get("at")) is not None:
             given[at] = edits["result"]
-        # An edited call is reused like any other, but a sub-agent runs again, so its edit is handed on.
-        earlier = parent.start.get("results", {})
-        results = {path: parent.unpack(value) for path, value in earlier.items() if (path, "agent") in parent.notes}
+        results = {}
         for path, value in given.items():
             entry = parent.recorded(path) or parent.notes.get((path, "agent"))
             if entry is None:
@@ -220,6 +227,7 @@ class EditReader:
         models, names = dict(self._parent.start.get("models", {})), {"*"}
         names |= {call[field] for call in self._model_calls for field in ("agent", "name")}
         for who, changes in given.items():
+            from labwarden.runtime.models import check_name
             from labwarden.runtime.models_call import check_changes
 
             if who not in names:
@@ -228,6 +236,9 @@ class EditReader:
                 models[who] = models.get(who, {}) | encode(check_changes(changes))
             except (ValueError, Unencodable) as error:
                 raise _unfit("The change of model", error) from None
+            # A model on one's own server needs no provider in its name.
+            if "model" in changes and all(":" in call["version"] for call in self._model_calls):
+                check_name(changes["model"], None)
         return {"models": models, "new_models": sorted(given)}
 
 
@@ -240,6 +251,15 @@ def _reply(request: Fields, value: Any) -> Json:
     for name in (call["name"] for call in calls):
         if name not in offered:
             raise ValueError(f"the model was offered no tool {name!r}. {suggest(str(name), offered)}")
+    if (schema := plain(request.get("output"))) and not calls:
+        try:
+            given = json.loads(value) if isinstance(value, str) else plain(encode(value))
+        except ValueError:
+            given = value
+        is_wrapped = schema.get("required") == ["response"] and not (isinstance(given, dict) and "response" in given)
+        if problem := schema_problem({"response": given} if is_wrapped else given, schema):
+            raise ValueError(problem)
+        return encode(json.dumps(given, ensure_ascii=False))
     return encode(value)
 
 

@@ -47,12 +47,15 @@ def bubblewrap(scratch: Path, needed: Iterable[Path], hidden: Path | None, netwo
     emptied = [folder for folder in _SOCKET_FOLDERS if os.path.isdir(folder)]
     for folder in emptied:
         words += ["--tmpfs", folder]
-    for path in sorted({os.path.realpath(path) for path in (*needed, Path("/etc/resolv.conf"))}):
+    kept = sorted({os.path.realpath(path) for path in (*needed, Path("/etc/resolv.conf"))})
+    for path in kept:
         if any(Path(path).is_relative_to(folder) for folder in emptied):
             words += ["--ro-bind-try", path, path]
     if hidden is not None and hidden.is_dir():  # the lab's keys and secrets; tools' old work folders stay readable
         real = hidden.resolve()
-        words += ["--tmpfs", str(real), "--ro-bind-try", str(real / "work"), str(real / "work")]
+        words += ["--tmpfs", str(real)]
+        for path in (str(real / "work"), *(path for path in kept if Path(path).is_relative_to(real))):
+            words += ["--ro-bind-try", path, path]
     words += ["--bind", str(scratch), str(scratch), "--chdir", os.getcwd(), "--"]
     return words if subprocess.run([*words, "true"], capture_output=True).returncode == 0 else None
 

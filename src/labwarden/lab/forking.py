@@ -74,7 +74,7 @@ class ForkedRun(Run):
     def unreached(self) -> list[str]:
         """The paths of edits that the fork has not come to."""
         journal = self.journal
-        edited = journal.start.get("results", ())
+        edited = [path for path in journal.start.get("results", ()) if path not in journal.start.get("kept", ())]
         return [path for path in edited if path not in journal.results and (path, "return") not in journal.notes]
 
     def to_json(self) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _undone(parent: Journal) -> list[str]:
 
 
 class Forking(LabBase):
-    def _draft_fork(self, run: str | Run, edits: Edits) -> Draft:
+    def _draft_fork(self, run: str | Run, edits: Edits, files_as_recorded: bool = False) -> Draft:
         from labwarden.debug.edits import EditReader, with_current_files
         from labwarden.lab.launching import Draft, agent_of, fit_contract, read_input, remembered_contract
 
@@ -111,7 +111,8 @@ class Forking(LabBase):
         given, encoded = edits.get("input"), parent.unpack(parent.start["input"])
         if given is not None and not isinstance(given, Mapping):
             read_input(agent, given)
-        encoded = with_current_files({name: value for name, value in encoded.items() if name not in (given or ())})
+        encoded = {name: value for name, value in encoded.items() if name not in (given or ())}
+        encoded = encoded if files_as_recorded else with_current_files(encoded)
         if given:
             from labwarden.values.decoding import decode
 

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from labwarden.trust.people import Person
 
 
+_STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in a long call, to stop again
+
+
 def contract_in_force(journal: Journal) -> Contract | None:
     from labwarden.trust.contract_file import parse_contract
 
@@ -78,28 +81,29 @@ class Steering(LabBase):
             self.pause(found)
         while len(released) < count:
             if drive and not self.queue(found):
-                self._go_on(found)
-                while found.live and not found.requests and not self._listens(found):
-                    time.sleep(0.05)
+                self._to_next_stop(found)
             if not (queue := self.queue(found)):
                 break
             released.append(self._decide_held(queue[0], lambda held, person: held.approve(person)))
-        if drive:
-            self._go_on(found)
+        if drive and released:
+            self._to_next_stop(found)
         return released
 
-    def _listens(self, run: Run) -> bool:
-        """A live run that has recorded nothing for a second may be waiting for a message, or on a long call."""
-        head = self.store.head(run.id)
-        return head is None or time.time() - head.data["at"] > 1
+    def _to_next_stop(self, run: Run) -> None:
+        deadline = time.monotonic() + _STEP_PATIENCE
+        self._go_on(run)
+        while run.live and not run.requests and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def proceed(self, run: str | Run, *, drive: bool = True) -> Run:
         """End the pause and let the queue go. The run stops again at the next breakpoint."""
         found = self._steerable(run)
         with self.store.transaction():
+            was_paused = self.steering(found)["paused"]
             self._steer("pause", found, on=False)
             for request in self.queue(found):
-                if request.why[0].startswith("there is a breakpoint"):
+                # A call that only the pause held goes by itself, unless a newer breakpoint now holds it.
+                if not was_paused or request.why[0].startswith("there is a breakpoint"):
                     self._decide_held(request, lambda held, person: held.approve(person))
         return self._go_on(found) if drive else found
 

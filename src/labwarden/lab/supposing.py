@@ -83,7 +83,7 @@ class Supposing(Forking):
             raise BadInput(f"There is no supposition {name!r}. {suggest(name, Suppositions.__annotations__)}")
         self._person("run")
         edits: Any = {name: value for name, value in given.items() if name in _AS_IN_A_FORK and value}
-        draft = self._draft_fork(run, edits)
+        draft = self._draft_fork(run, edits, files_as_recorded=True)
         parent, real_contract = draft.parent, draft.contract
         assert parent is not None
         draft.more["mode"] = "live"  # costs are those of real calls; none is made

@@ -142,7 +142,8 @@ class Fork:
 
     async def delegate(self, path: str, work: Awaitable[Any]) -> Any:
         """A sub-agent whose result is edited still runs, so what it did stays in the fork's record."""
-        if path not in self._edits:
+        inputs_hash = self._journal.notes.get((path, "agent"), {}).get("inputs_hash")
+        if path not in self._edits or self._journal.start.get("kept", {}).get(path, inputs_hash) != inputs_hash:
             return await work
         with contextlib.suppress(Exception):
             await work
