@@ -1,0 +1,55 @@
+"""format-1 is a store as the first release wrote it. Every later version must open it; never write it anew.
+
+Its signing key and token were made for this fixture, and protect nothing.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import first_format
+import pytest
+
+import labwarden as lw
+
+FIXTURE = Path(__file__).with_name("format-1")
+EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
+
+
+@pytest.fixture
+def old(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "old")
+    (folder / "signing.key").chmod(0o600)  # git does not keep this
+    first_format.executed.clear()
+    with lw.Lab(store=folder, token=EXPECTED["token"]) as lab:
+        yield lab
+
+
+def test_it_verifies_whole_against_its_key_and_seal(old):
+    report = old.verify(key=FIXTURE / "public.pem", seal=FIXTURE / "seal.json")
+    assert (report.error, report.records, report.missing) == (None, EXPECTED["records"], [])
+
+
+def test_its_fork_reads_back(old):
+    fork = old.get(EXPECTED["fork"])
+    assert fork.result == ["Ni", 10.0, "rehearsed"]
+    calls = {call["args"]["temperature"]: call for call in fork.calls() if call["tool"] == "simulate"}
+    assert {key: (call["status"], call["reused"]) for key, call in calls.items()} == {
+        400: ("ok", True),
+        460: ("ok", False),
+        490: ("failed", True),
+    }
+    assert (calls[400]["label"], calls[400]["result"]["spectrum"][-1]) == ("400 K", 399 * 400)
+    assert old.budget("first")[0]["spent"] == 8
+
+
+def test_its_waiting_run_goes_on_and_repeats_nothing(old):
+    assert [request.id for request in old.inbox()] == [EXPECTED["request"]]
+    old.approve(EXPECTED["request"])
+    assert old.resume(EXPECTED["waiting"]).result == ["Ni", 10.0, "ran at 450 K"]
+    assert (first_format.executed, old.verify().ok) == ([("run_reactor", 450)], True)
+
+
+def test_its_fork_can_be_forked(old):
+    fork = old.fork(EXPECTED["fork"], input={"temperatures": [400, 460, 470]})
+    assert (fork.status, first_format.executed) == ("completed", [("simulate", 470)])
