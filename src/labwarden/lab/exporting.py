@@ -1,9 +1,118 @@
-"""`Lab` methods that export a run's record."""
+"""`Lab` methods that export a run's record, and check an export."""
 
 from __future__ import annotations
 
-from labwarden.lab.base import LabBase
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from labwarden.errors import BadInput, suggest
+from labwarden.lab.base import LabBase, PathLike
+
+if TYPE_CHECKING:
+    from labwarden.lab.run import Run
+    from labwarden.provenance.account import Account
+    from labwarden.provenance.crate_checking import CrateVerification
+
+#: By format, how its file's name ends unless one is given.
+FORMATS = {"ro-crate": ".crate", "prov": ".prov.json", "otlp": ".otlp.json", "csv": ".csv", "html": ".html"}
+_OTHER_NAMES = {"prov-json": "prov", "rocrate": "ro-crate", "crate": "ro-crate", "otel": "otlp"}
+_PROTOBUF = (".pb", ".binpb")
+
+
+def format_of(format: str | None, output: PathLike | None) -> str:
+    if format is None:
+        name = os.fspath(output or "").lower()
+        found = next((known for known, ending in FORMATS.items() if name.endswith(ending)), None)
+        if found is None and name.endswith(".json"):
+            raise BadInput(f"{output} could be PROV or OTLP. Name the format.")
+        return found or ("otlp" if name.endswith(_PROTOBUF) else "ro-crate")
+    if (format := _OTHER_NAMES.get(format.lower(), format.lower())) not in FORMATS:
+        raise BadInput(f"There is no format {format!r}. {suggest(format, FORMATS)}")
+    return format
+
+
+def _one_file(account: Account, format: str, output: Path) -> bytes:
+    from labwarden.provenance import otlp, prov_json, report, table
+
+    traces = otlp.write_otlp_protobuf if output.suffix in _PROTOBUF else otlp.write_otlp
+    return {"prov": prov_json.write_prov, "otlp": traces, "csv": table.write_csv, "html": report.write_report}[format](
+        account
+    )
+
+
+def _check_replaceable(folder: Path, run: str) -> None:
+    """Only an earlier export of this run, which nobody has touched, is replaced."""
+    from labwarden.provenance.crate_checking import MANIFEST, verify_crate
+
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        earlier = verify_crate(folder) if (folder / MANIFEST).is_file() else None
+        if earlier is None or not earlier.ok or earlier.unlisted or earlier.run != run:
+            raise BadInput(f"{folder} exists, and is not an untouched export of this run. Name a new or empty folder.")
+
+
+def _replace_contents(folder: Path, draft: Path) -> None:
+    """The folder itself stays, as it may be somebody's working directory."""
+    for kept in folder.glob("artifacts/*/*"):
+        if not (draft / kept.relative_to(folder)).exists():
+            raise BadInput(f"{kept} may be the last copy of that file, and would be lost. Name a new folder.")
+    folder.mkdir(exist_ok=True)
+    for old in folder.iterdir():
+        shutil.rmtree(old) if old.is_dir() else old.unlink()
+    for new in draft.iterdir():
+        new.rename(folder / new.name)
 
 
 class Exporting(LabBase):
-    pass
+    def export(
+        self,
+        run: str | Run,
+        format: str | None = None,
+        output: PathLike | None = None,
+        *,
+        license: str | None = None,
+        max_file_mb: float = 100,
+    ) -> Path:
+        """Write a run as `ro-crate`, `prov`, `otlp`, `csv` or `html`. With no format, the output's name decides.
+
+        A crate is a folder, or a zip if its name says so. It names, but leaves out, files over `max_file_mb`.
+        """
+        from labwarden.lab.accounting import account_of, runs_behind
+        from labwarden.provenance.crate import CrateWriter
+
+        format, journal = format_of(format, output), self._journal(run)
+        target = Path(output or f"{journal.run}{FORMATS[format]}").expanduser().resolve()
+        is_folder = format == "ro-crate" and target.suffix.lower() != ".zip"
+        if is_folder:
+            _check_replaceable(target, journal.run)
+        elif target.is_dir():
+            target /= f"{journal.run}{FORMATS[format]}"
+        account = account_of(self._chain(), journal)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+                draft = Path(scratch, "draft")
+                if format != "ro-crate":
+                    draft.write_bytes(_one_file(account, format, target))
+                else:
+                    writer = CrateWriter(account, draft, max_file_mb * 1e6)
+                    writer.write(self._chain(), runs_behind(self._chain(), journal), license)
+                    draft = draft if is_folder else Path(shutil.make_archive(str(draft), "zip", draft))
+                _replace_contents(target, draft) if is_folder else draft.replace(target)
+        except OSError as error:
+            raise BadInput(f"Cannot write {target}: {error.strerror}. Choose another place.") from None
+        return target
+
+    @staticmethod
+    def verify_export(
+        crate: PathLike, *, key: PathLike | None = None, seal: PathLike | None = None
+    ) -> CrateVerification:
+        """Check a crate. It needs no lab. Give the lab's public key, or it shows only that the crate is consistent."""
+        from labwarden.ledger.keys import PublicKey
+        from labwarden.ledger.seal import read_seal
+        from labwarden.provenance.crate_checking import verify_crate
+
+        public, sealed = PublicKey.from_file(Path(key)) if key else None, read_seal(Path(seal)) if seal else None
+        return verify_crate(Path(crate).expanduser(), public, sealed)

@@ -72,6 +72,22 @@ class Redactor:
     def __call__(self, encoded: Json) -> Json:
         return encoded if self._pattern is None else self._strike(encoded)
 
+    def found_in(self, text: str) -> str | None:
+        """A secret that the text holds, as `[secret NAME]`."""
+        match = self._pattern and self._pattern.search(text)
+        return self._names[match.group()] if match else None
+
+    def found_in_file(self, path: Path) -> str | None:
+        if self._pattern is None:
+            return None
+        overlap, tail = max(map(len, self._names)), ""
+        with path.open(encoding="utf-8", errors="surrogateescape", newline="") as stream:
+            while piece := stream.read(1 << 20):
+                if found := self.found_in(tail + piece):
+                    return found
+                tail = piece[-overlap:]
+        return None
+
     def _strike(self, value: Json) -> Json:
         assert self._pattern is not None
         if isinstance(value, str):

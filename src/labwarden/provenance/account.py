@@ -1,0 +1,42 @@
+"""One run as every export tells it: read once, as plain JSON, with today's secrets struck out."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.trust.secrets import Redactor
+
+
+@dataclass
+class Account:
+    journal: Journal
+    #: The id of the lab's first key, which names the lab.
+    lab: str
+    redact: Redactor
+    #: Its id, agent, campaign, status, input, result, error, contract, parent, and when it started and ended.
+    run: Fields
+    #: Tool and model calls as `log` gives them, with `started` and `ended` in seconds, `version` and `usage`.
+    calls: list[Fields]
+    #: The requests of the run, and those behind the calls that it reused, each with its `decisions`.
+    requests: list[Fields]
+
+    @property
+    def cost(self) -> dict[str, float]:
+        total = Counter[str]()
+        for call in self.calls:
+            total.update(call["cost"])
+        return dict(total)
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+
+
+def as_bytes(text: str) -> bytes:
+    """A lone surrogate, as from a file name that is not UTF-8, becomes the escape that JSON has for it."""
+    return text.encode(errors="backslashreplace")

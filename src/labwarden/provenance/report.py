@@ -1,0 +1,47 @@
+"""A run as one HTML page, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from labwarden.ledger.records import timestamp
+from labwarden.provenance.account import Account, as_bytes, as_json
+from labwarden.values.units import show
+
+_MOST_CALLS = 2000
+
+
+def _brief(value: Any, widest: int = 400) -> str:
+    text = value if isinstance(value, str) else as_json(value)
+    return text if len(text) <= widest else f"{text[:widest]}… ({len(text):,} characters in all)"
+
+
+def _amounts(cost: dict[str, float]) -> str:
+    return ", ".join(show(float(f"{amount:.6g}"), unit) for unit, amount in cost.items())
+
+
+def write_report(account: Account) -> bytes:
+    calls, tools = account.calls, dict[str, Counter[str]]()
+    for call in calls:
+        counted = ("ok", "failed", "refused")
+        tally = tools.setdefault(call["tool"], Counter())
+        tally.update(["calls", call["status"] if call["status"] in counted else "other"])
+        tally.update(flag for flag in ("reused", "rehearsed") if call[flag])
+    # If not all fit, those that went wrong or changed the world are kept.
+    ranked = sorted(calls, key=lambda call: call["status"] == "ok" and call["effect"] in ("read", "sandboxed"))
+    shown = {call["path"] for call in ranked[:_MOST_CALLS]}
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"brief": _brief, "amounts": _amounts, "time": timestamp}
+    page = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8")).render(
+        account=account,
+        run=account.run,
+        tools=tools,
+        calls=[call for call in calls if call["path"] in shown],
+        notices=account.redact([notice["text"] for notice in account.journal.notices]),
+        head=account.journal.head,
+    )
+    return as_bytes(page)

@@ -1,0 +1,46 @@
+"""A run's calls as CSV, one a row."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from labwarden.provenance.account import Account, as_bytes, as_json
+
+_FIRST = ("path", "label", "agent", "kind", "tool", "effect", "status", "error", "reused", "rehearsed", "edited")
+_NESTED = ("args", "result", "cost")
+_LAST = ("approved_by", "reason", "walltime_s", "return_code", "timestamp", "version", "inputs_hash", "outputs_digest")
+_WIDEST = 50  # a mapping with more keys is data, and stays in one cell
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    # With a dot in a key, two fields could claim one column.
+    if isinstance(value, dict) and len(value) <= _WIDEST and not any("." in key for key in value):
+        for key, item in value.items():
+            yield from _flatten(f"{name}.{key}", item) if item != {} else [(f"{name}.{key}", item)]
+    elif value is not None:
+        yield name, value
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else as_json(value)
+    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
+    return f"'{value}" if is_formula and value != "-Infinity" else value
+
+
+def write_csv(account: Account) -> bytes:
+    rows = [
+        {"run": account.run["id"], **{name: call[name] for name in (*_FIRST, *_LAST)}}
+        | {"approved_by": ", ".join(call["approved_by"])}
+        | {column: value for name in _NESTED for column, value in _flatten(name, call[name])}
+        for call in account.calls
+    ]
+    seen = dict.fromkeys(column for row in rows for column in row)
+    nested = [column for name in _NESTED for column in seen if column.partition(".")[0] == name]
+    header, stream = ["run", *_FIRST, *nested, *_LAST], io.StringIO()
+    csv.writer(stream).writerows([header, *([_cell(row.get(column)) for column in header] for row in rows)])
+    text = stream.getvalue()
+    return as_bytes(text if text.isascii() else "\ufeff" + text)  # Excel takes UTF-8 only with this mark
