@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/demo-ready
 	@$(BIN)/labwarden demo
 
-test: .venv/dev-ready
+test: .venv/dev-ready .venv/roc-validator/ready
 	@sh scripts/install-test-programs.sh
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
@@ -34,6 +34,12 @@ $(BIN)/python:
 .venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/demo-ready
+
+# It pins an older Rich than ours, so it gets an environment of its own.
+.venv/roc-validator/ready: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet roc-validator==0.13.0
+	@touch $@
 
 clean:
 	rm -rf .venv build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
