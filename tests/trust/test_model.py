@@ -17,7 +17,9 @@ import labwarden as lw
 STRENGTH = ["read", "sandboxed", "reversible", "irreversible"]
 CEILING = {"scout": 0, "analyst": 1, "planner": 2, "operator": 3}
 PEOPLE = ["ada", "bo", "cy"]
-STEPS = 70
+STEPS = 60
+# Where a process may die, and among how many of those moments.
+IN_COMMIT, IN_TOOL, IN_ACTION = (["commit"], 24), (STRENGTH, 3), (STRENGTH[2:], 2)
 
 
 def approvals_needed(contract, path, x):
@@ -45,7 +47,7 @@ def approvals_needed(contract, path, x):
 class World:
     def __init__(self, lab, seed, crasher, store):
         self.lab, self.chance, self.crasher, self.store = lab, random.Random(seed), crasher, store
-        self.budget, self.places = self.chance.randint(15, 70), self.chance.randint(1, 2)
+        self.budget, self.places = self.chance.randint(20, 90), self.chance.randint(1, 2)
         self.people = {name: lab.acting_as(lab.add_person(name)) for name in PEOPLE}
         #: By call and then by argument, who has approved it.
         self.votes = defaultdict(lambda: defaultdict(set))
@@ -89,9 +91,9 @@ class World:
     def unfinished(self):
         return [run for run in self.lab.runs() if run.status not in ("completed", "failed")]
 
-    def drive(self, job, may_crash=True):
-        if may_crash and self.chance.random() < 0.5:
-            places, most = self.chance.choice([(["commit"], 30), (STRENGTH, 3), (STRENGTH[2:], 2), (STRENGTH[2:], 2)])
+    def drive(self, job, crashes=(None, None, None, IN_COMMIT, IN_COMMIT, IN_TOOL)):
+        if crash := self.chance.choice(crashes):
+            places, most = crash
             job |= {"store": self.store, "places": places, "crash_at": self.chance.randrange(most)}
             print(json.dumps(job), file=self.crasher.stdin, flush=True)
             code = int(self.crasher.stdout.readline())
@@ -104,6 +106,18 @@ class World:
 
     def start(self):
         self.drive({"agent": self.chance.choice([*ROLES, "oli", "oli", "oli", "pat"]), "calls": self.calls()})
+
+    def crash_in_action(self):
+        """Chance alone seldom gets a process killed just as it changes the world."""
+        actions = [(agent, tool) for agent in ROLES for tool in ("move", "burn")]
+        allowed = [action for action in actions if approvals_needed(self.contract, "/".join(action), 4) is not None]
+        agent, tool = self.chance.choice(allowed or actions)
+        self.drive({"agent": agent, "calls": [[tool, 4]]}, [IN_ACTION])
+        run = self.lab.runs()[-1]
+        for name in PEOPLE:
+            for request in run.requests:
+                self.decide_on(request, name, 1)
+        self.drive({"run": run.id}, [IN_ACTION])
 
     def resume(self):
         if runs := self.unfinished():
@@ -180,7 +194,7 @@ class World:
             self.switch()
         for _ in range(12):
             for run in self.unfinished():
-                self.drive({"run": run.id}, may_crash=False)
+                self.drive({"run": run.id}, [None])
             for name in PEOPLE:
                 for request in self.lab.inbox():
                     self.decide_on(request, name, 1)
@@ -198,10 +212,11 @@ def crasher():
 def test_nothing_forbidden_executes_and_reservations_never_pass_the_budget(make_lab, store, crasher, seed):
     world = World(make_lab("agents: {}"), seed, crasher, store)
     moves = [world.start] * 5 + [world.resume] * 4 + [world.decide] * 4 + [world.rewrite, world.switch]
+    moves += [world.crash_in_action] * 2
     for _ in range(STEPS):
         world.chance.choice(moves)()
     world.finish()
     world.check_reservations()
     assert world.lab.verify().ok
     assert all(world.seen[what] for what in ("free acts", "refusals", "crashes")), world.seen
-    print(world.seen)
+    print(world.seen)  # pytest -rP shows what this seed reached

@@ -61,7 +61,7 @@ class _Graph:
     def _software(self, kind: str, name: str, version: str | None) -> Fields:
         return self.add(_local(kind, name, version or ""), "SoftwareApplication", name=name, softwareVersion=version)
 
-    def _party(self, name: str, is_person: bool) -> Fields:
+    def party(self, name: str, is_person: bool) -> Fields:
         return (
             self.add(_local("person", name), "Person", name=name) if is_person else self._software("agent", name, None)
         )
@@ -92,7 +92,7 @@ class _Graph:
             name=f"Run {run['id']} of {run['agent']}",
             description=f"Campaign {run['campaign']}" + (f"; a fork of run {run['parent']}" if run["parent"] else ""),
             instrument=self._software("agent", run["agent"], run["version"]),
-            agent=self._party(run["by"], run["via"] != "rule"),
+            agent=self.party(run["by"], run["via"] != "rule"),
             startTime=_time(run["started"]),
             endTime=_time(run["ended"]),
             object=self._values("run", "input", run["input"]),
@@ -112,7 +112,7 @@ class _Graph:
             name=f"{call['label']}: {path}" if call["label"] else path,
             description=" ".join(filter(None, said)),
             instrument=self._software(call["kind"], call["tool"], call["version"]),
-            agent=self._party(run["by"], run["via"] != "rule"),
+            agent=self.party(run["by"], run["via"] != "rule"),
             startTime=_time(call["started"]),
             endTime=_time(call["ended"]),
             object=self._values(path, "input", call["args"]) + given,
@@ -129,7 +129,7 @@ class _Graph:
                 None,
                 name=f"{decision['verdict']}: {request['kind']} of {request['path']} in run {request['run']}",
                 description=decision["reason"],
-                agent=self._party(decision["by"], decision["via"] != "review"),
+                agent=self.party(decision["by"], decision["via"] != "review"),
                 endTime=_time(decision["at"]),
                 object=_link(call) if call in self.entities else None,
             )
@@ -185,6 +185,7 @@ def write_metadata(
         datePublished=_time(time.time()),
         license=graph.add(terms, "CreativeWork", name=license or "No licence was given: ask the lab."),
         conformsTo=graph.add(_PROFILE, "CreativeWork", name="Process Run Crate", version="0.5"),
+        author=graph.party(run["by"], True) if run["via"] != "rule" else None,
         hasPart=list(parts.values()),
         mentions=graph.actions,
     )

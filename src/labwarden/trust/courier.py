@@ -115,6 +115,7 @@ def attend(chain: LabChain, is_live: Callable[[], bool] = lambda: False) -> None
         if courier is None or not courier.is_alive():
             courier = _couriers[chain.store] = _Courier(chain)
             courier.start()
+        courier.closing = False
         courier.runs.append(is_live)
         courier.stirred.set()
 
