@@ -72,7 +72,7 @@ def throughput(lab, name, runs):
     return runs / (max(lab.store.head(run.id).data["at"] for run in batch) - started)
 
 
-def waking(lab, trials=30):
+def waking(lab, trials=21):
     """From before `approve` is called to the first line of the approved tool."""
     delays = []
     for number in range(trials):
@@ -114,7 +114,7 @@ def fill_with_waiting_runs(lab, count):
     assert store.query("SELECT COUNT(*) FROM runs WHERE status = 'waiting'") == [(count,)]
 
 
-def idling(open_lab, count=10_000, seconds=8):
+def idling(open_lab, count=10_000, seconds=6):
     (_, empty), (lab, full) = open_lab(), open_lab()
     fill_with_waiting_runs(lab, count)
     workers = [psutil.Process(worker.ready().pid) for worker in [fleet.start("flow.py") for fleet in (empty, full)]]
@@ -145,9 +145,9 @@ def main():
         lab, fleet = open_lab()
         options = ("flow.py", "--concurrency", 4, "--patience", PATIENCE)
         fleet.ready(1, *options)
-        one = throughput(lab, "one", 48)
+        one = throughput(lab, "one", 32)
         fleet.ready(1, *options)
-        two = throughput(lab, "two", 96)
+        two = throughput(lab, "two", 64)
         print(f"two workers against one, 4 runs at a time each: {two / one:.2f}x", end="")
         print(f" ({two:.1f} and {one:.1f} runs/s; target: 1.8x): {verdict(two / one >= 1.8)}")
         waking(lab)

@@ -31,7 +31,7 @@ def own_folder(tmp_path, monkeypatch):
 def pytest_generate_tests(metafunc):
     """Tests in these folders run once on each store. LABWARDEN_TEST_STORES=sqlite or postgres picks one."""
     if "store" in metafunc.fixturenames and metafunc.definition.path.parent.name in ON_BOTH_STORES:
-        kinds = os.environ.get("LABWARDEN_TEST_STORES", "sqlite").split(",")
+        kinds = os.environ.get("LABWARDEN_TEST_STORES", "sqlite,postgres").split(",")
         for only in ("sqlite", "postgres"):
             if metafunc.definition.get_closest_marker(f"{only}_only"):
                 kinds = [only]

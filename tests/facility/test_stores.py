@@ -142,6 +142,24 @@ def test_a_lock_that_was_lost_with_a_connection_proves_no_death(stores):
     assert other.lock("run").proves_death
 
 
+def test_a_process_that_could_not_lock_for_an_action_still_under_way_is_not_taken_for_dead(own_server, monkeypatch):
+    monkeypatch.setenv("LABWARDEN_LOCK_TIMEOUT", "0")
+    store = open_store(url := own_server.url(), create=True)
+    run = store.lock("run")
+    own_server.stop()
+    with pytest.raises(lw.StoreError):
+        store.lock("run-action")
+    run.release()
+    own_server.start()
+
+    for taker in (store, other := open_store(url, create=False)):
+        lock = taker.lock("run")
+        assert not lock.proves_death
+        lock.release()
+    store.close()
+    other.close()
+
+
 @pytest.mark.postgres_only
 def test_a_commit_whose_answer_was_lost_is_not_made_twice(stores):
     store = stores()

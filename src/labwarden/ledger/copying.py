@@ -18,7 +18,7 @@ from labwarden.ledger.store import Store
 from labwarden.ledger.verification import Verifier
 
 _PAGE = 200  # rows a statement, so that no reader holds up a writer for long
-_PRIVATE = (hosts.KEY, "secrets")
+_PRIVATE = (hosts.KEY, "secrets", "a2a.token", "push")
 
 
 @dataclass

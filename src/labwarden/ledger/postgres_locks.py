@@ -42,6 +42,8 @@ class Locks:
         self._held: set[str] = set()
         #: Names that were let go while the server was away, and whose rows are still there.
         self._owed: set[str] = set()
+        #: Names whose rows stay until this process dies.
+        self._kept: set[str] = set()
 
     def _key(self, name: str) -> int:
         return lock_key(self._store.address.schema, "lock", name)
@@ -50,19 +52,27 @@ class Locks:
         return bool(self._store.query("SELECT pg_try_advisory_lock(?)", (self._key(name),))[0][0])
 
     def take(self, name: str) -> AdvisoryLock | None:
-        store = self._store
-        with store.turn:
-            if name in self._held or not self._try(name):
-                return None
-            self._held.add(name)
-            self._owed.discard(name)
+        with self._store.turn:
             try:
-                self._alive = self._alive or filesystem.take_lock(store.folder / "processes" / self._holder)
-                store.execute("INSERT INTO holders VALUES (?, ?) ON CONFLICT DO NOTHING", (name, self._holder))
-                return AdvisoryLock(self, name, not self._others_may_live(name))
-            except BaseException:
-                self.release(name)
+                return self._take(name)
+            except Error:
+                # The lock may have been meant to cover an action that goes on after its run lets go.
+                self._kept |= self._held
                 raise
+
+    def _take(self, name: str) -> AdvisoryLock | None:
+        store = self._store
+        if name in self._held or not self._try(name):
+            return None
+        self._held.add(name)
+        self._owed.discard(name)
+        try:
+            self._alive = self._alive or filesystem.take_lock(store.folder / "processes" / self._holder)
+            store.execute("INSERT INTO holders VALUES (?, ?) ON CONFLICT DO NOTHING", (name, self._holder))
+            return AdvisoryLock(self, name, name not in self._kept and not self._others_may_live(name))
+        except BaseException:
+            self.release(name)
+            raise
 
     def _others_may_live(self, name: str) -> bool:
         sql, about = "SELECT holder FROM holders WHERE name = ? AND holder <> ?", (name, self._holder)
@@ -87,10 +97,11 @@ class Locks:
 
     def settle(self) -> None:
         for name in list(self._owed):
-            self._store.link.run("DELETE FROM holders WHERE name = ? AND holder = ?", (name, self._holder))
+            if name not in self._kept:
+                self._store.link.run("DELETE FROM holders WHERE name = ? AND holder = ?", (name, self._holder))
             self._store.link.run("SELECT pg_advisory_unlock(?)", (self._key(name),))
             self._owed.discard(name)
-        if self._alive is not None and not self._held:
+        if self._alive is not None and not (self._held or self._kept):
             (self._store.folder / "processes" / self._holder).unlink(missing_ok=True)
             self._alive.release()
             self._alive = None

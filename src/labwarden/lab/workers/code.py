@@ -62,6 +62,8 @@ class Code:
         if (record := store.record(run, 0)) is None:
             return "its first record is missing"
         start, file = record.data, record.data["source"].get("file")
+        if start.get("outside"):
+            return f"it takes its calls from {start['outside']}"
         theirs = unpack(start["environment"], store.blob).get("code")
         if file in self._digests and theirs not in (None, self._digests[file]) and start["at"] > self._loaded_at:
             return f"{file} has changed since this worker loaded it. Restart the worker"
