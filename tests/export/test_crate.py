@@ -116,6 +116,7 @@ def test_a_seal_shows_that_a_crate_stops_short(lab):
     assert verify(lab.export(run, output="early"), seal="seal.json").ok
 
 
+@pytest.mark.parametrize("store_kind", ["sqlite", "postgres"])
 def test_a_forks_crate_covers_its_ancestors_and_nothing_of_other_runs(lab, run):
     private = lab.run(study, {"formulas": ["Pt"]})
     lab.deny(private.waiting, reason="unpublished")

@@ -121,7 +121,7 @@ def test_the_report_stands_alone_and_marks_what_was_only_rehearsed(lab):
         assert said in page.text
     assert "REHEARSED" not in page.text
     fork = lab.fork(run, input={"formulas": ["Al"]})
-    assert "1 of them were only REHEARSED" in Page(lab.export(fork, "html").read_text()).text
+    assert "REHEARSED: for 1 of them" in Page(lab.export(fork, "html").read_text()).text
 
 
 @pytest.mark.parametrize("format", FORMATS)
