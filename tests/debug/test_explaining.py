@@ -104,6 +104,26 @@ def test_no_value_is_inferred_to_come_from_a_call_that_had_not_yet_ended(lab):
     assert {edge.source for edge in causes["select/rate#1/assay#0"]} == {"select/rate#1", "select/look_up#0"}
 
 
+def test_a_small_number_is_traced_by_its_name_to_the_sub_agent_that_chose_it(make_lab):
+    @lw.tool(effect="sandboxed")
+    async def relax(steps: int, atoms: int):
+        return None
+
+    @lw.agent
+    async def plan():
+        lw.reason("A quick relaxation will do.")
+        return {"steps": 2, "retries": 4}
+
+    @lw.agent
+    async def hasty():
+        await relax((await plan())["steps"], atoms=4)
+
+    lab = make_lab()
+    graph = lab.why(lab.run(hasty), "hasty/relax#0")
+    assert [(edge.source, edge.field) for edge in graph.edges if edge.inferred] == [("hasty/plan#0/return", "steps")]
+    assert graph.nodes["hasty/plan#0/reason#0"].text == "A quick relaxation will do."
+
+
 def test_files_and_messages_are_known_edges(make_lab, tmp_path):
     @lw.tool(effect="sandboxed")
     def save() -> lw.File:

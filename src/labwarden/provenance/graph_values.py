@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from labwarden.values.canonical import TAG, Json, digest
+from labwarden.values.decoding import plain
 
 _SHORTEST_TEXT = 3
 _SMALLEST_COUNT = 10
 
 
+def _is_distinctive(value: str | float) -> bool:
+    if isinstance(value, str):
+        return len(value) >= _SHORTEST_TEXT
+    return abs(value) >= _SMALLEST_COUNT or value != int(value)
+
+
 def marks(encoded: Json, field: str = "") -> Iterator[tuple[Hashable, str]]:
-    """Each distinctive part, with the field that holds it. Small whole numbers, flags and short words are not."""
-    if isinstance(encoded, str):
-        if len(encoded) >= _SHORTEST_TEXT:
+    """Each distinctive part, with its field. A small whole number or a short word counts only with its field's name."""
+    if type(encoded) in (str, int, float):
+        if _is_distinctive(encoded):
             yield encoded, field
-    elif type(encoded) in (int, float):
-        if abs(encoded) >= _SMALLEST_COUNT or encoded != int(encoded):
-            yield encoded, field
+        elif field:
+            yield (field.rpartition(".")[2], encoded), field
     elif isinstance(encoded, list):
         for item in encoded:
             yield from marks(item, field)
@@ -29,8 +35,6 @@ def marks(encoded: Json, field: str = "") -> Iterator[tuple[Hashable, str]]:
             for key, item in encoded.items():
                 yield from marks(item, f"{field}.{key}".lstrip("."))
         elif tag == "scalar":
-            from labwarden.values.decoding import plain
-
             yield from marks(plain(encoded), field)
         elif tag == "ndarray":
             yield ("array", digest(encoded)), field
