@@ -234,3 +234,24 @@ def test_the_alloy_screen_has_its_cause_named_and_borne_out(cli):
     assert (top["significant"], top["set_by"]) == (True, "plan_relaxation")
     assert (test["verdict"], test["flip_rate"], test["control_flip_rate"]) == ("confirmed", 1, 0)
     assert [request["run"] for request in cli("inbox", "--json").json] == [run]
+
+
+def test_a_lone_failure_has_its_step_confirmed_and_a_harmless_oddity_cleared(lab):
+    @lw.tool(effect="sandboxed")
+    def stir(speed: int) -> str:
+        return "stirred"
+
+    @lw.agent
+    async def mix(name: str):
+        await stir(900 if name == "s7" else 100)
+        await converge(45 if name == "s7" else 450)
+
+    @lw.agent
+    async def mixes():
+        await asyncio.gather(*(mix(f"s{n}") for n in range(30)), return_exceptions=True)
+
+    run = lab.run(mixes)
+    assert lab.locate(run, by="mix").runs[7].actions[0] == "stir"
+    found = lab.confirm(run, by="mix")
+    assert (found.runs[7].actions[0], len(found.step_forks)) == ("converge", 3)
+    assert found.runs[7].evidence[0][0].startswith("passes with args.cutoff = 450 eV")

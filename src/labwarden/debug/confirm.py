@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import random
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from labwarden.debug.confirm_trials import Bench, Trial
-from labwarden.locate import Localization, Suspect
+from labwarden.debug.confirm_steps import Donors, try_steps
+from labwarden.debug.confirm_trials import Bench, Trial, repair
+from labwarden.locate import Localization, RankedRun, Suspect
 from labwarden.locate.confirmation import Confirmation
 from labwarden.locate.explain import value_of
-from labwarden.traces import Step, Trace
+from labwarden.traces import Trace
 from labwarden.traces.files import as_text
-from labwarden.traces.ledger import RETURN
 
 _MOST_SUSPECTS = 3
 
@@ -25,8 +23,27 @@ async def confirm(found: Localization, cases: list[Trace], bench: Bench, trials:
     for number, repairs in list(_hypotheses(found, testable))[:_MOST_SUSPECTS]:
         random.Random(0).shuffle(repairs)
         found.confirmations.append(await _test(number, found.suspects[number], repairs, bench, trials))
-    if not found.confirmations:
-        found.notes.append("No suspect was put to the test. That takes a significant argument or result.")
+    confirmed = [found.suspects[test.suspect] for test in found.confirmations if test.verdict == "confirmed"]
+    claims = tuple(suspect.claim for suspect in confirmed)
+    rest = [
+        run
+        for run in found.runs
+        if run.trace.name in testable and not any(why.endswith(claims) for whys in run.evidence for why in whys)
+    ]
+    await confirm_steps(found, rest[:trials], bench)
+    if not (found.confirmations or found.step_forks):
+        found.notes.append("Nothing was put to the test. That takes a suspect argument or result, and passing runs.")
+
+
+async def confirm_steps(found: Localization, runs: list[RankedRun], bench: Bench) -> None:
+    donors = Donors(run.trace for run in found.runs if run.trace.outcome == "pass")
+    tests = await try_steps([run for run in runs if bench.fails_on_record(run.trace)], donors, bench)
+    found.step_forks += tests.forks
+    if tests.forks:
+        found.notes.append(
+            f"Steps of {tests.cases} failures with no confirmed cause were tried in {len(tests.forks)} forks. "
+            f"In {tests.found}, repairing one step made it pass while its control failed; that step now ranks first."
+        )
 
 
 def _hypotheses(found: Localization, cases: dict[str, Trace]) -> Iterator[tuple[int, list[Trial]]]:
@@ -57,29 +74,6 @@ def _repair(suspect: Suspect, case: Trace, index: int) -> Trial | None:
         if other is step or (other.action == step.action and suspect.condition.holds(value_of(other, field)))
     ]
     return repair(case, [other for other in alike if other.kind == step.kind], field, suspect.passing_value)
-
-
-def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | None:
-    """None where a fork cannot change that field, or where changing it would only paper over the failure."""
-    group, _, name = field.partition(".")
-    first = steps[0]
-    if group == "args" and first.kind == "call":
-        return Trial(case, str(first.path), arguments={str(step.path): {name: value} for step in steps})
-    if group == "args" and "/" not in str(first.path) and "." not in name:
-        return Trial(case, "", input={name: value})
-    is_own_verdict = first.path == f"{case.steps[0].path}/{RETURN}"
-    if group != "result" or first.error or is_own_verdict or (first.kind != "call" and first.action != RETURN):
-        return None
-    results = {str(step.path).removesuffix(f"/{RETURN}"): _with_field(step.result, name, value) for step in steps}
-    later = (step for step in case.steps if step.index >= first.index and step.kind == "call")
-    return Trial(case, str(next(later, first).path), results=results)
-
-
-def _with_field(record: Any, name: str, value: Any) -> Any:
-    if not name or not isinstance(record, dict):
-        return value
-    head, _, rest = (name, "", "") if name in record else name.partition(".")
-    return copy.copy(record) | {head: _with_field(record.get(head), rest, value)}
 
 
 async def _test(number: int, suspect: Suspect, repairs: list[Trial], bench: Bench, most: int) -> Confirmation:

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
+from labwarden.locate.explain import value_of
 from labwarden.runtime.journal import Journal
-from labwarden.traces import Trace, split_by
-from labwarden.traces.ledger import LedgerReader
+from labwarden.traces import Step, Trace, split_by
+from labwarden.traces.ledger import RETURN, LedgerReader
 from labwarden.trust.admission import total
 from labwarden.values.encoding import encode
 
@@ -47,11 +48,37 @@ class Trial:
         return Trial(self.case, self.first)
 
 
+def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | None:
+    """None where a fork cannot change that field, or where changing it would only paper over the failure."""
+    group, _, name = field.partition(".")
+    first = steps[0]
+    if name.rpartition(".")[2] == "length" and isinstance(value_of(first, field.rpartition(".")[0]), list):
+        return None
+    if group == "args" and first.kind == "call":
+        return Trial(case, str(first.path), arguments={str(step.path): {name: value} for step in steps})
+    if group == "args" and "/" not in str(first.path) and "." not in name:
+        return Trial(case, "", input={name: value})
+    is_own_verdict = first.path == f"{case.steps[0].path}/{RETURN}"
+    if group != "result" or first.error or is_own_verdict or (first.kind != "call" and first.action != RETURN):
+        return None
+    results = {str(step.path).removesuffix(f"/{RETURN}"): _with_field(step.result, name, value) for step in steps}
+    later = (step for step in case.steps if step.index >= first.index and step.kind == "call")
+    return Trial(case, str(next(later, first).path), results=results)
+
+
+def _with_field(record: Any, name: str, value: Any) -> Any:
+    if not name or not isinstance(record, dict):
+        return value
+    head, _, rest = (name, "", "") if name in record else name.partition(".")
+    return record | {head: _with_field(record.get(head), rest, value)}
+
+
 @dataclass
 class Arm:
     """By case, whether it passed, or else why that cannot be said."""
 
     passed: dict[str, bool] = field(default_factory=dict)
+    cases: dict[str, Trace] = field(default_factory=dict)
     undecided: dict[str, str] = field(default_factory=dict)
     forks: list[str] = field(default_factory=list)
     cost: Counter[str] = field(default_factory=Counter)
@@ -120,6 +147,7 @@ class Bench:
             arm.undecided[trial.case.name] = refused[0]
         else:
             arm.passed[trial.case.name] = case.outcome == "pass"
+            arm.cases[trial.case.name] = case
         return True
 
     def _case_in(self, run: Trace, path: str) -> Trace | None:

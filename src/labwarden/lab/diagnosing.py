@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -14,8 +14,10 @@ from labwarden.lab.labelling import Labelling
 from labwarden.lab.run import Run
 
 if TYPE_CHECKING:
+    from labwarden.debug.corpus.truth import Corpus
     from labwarden.locate import Evaluation, Localization
     from labwarden.locate.asking import Asker
+    from labwarden.runtime.agents import Agent
     from labwarden.traces import Label, Reading, Trace
 
 #: A file, a folder, a run, an imported trace or a campaign.
@@ -28,6 +30,22 @@ class ReadOptions(TypedDict, total=False):
     #: A file of outcomes, or a CEL expression that is true for failed runs.
     outcomes: PathLike | None
     fail_when: str | None
+
+
+class CorpusOptions(TypedDict, total=False):
+    #: A folder for traces.jsonl and labels.jsonl.
+    output: PathLike | None
+    runs: int
+    seed: int
+    faults: Sequence[str]
+    #: For the shipped tasks.
+    frameworks: Sequence[str]
+    #: By default a run fails if its agent raises.
+    fail_when: str | None
+    #: Fill in the corpus's `evaluation`; with `confirm`, for `locate --confirm` too.
+    score: bool
+    confirm: bool
+    progress: Callable[[str], None]
 
 
 class Diagnosing(Labelling, Confirming):
@@ -147,6 +165,21 @@ class Diagnosing(Labelling, Confirming):
         """One row an imported trace, oldest first. `lab.trace(row["id"])` opens one."""
         rows = self._library().imports.rows() if self.exists else []
         return [row for row in rows if campaign in (None, row["campaign"])]
+
+    def corpus(
+        self,
+        agent: Agent[..., Any] | str | None = None,
+        input: Mapping[str, Any] | None = None,
+        **options: Unpack[CorpusOptions],
+    ) -> Corpus:
+        """Run an agent many times with seeded faults, on a scratch store. With no agent, the shipped tasks."""
+        from labwarden.lab.corpus import make_corpus
+
+        for name in options.keys() - CorpusOptions.__annotations__.keys():
+            raise BadInput(f"A corpus has no option {name!r}. {suggest(name, CorpusOptions.__annotations__)}")
+        if self.exists:
+            self._person("run")
+        return make_corpus(agent, input, self.contract, options)
 
     def traces(self, *sources: Source, **options: Unpack[ReadOptions]) -> list[Trace]:
         """The sources as `locate` sees them."""

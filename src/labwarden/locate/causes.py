@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labwarden.locate.columns import Columns
+from labwarden.locate.departures import Departures
 from labwarden.locate.families import Compact, Family, families_of
 from labwarden.locate.significance import LEVEL, Candidate, Comparison, Mask, association, strata_of
 from labwarden.traces import Trace
@@ -42,7 +43,9 @@ class Search:
         self.columns = Columns(traces)
         self.failed = np.array([trace.outcome == "fail" for trace in traces])
         self.strata, self.pooled = strata_of(traces)
-        self._families = families_of(self.columns)
+        self.departures = Departures(self.columns, self.failed, self.strata)
+        self._families = families_of(self.columns, self.strata, self.departures.see)
+        self.departures.finish()
         self._total = len(traces)
         self._presence: dict[bytes, Mask] = {}
         self._everyone = np.ones(self._total, bool)

@@ -7,7 +7,7 @@ them all.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any, Literal
@@ -89,9 +89,11 @@ def roundest(inside: float, outside: float) -> float:
     return outside
 
 
-def families_of(columns: Columns) -> list[Family]:
-    found = list(_structure(columns))
+def families_of(columns: Columns, strata: Integers, also: Callable[[str, Numbers | Categories], None]) -> list[Family]:
+    """Fields can be read only once, so `also` is shown each of them."""
+    found = list(_structure(columns, strata))
     for name, column in columns.take_fields():
+        also(name, column)
         kind: Kind = "args" if name.startswith("args") else "error" if name == "error" else "result"
         for part in _by_agent(column, columns):
             if isinstance(part, Numbers):
@@ -176,7 +178,7 @@ def _categorical(kind: Kind, name: str, column: Categories, columns: Columns) ->
             yield _holds_at(kind, column.steps[~same], Condition(name, "!=", column.names[code]), columns)
 
 
-def _structure(columns: Columns) -> Iterator[Family]:
+def _structure(columns: Columns, strata: Integers) -> Iterator[Family]:
     """Steps that are there, missing, repeated, early or late, or in another order."""
     total = len(columns.lengths)
     by_pair = np.split(np.argsort(columns.pair, kind="stable"), np.cumsum(np.bincount(columns.pair))[:-1])
@@ -188,8 +190,9 @@ def _structure(columns: Columns) -> Iterator[Family]:
         present.append(there)
         yield there
         position = there.steps - columns.starts[there.runs]
-        if 20 * len(there.runs) >= total:
-            absent = np.setdiff1d(np.arange(total), there.runs, assume_unique=True)
+        expected = np.isin(strata, strata[there.runs])  # a step cannot be missing from a task that never has it
+        if 20 * len(there.runs) >= expected.sum():
+            absent = np.setdiff1d(np.flatnonzero(expected), there.runs, assume_unique=True)
             absent = absent[columns.lengths[absent] > 0]
             due = columns.starts[absent] + np.minimum(int(np.median(position)), columns.lengths[absent] - 1)
             yield Family("missing", pair, absent.astype(np.int32), due.astype(np.int32), Condition("count", "==", 0))

@@ -42,7 +42,7 @@ def judge_runs(found: Localization, asker: Asker, chunk: int = CHUNK_CHARACTERS)
             found.notes.append(f"The judge stopped at {cap}, with {len(ranked) - number} runs not judged.")
             break
         else:
-            _promote(run, index, f"chosen by {asker.name}: {reason}")
+            run.promote(index, f"chosen by {asker.name}: {reason}")
             run.judged_by = asker.name
     found.notes.append(asker.account())
 
@@ -130,14 +130,3 @@ def _chunks(cards: Sequence[dict[str, Any]], most: int) -> list[list[dict[str, A
 def _cut(text: str, most: int) -> str:
     half = max(most // 2, 20)
     return text if len(text) <= 2 * half else f"{text[:half]} [{len(text) - 2 * half} characters cut] {text[-half:]}"
-
-
-def _promote(run: RankedRun, index: int, reason: str) -> None:
-    rank = list(run.indexes).index(index)
-    order = [rank, *(other for other in range(len(run.indexes)) if other != rank)]
-    evidence = [run.evidence[at] if at < len(run.evidence) else () for at in order[:SHORT_LIST]]
-    run.evidence = [(reason, *evidence[0]), *evidence[1:]]
-    run.scores = [run.scores[0] + 1, *(run.scores[at] for at in order[1:])]
-    run.indexes = [run.indexes[at] for at in order]
-    run.agents = [run.agents[at] for at in order]
-    run.actions = [run.actions[at] for at in order]

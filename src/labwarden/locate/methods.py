@@ -15,7 +15,7 @@ from labwarden.locate.ranker import Ranker, shipped_ranker
 from labwarden.locate.results import Localization, Place, RankedRun, Suspect
 from labwarden.locate.significance import LEVEL, Comparison, strata_of
 from labwarden.locate.spectrum import Spectrum, Timeline
-from labwarden.locate.steps import fill, rank_steps
+from labwarden.locate.steps import Mark, fill, rank_steps
 from labwarden.locate.windows import Window
 from labwarden.traces import Trace
 from labwarden.traces.model import count_messages
@@ -61,15 +61,20 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
     search = Search(known)
     found.method = "conditions"
     found.suspects = [suspect_of(finding, search, known) for finding in search.findings]
-    marks: dict[int, list[tuple[int, float, str]]] = defaultdict(list)
+    marks: dict[int, list[Mark]] = defaultdict(list)
     explained = np.zeros(len(known), bool)
     for cause, suspect in zip(search.causes, found.suspects, strict=False):
         explained |= cause.holds
         why = f"like {suspect.failures} failures, it {suspect.claim}"
         # The step comes first if the cause is nearly always fatal, and is only lifted if not.
-        gain = (suspect.failures / (suspect.failures + suspect.passes)) ** 2 * 2
+        strength = (suspect.failures / (suspect.failures + suspect.passes)) ** 2
+        field = suspect.condition.field if suspect.condition else None
         for run, at in failing_steps(cause, search).items():
-            marks[numbers[run]].append((at, gain, why))
+            marks[numbers[run]].append(Mark(at, strength, why, field, True))
+    columns, departures = search.columns, search.departures
+    for step in np.flatnonzero(departures.strength).tolist():
+        run, (field, why) = int(columns.run[step]), departures.reasons[departures.reason[step]]
+        marks[numbers[run]].append(Mark(step - int(columns.starts[run]), float(departures.strength[step]), why, field))
     if search.pooled:
         found.notes.append(
             f"{search.pooled} tasks ran only once, so their runs are compared with each other. "
@@ -91,7 +96,7 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
             "Nothing stands out. Within each task, the runs end alike, look alike or are too few to "
             "compare. Repeat a task until several runs pass and several fail."
         )
-    del search
+    del search, columns, departures
     found.runs = rank_steps(traces, ranker, marks)
 
 

@@ -83,12 +83,26 @@ class RankedRun:
     scores: Sequence[float] = ()
     evidence: Sequence[Sequence[str]] = ()
     judged_by: str | None = None
+    #: For the short list, the field that made each step suspect, if one did.
+    fields: Sequence[str | None] = ()
 
     def short_list(self, most: int = SHORT_LIST) -> list[tuple[Step, float, Sequence[str]]]:
         wanted = list(zip(self.indexes[:most], self.actions, strict=False))
         steps = {key: step for step in self.trace.steps if (key := (step.index, step.action)) in wanted}
         evidence = [*self.evidence, *[()] * most]
         return [(steps[key], self.scores[rank], evidence[rank]) for rank, key in enumerate(wanted)]
+
+    def promote(self, index: int, reason: str) -> None:
+        """Moves a step to the top."""
+        rank = list(self.indexes).index(index)
+        order = [rank, *(other for other in range(len(self.indexes)) if other != rank)]
+        evidence = [self.evidence[at] if at < len(self.evidence) else () for at in order[:SHORT_LIST]]
+        self.evidence = [(reason, *evidence[0]), *evidence[1:]]
+        self.fields = [self.fields[at] if at < len(self.fields) else None for at in order[:SHORT_LIST]]
+        self.scores = [self.scores[0] + 1, *(self.scores[at] for at in order[1:])]
+        self.indexes = [self.indexes[at] for at in order]
+        self.agents = [self.agents[at] for at in order]
+        self.actions = [self.actions[at] for at in order]
 
     def to_json(self) -> dict[str, Any]:
         steps: list[dict[str, Any]] = [
@@ -124,6 +138,8 @@ class Localization:
     notes: list[str]
     #: What forks showed, one entry for each suspect that was put to the test.
     confirmations: list[Confirmation] = field(default_factory=list)
+    #: The forks that tried single steps of failures with no confirmed cause.
+    step_forks: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return self._head() | {"runs": [run.to_json() for run in self.runs]}
@@ -144,6 +160,7 @@ class Localization:
             "notes": self.notes,
             "suspects": [suspect.to_json() for suspect in self.suspects],
             "confirmations": [confirmation.to_json() for confirmation in self.confirmations],
+            "step_forks": self.step_forks,
         }
 
 

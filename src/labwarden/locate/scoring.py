@@ -43,12 +43,13 @@ class Row:
         }
 
 
-def hits(scores: Floats, truth: int) -> Floats:
-    """The chance that item `truth` is in the top k, when ties are broken at random."""
-    tied = np.isclose(scores, scores[truth], rtol=1e-12, atol=0)
-    above = ((scores > scores[truth]) & ~tied).sum()
-    chances: Floats = np.clip((np.array(TOP) - above) / tied.sum(), 0, 1)
-    return chances
+def hits(scores: Floats, *truths: int) -> Floats:
+    """The chance that any of the true items is in the top k, when ties are broken at random."""
+    best = scores[list(truths)].max()
+    tied = np.isclose(scores, best, rtol=1e-12, atol=0)
+    size, false = int(tied.sum()), int(tied.sum() - tied[list(set(truths))].sum())
+    places = np.clip(np.array(TOP) - ((scores > best) & ~tied).sum(), 0, size).tolist()
+    return np.array([1 - math.comb(false, drawn) / math.comb(size, drawn) for drawn in places])
 
 
 def task_weights(task: Integers) -> Floats:

@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,20 @@ from labwarden.traces import Step, Trace
 from labwarden.traces.model import count_messages
 
 _BATCH_STEPS = 10_000
-Marks = Mapping[int, Sequence[tuple[int, float, str]]]
-"""By run number: the position of a step at which a cause holds, what that adds to its score, and why."""
+_SUREST = 0.8  # so that later marks still count for something
+
+
+class Mark(NamedTuple):
+    """The position of a step at which a cause holds or the run departs from passing ones, and how surely."""
+
+    at: int
+    strength: float
+    why: str
+    field: str | None = None
+    is_cause: bool = False
+
+
+Marks = Mapping[int, Sequence[Mark]]
 
 
 def rank_steps(traces: Sequence[Trace], ranker: Ranker, marks: Marks | None = None) -> list[RankedRun]:
@@ -30,13 +43,28 @@ def rank_steps(traces: Sequence[Trace], ranker: Ranker, marks: Marks | None = No
             scores = scored.scores[start : start + len(steps)]
             reasons = scored.reasons[start : start + len(steps)]
             start += len(steps)
-            causes: dict[int, tuple[str, ...]] = {}
-            for at, gain, why in (marks or {}).get(number, ()):
-                scores[at] += gain
-                causes[at] = (*causes.get(at, ()), why)
-            order = fill(runs[number], steps, scores)
-            runs[number].evidence = [causes.get(at, ()) + evidence_for(int(reasons[at])) for at in order[:SHORT_LIST]]
+            marked = _weigh((marks or {}).get(number, ()), scores)
+            order = fill(runs[number], steps, scores)[:SHORT_LIST]
+            runs[number].evidence = [
+                (*(mark.why for mark in marked.get(at, ())), *evidence_for(int(reasons[at]))) for at in order
+            ]
+            runs[number].fields = [next((mark.field for mark in marked.get(at, ())), None) for at in order]
     return runs
+
+
+def _weigh(marks: Sequence[Mark], scores: Floats) -> dict[int, Sequence[Mark]]:
+    """Adds twice the chance that a marked step is the first real fault. What is left over scales the rest."""
+    marked: dict[int, list[Mark]] = {}
+    for mark in sorted(marks, key=lambda mark: mark.at):
+        marked.setdefault(mark.at, []).append(mark)
+    gains, unexplained = np.zeros(len(scores)), 1.0
+    for at, found in marked.items():
+        strength = min(max(mark.strength for mark in found), _SUREST)
+        gains[at] = 2 * unexplained * strength
+        unexplained *= 1 - strength
+    scores *= max(unexplained, 0.05)
+    scores += gains
+    return {at: [mark for mark in found if mark.is_cause] or found for at, found in marked.items()}
 
 
 def fill(run: RankedRun, steps: Sequence[Step], scores: Floats) -> list[int]:

@@ -22,11 +22,16 @@ _NOT_JUDGED = ("incomplete_ids", "no_logs")
 
 @dataclass(frozen=True)
 class Label:
-    """The step that someone holds to be a run's fault. `labelled_by` names a model, if it was one."""
+    """The step that someone holds to be a run's fault. `labelled_by` names a model, if it was one.
+
+    `others` are further faulty steps, any of which counts as found. `faults` names the kind of each, if known.
+    """
 
     step: int
     agent: str | None = None
     labelled_by: str | None = None
+    others: tuple[int, ...] = ()
+    faults: tuple[str, ...] = ()
 
 
 def apply_outcomes(traces: Sequence[Trace], path: Path) -> list[str]:
@@ -119,7 +124,14 @@ def _label(record: dict[str, Any]) -> tuple[str, Label]:
     if not step.is_integer():
         raise ValueError(f"step {step} is not a whole number")
     agent = as_text(record.get("agent")).strip() or None
-    return _name(record), Label(int(step), agent, record.get("labelled_by") or None)
+    others, faults = (_listed(record.get(column)) for column in ("other_steps", "faults"))
+    labelled_by = record.get("labelled_by") or None
+    return _name(record), Label(int(step), agent, labelled_by, tuple(map(int, others)), tuple(map(str, faults)))
+
+
+def _listed(value: Any) -> list[Any]:
+    """A JSON list, or a cell with spaces between its items."""
+    return value if isinstance(value, list) else as_text(value).split()
 
 
 def _labels_inside(traces: Sequence[Trace]) -> dict[str, Label]:

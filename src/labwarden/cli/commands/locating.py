@@ -22,7 +22,7 @@ from labwarden.cli.common import (
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
-    from labwarden.locate import Localization
+    from labwarden.locate import Evaluation, Localization
     from labwarden.locate.scoring import Row
 
 app = typer.Typer()
@@ -125,12 +125,20 @@ def evaluate(
         *sources, labels=labels, by=by, outcomes=outcomes, fail_when=fail_when, formula=formula, count=count,
         classify=classify, max_cost=max_cost, max_tokens=max_tokens,
     )  # fmt: skip
-    if as_json:
-        return print_json(scored.to_json())
+    return print_json(scored.to_json()) if as_json else print_evaluation(scored)
+
+
+def print_evaluation(scored: Evaluation) -> None:
     say(f"Labelled runs: {scored.runs}. Tasks: {scored.tasks}. Percent in the top k, with 95% intervals.")
     _print_scores(f"AGENT-ACTION PAIR ({scored.formula})", scored.pairs)
     _print_scores("EXACT STEP", scored.steps)
-    return _print_notes(scored.notes)
+    if scored.faults:
+        say()
+        methods = [name.removeprefix("spectrum, ").upper() for name in next(iter(scored.faults.values()))]
+        print_table(
+            ["EXACT STEP FIRST, BY FAULT", *methods], [[kind, *row.values()] for kind, row in scored.faults.items()]
+        )
+    _print_notes(scored.notes)
 
 
 def _write(path: Path, text: str) -> None:

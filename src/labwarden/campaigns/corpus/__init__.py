@@ -1,0 +1,1 @@
+"""Three tasks for `labwarden corpus`. Their instruments are simulated and their models are scripted."""

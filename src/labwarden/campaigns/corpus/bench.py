@@ -1,0 +1,48 @@
+"""What the simulated instruments share: hidden facts from the run's seed, noise, and what was done so far."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import labwarden as lw
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import active_scope
+
+
+def _journal() -> Journal:
+    scope = active_scope.get()
+    return scope.session.journal if scope is not None else lw.call().call.session.journal
+
+
+def hidden(name: str, low: float, high: float) -> float:
+    """A fact of this run's world, such as the sample's true concentration."""
+    return random.Random(f"{_journal().start['seed']}/{name}").uniform(low, high)
+
+
+def noise(size: float) -> float:
+    return random.Random(f"{_journal().start['seed']}/{lw.call().path}").gauss(0, size)
+
+
+def done() -> list[tuple[str, dict[str, Any]]]:
+    """The tool calls so far. An instrument's state follows from them, so it is right in a fork too."""
+    journal = _journal()
+    return [
+        (entry["name"], journal.unpack(entry["args"]))
+        for entry in journal.results.values()
+        if entry["type"] == "tool" and entry["status"] == "ok" and not entry.get("skipped")
+    ]
+
+
+def since(reset: str, tool: str) -> list[dict[str, Any]]:
+    """The arguments of each call of `tool` after the last call of `reset`."""
+    calls: list[dict[str, Any]] = []
+    for name, args in done():
+        calls = [] if name == reset else [*calls, args] if name == tool else calls
+    return calls
+
+
+def require_close(answer: Any, truth: float, tolerance: float) -> None:
+    """The task's own check."""
+    if not (isinstance(answer, int | float) and abs(answer - truth) <= tolerance * abs(truth)):
+        raise ValueError("the answer is wrong")

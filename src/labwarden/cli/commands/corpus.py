@@ -1,0 +1,68 @@
+"""`corpus`: runs with injected faults, and the step at which each one went in."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from labwarden.cli.commands.locating import PANEL, FailWhen, print_evaluation
+from labwarden.cli.common import (
+    AsJson,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    print_table,
+    read_json,
+    say,
+    warn,
+)
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel=PANEL)
+def corpus(
+    workflow: Annotated[
+        str | None, typer.Argument(metavar="[FILE.py:AGENT]", help="Default: three tasks with scripted models.")
+    ] = None,
+    output: Annotated[Path, typer.Option(metavar="FOLDER", help="For traces.jsonl and labels.jsonl.")] = Path("corpus"),
+    runs: Annotated[int, typer.Option(min=1, help="Of the workflow, or of each task on each framework.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same faults.")] = 0,
+    fault: Annotated[list[str] | None, typer.Option(metavar="KIND", help="Only this kind. Can be repeated.")] = None,
+    framework: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="native, pydantic-ai or langgraph. Default: all.")
+    ] = None,
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The agent's arguments, or @FILE.")] = None,
+    contract: Annotated[str | None, typer.Option(metavar="FILE", help="Its budget caps all the runs.")] = None,
+    fail_when: FailWhen = None,
+    score: Annotated[bool, typer.Option("--score", help="Also print what `evaluate` would.")] = False,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Score `locate --confirm` too.")] = False,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a workflow many times with seeded faults, and write its traces with the true faulty steps."""
+    keep_stdout_for_json(as_json)
+    made = open_lab(store, contract).corpus(
+        workflow, read_json(input, "--input") if input else None,
+        output=output, runs=runs, seed=seed, faults=fault or (),
+        frameworks=framework or (), fail_when=fail_when, score=score, confirm=confirm, progress=warn,
+    )  # fmt: skip
+    summary = made.to_json()
+    if as_json:
+        return print_json(summary)
+    none, one, two = summary["runs_by_number_of_faults"]
+    say(f"{summary['runs']:,} runs, of which {summary['failed']:,} failed.")
+    say(f"{none:,} had no fault, {one:,} had one and {two:,} had two.\n")
+    print_table(
+        ["INJECTED FAULT", "RUNS", "FAILED"],
+        [(kind, counts["injected"], counts["failed"]) for kind, counts in summary["faults"].items()],
+    )
+    say()
+    for note in made.notes:
+        say(f"Note: {note}")
+    if made.evaluation:
+        return print_evaluation(made.evaluation)
+    return say("Next: labwarden evaluate {} --labels {}".format(*made.files))

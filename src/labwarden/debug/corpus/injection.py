@@ -1,0 +1,103 @@
+"""A run whose effects suffer the faults in its start record. Its forks suffer them too, as from a real bug."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from decimal import Decimal
+
+from labwarden.debug.confirm_session import TrialSession
+from labwarden.debug.corpus.faults import fields_of
+from labwarden.debug.scratch import ScratchSession
+from labwarden.errors import Refused
+from labwarden.ledger.records import Fields
+from labwarden.runtime.reuse_rules import lineage
+from labwarden.runtime.scope import Call
+from labwarden.runtime.session import Setup
+from labwarden.runtime.tool_call import ToolCall
+from labwarden.values.canonical import Json
+
+
+class FaultySession(ScratchSession):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        *_, original = lineage(self.journal)
+        self._faults: dict[str, Fields] = {fault["path"]: fault for fault in original.start["faults"]}
+        #: The faults that changed something, in order. A run need not come to every path.
+        self.injected: list[Fields] = []
+
+    def submit(self, call: Call) -> None:
+        fault = self._faults.get(call.path, {})
+        if "argument" in fault and isinstance(call, ToolCall) and call.invalid is None:
+            with contextlib.suppress(Refused):  # the tool's own annotations rule the value out
+                call.change({fault["argument"]: _spoiled(call.values().get(fault["argument"]), fault)})
+            if call.inputs_hash != call.asked:
+                self.injected.append(fault)
+        super().submit(call)
+
+    async def perform(self, call: Call) -> Fields | None:
+        self.count_call()
+        fault = self._faults.get(call.path, {})
+        if "assume" in fault:
+            self.injected.append(fault)
+            return {**self.success(fault["assume"]), "skipped": True}
+        if "reply" in fault:
+            self.injected.append(fault)
+            return self.success(fault["reply"])
+        if call.kind == "model" and (repeated := self._repeated_reply(call)) is not None:
+            return self.success(repeated)
+        fields = await super().perform(call)
+        if not fault or fields is None or fields["status"] != "ok":
+            return fields
+        result = self.journal.unpack(fields.get("result"))
+        if (spoiled := self._spoiled_result(call, copy.deepcopy(result), fault)) == result:
+            return fields
+        self.injected.append(fault)
+        return fields | self.success(spoiled)
+
+    def _repeated_reply(self, call: Call) -> Json:
+        """In a loop, the turns after the fault's give its reply again."""
+        stem, _, turn = call.path.rpartition("#")
+        for path, fault in self._faults.items():
+            since = int(turn) - int(path.rpartition("#")[2])
+            if path.startswith(f"{stem}#") and 0 < since <= fault.get("repeats", 0):
+                reply = self.journal.unpack(self.journal.results.get(path, {}).get("result"))
+                if isinstance(reply, dict) and reply.get("tool_calls"):
+                    self.injected += [fault | {"path": call.path}] * (since == 1)
+                    return reply
+        return None
+
+    def _spoiled_result(self, call: Call, result: Json, fault: Fields) -> Json:
+        fields = fields_of(result)
+        if "stale" in fault:
+            entries = self.journal.results.values()
+            earlier = [entry for entry in entries if entry["name"] == call.name and entry["status"] == "ok"]
+            return self.journal.unpack(earlier[-1]["result"]) if earlier else fault["stale"]
+        if fault.get("rename") in fields:
+            fields[fault["to"]] = fields.pop(fault["rename"])
+        elif "cut" in fault and isinstance(part := fields.get(fault["cut"], result), list):
+            del part[(len(part) + 1) // 2 :]
+        elif "cut" in fault:
+            fields.pop(fault["cut"], None)
+        return result
+
+
+class FaultyTrial(TrialSession, FaultySession):
+    pass
+
+
+def _spoiled(value: object, fault: Fields) -> object:
+    if "value" in fault or not isinstance(value, int | float):
+        return fault.get("value", value)
+    number = value * fault.get("times", 1) + fault.get("plus", 0)
+    if isinstance(value, int):
+        return round(number)
+    # A long tail of digits would give the injection away.
+    written = Decimal(f"{value:.12g}").as_tuple()
+    if fault["kind"] == "bad_parameter" and (rounded := round(number, max(-int(written.exponent), 0))) not in (
+        0,
+        value,
+    ):
+        return rounded
+    digits = len(written.digits)
+    return float(f"{number:.{max(digits, 2)}g}")
