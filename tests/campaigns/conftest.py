@@ -73,7 +73,7 @@ def paste(tmp_path):
     def paste(output):
         elsewhere = tmp_path / "elsewhere"
         elsewhere.mkdir(exist_ok=True)
-        commands = re.findall(r"^  (\S.*)$", output.rpartition("To go on:")[2], re.M)
+        commands = re.findall(r"^  (\S.*)$", output.rpartition("To go on:")[2].partition("For the rest")[0], re.M)
         script = " && ".join(commands)
         return subprocess.run(script, shell=True, cwd=elsewhere, env=os.environ, capture_output=True, text=True)
 

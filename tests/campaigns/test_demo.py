@@ -27,19 +27,19 @@ def test_with_no_terminal_the_printed_commands_finish_the_run(cli, lab, paste):
 
 def test_in_a_terminal_it_asks_and_ends_with_a_table_and_a_verified_ledger(terminal, lab):
     demo = terminal("demo")
-    demo.reply("Approve? [y/n]", "perhaps\n")
+    demo.reply("Approve? [yes/no]", "perhaps\n")
     assert casts(lab, lab.runs()[0])[0]["status"] == "waiting"
-    demo.reply("Approve? [y/n]", "y\n")
+    demo.reply("Approve? [yes/no]", "y\n")
     assert demo.finish() == 0
     assert "210/210" in demo.text
     assert "formation energy (eV/atom)" in demo.text
-    assert "Ledger verified" in demo.text
+    assert all(said in demo.text for said in ("max_steps <", "Export verified", "Ledger verified", " console "))
     assert casts(lab, lab.runs()[0])[0]["status"] == "ok"
 
 
 def test_leaving_the_prompt_approves_nothing(terminal, lab):
     demo = terminal("demo")
-    demo.reply("Approve? [y/n]", "\x04")
+    demo.reply("Approve? [yes/no]", "\x04")
     assert demo.finish() == 0
     assert f"resume {lab.runs()[0].id}" in demo.text
     assert len(lab.inbox()) == 1
@@ -72,3 +72,66 @@ def test_init_overwrites_nothing(cli, write, tmp_path):
     ended = cli("init")
     assert (ended.code, mine.read_text()) == (2, "mine")
     assert not (tmp_path / "lab.py").exists()
+
+
+def test_the_whole_story_locates_the_cause_repairs_only_the_failures_and_exports(cli, lab):
+    waiting = cli("demo", "--json").json
+    lab.approve(waiting["waiting"])
+    ended = cli("demo", "--resume", waiting["run"], "--json")
+    told, failed = ended.json, ended.json["result"]["failed"]
+    assert (ended.code, told["cause"]["field"]) == (0, "args.max_steps")
+    assert told["preview_cost"] == {"gpu_hours": 5 * failed}
+    assert (told["fork"]["executed"], told["fork"]["reused"], told["fork"]["rehearsed"]) == (failed, 210 - failed, 1)
+    assert 30 < failed <= 60
+    assert told["fork"]["result"]["failed"] == 0
+    assert told["fork"]["result"]["best"][0]["formation_energy"] < told["result"]["best"][0]["formation_energy"]
+    assert cli("verify", told["export"], "--json").json["ok"]
+
+
+def test_the_reactor_needs_a_mended_plan_and_two_people_and_sends_a_canary_first(terminal, lab):
+    demo = terminal("demo", "reactor")
+    demo.reply("Approve? [yes/no]", "y\n")
+    assert "temperature 600 K is above the limit of 500 K" in demo.text
+    assert "There is no control" in demo.text
+    demo.reply("Approve all 6? [yes/no]", "y\n")
+    demo.reply("colleague too? [yes/no]", "y\n")
+    assert demo.finish() == 0
+    calls = lab.log(lab.runs()[0])
+    assert [len(call["approved_by"]) for call in calls] == [2] * 6
+    assert (calls[0]["label"], max(call["args"]["temperature"] for call in calls)) == ("bare support 500 K", 500)
+    assert calls[0]["result"]["equilibrium"] == pytest.approx(13.5, abs=0.1)
+    assert len(lab.people()) == 1
+    kinds = [r.kind for r in lab.store.read(lab.runs()[0].id) if r.kind == "intent" or "intent" in r.data]
+    assert kinds[:3] == ["intent", "result", "intent"]
+
+
+def test_with_no_terminal_two_people_can_approve_by_pasting(cli, lab, paste):
+    run = cli("demo", "reactor", "--json").json
+    lab.approve(run["waiting"])
+    paste(cli("demo", "reactor", "--resume", run["run"]).out)
+    assert [call["status"] for call in lab.log(run["run"])] == ["ok"] * 6
+
+
+def test_adsorption_asks_falls_back_and_lists_every_subtask(cli, lab, paste):
+    assert paste(cli("demo", "adsorption").out).returncode == 0
+    result = lab.runs()[0].result
+    assert [(task["provider"], task["status"]) for task in result["subtasks"]] == [
+        ("cluster", "completed"),
+        ("vendor", "failed"),
+        ("workstation", "completed (fallback)"),
+    ]
+    carbon_monoxide, _, oxygen = (task["energy"] for task in result["subtasks"])
+    assert carbon_monoxide == pytest.approx(-0.36, abs=0.02)
+    assert result["delta_e"] == pytest.approx(carbon_monoxide + oxygen / 2, abs=1e-3)
+
+
+def test_the_whole_team_searches_under_the_four_nudges(terminal, lab):
+    demo = terminal("demo", "alloys")
+    demo.reply("Approve? [yes/no]", "y\n")
+    assert demo.finish() == 0
+    assert "67% to Mg/Al: 600 gpu_hours" in demo.text
+    (run,) = lab.runs()
+    agents = {note["agent"] for (_, kind), note in run.journal.notes.items() if kind == "agent"}
+    assert agents >= {"scout", "planner", "critic", "operator", "analyst", "archivist"}
+    assert (run.result["evaluated"], run.result["best"][0]["formation_energy"] < 0) == (40, True)
+    assert lab.board("alloys")

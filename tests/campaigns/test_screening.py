@@ -42,3 +42,25 @@ def test_too_few_steps_fail_the_check_and_a_denial_casts_nothing(make_lab):
     assert abs(meam.relaxed("Si2Fe14", "hcp", 60)["pressure"]) < 0.05 < abs(failed["result"]["pressure"])
     lab.deny(run.waiting, reason="no crucible")
     assert "no crucible" in lab.resume(run).result["ingot"]["skipped"]
+
+
+def test_changing_one_candidate_runs_one_calculation_and_its_dependent(make_lab):
+    lab = make_lab(SCREEN.contract.read_text().replace("version: 1", ""))
+    candidates = [f"Mg{n}Cu{16 - n} fcc" for n in range(4, 13)]
+    run = lab.run(SCREEN.target, {"candidates": candidates})
+    lab.approve(run.waiting)
+    fork = lab.fork(lab.resume(run), input={"candidates": [*candidates[:-1], "Al3Cu fcc"]})
+    assert [(call["tool"], call["args"]["formula"]) for call in fork.calls() if not call["reused"]] == [
+        ("relax", "Al12Cu4"),
+        ("cast_ingot", "Al12Cu4"),
+    ]
+
+
+def test_the_team_searches_a_scientists_own_sheet(make_lab, tmp_path):
+    lab = make_lab(CAMPAIGNS["alloys"].contract.read_text().replace("version: 1", ""))
+    (sheet := tmp_path / "mine.csv").write_bytes(
+        "Formula;Lattice\r\nAl0,75Cu0,25;FCC\r\nAl2MgSi;hcp".encode("utf-8-sig")
+    )
+    run = lab.run(CAMPAIGNS["alloys"].target, {"sheet": str(sheet)})
+    lab.approve(run.waiting)
+    assert [best["alloy"] for best in lab.resume(run).result["best"]] == ["Al12Cu4 fcc", "Al8Mg4Si4 hcp"]

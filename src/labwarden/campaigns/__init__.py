@@ -19,6 +19,10 @@ class Campaign:
     #: What is real, what is simulated, and what the figures must not be used for.
     limits: str
     needs: tuple[str, ...]
+    #: The field of the result that holds its table.
+    table: str
+    #: The tool whose calls a progress bar counts, and how many there are.
+    counts: tuple[str, int] | None = None
 
     @property
     def target(self) -> str:
@@ -37,6 +41,33 @@ CAMPAIGNS = {
         "The MEAM calculations are real, but too coarse to choose an alloy by. The furnace is simulated, "
         "and GPU-hours are nominal.",
         ("lammps",),
+        "best",
+        ("relax", 210),
+    ),
+    "alloys": Campaign(
+        "alloys.search",
+        "search",
+        "The whole team searches the same alloys with a surrogate model, steered by a scientist's nudges.",
+        "The MEAM calculations are real, but too coarse to choose an alloy by. GPU-hours are nominal.",
+        ("lammps", "sklearn", "matplotlib"),
+        "best",
+        ("relax", 40),
+    ),
+    "reactor": Campaign(
+        "reactor",
+        "hydrogenate",
+        "A form bounds a catalyst screen. The Critic checks the plan, a canary goes first, and two people approve.",
+        "The reactor is simulated. Cantera's equilibrium is real; the catalysts' activity is made up.",
+        ("cantera",),
+        "runs",
+    ),
+    "adsorption": Campaign(
+        "adsorption.coordinator",
+        "adsorb",
+        "A coordinator asks a question, delegates CO and O2 on Pt(111), and falls back when a provider fails.",
+        "The ASE calculations are real, but EMT binds CO by 0.4 eV where 1.3 is measured. The failure is scripted.",
+        ("ase",),
+        "subtasks",
     ),
 }
 

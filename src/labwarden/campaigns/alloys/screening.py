@@ -34,7 +34,7 @@ async def evaluate(candidate: str) -> dict[str, Any]:
     formula, lattice = split(candidate)
     settings = await plan_relaxation(formula)
     result = await relax(formula, lattice, **settings)
-    return {"formula": formula, "lattice": lattice, **result}
+    return {"formula": formula, "lattice": lattice, **result, "formation_energy_unit": "eV/atom"}
 
 
 @lw.agent(role="operator")

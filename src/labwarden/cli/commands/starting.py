@@ -17,6 +17,7 @@ PANEL = "Run"
 def demo(
     name: Annotated[str, typer.Argument(metavar="[NAME]", help="See --list.")] = "screen",
     listing: Annotated[bool, typer.Option("--list", help="Show the demos.")] = False,
+    resume: Annotated[str | None, typer.Option(metavar="RUN", help="Go on with a demo that waited.")] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -30,7 +31,7 @@ def demo(
         ]
         return print_json(rows) if as_json else print_table(["demo", ""], [(r["name"], r["about"]) for r in rows])
     keep_stdout_for_json(as_json)
-    raise typer.Exit(Demo(name, store, as_json).play())
+    raise typer.Exit(Demo(name, store, as_json).play(resume))
 
 
 @app.command(rich_help_panel=PANEL)

@@ -2,74 +2,144 @@
 
 from __future__ import annotations
 
+import contextlib
+import shlex
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 from labwarden.campaigns import find_campaign
-from labwarden.cli.common import DONE, FAILED, print_json, print_table, say
-from labwarden.cli.demo.terminal import confirm, heading, paragraph, pasteable, progress_bar
-from labwarden.cli.views import amounts, print_request, print_run
+from labwarden.cli.common import DONE, FAILED, print_json, say
+from labwarden.cli.demo import story
+from labwarden.cli.demo.terminal import confirm, heading, paragraph, pasteable, pick, print_rows, progress_bar
+from labwarden.cli.views import amounts, compact, print_request, print_run, subject
+from labwarden.errors import BadInput
 from labwarden.lab.lab import Lab
 from labwarden.lab.run import Run
 from labwarden.ledger.opening import store_location
 from labwarden.trust.requests import Request
 
+_COLLEAGUE = "demo colleague"
+
 
 class Demo:
     def __init__(self, name: str, store: str | None, as_json: bool) -> None:
-        self.campaign = find_campaign(name)
+        self.name, self.campaign = name, find_campaign(name)
         self.lab = Lab(self.campaign.contract, store)
         self.store = store_location(store)
         self.as_json = as_json
         self.attended = sys.stdin.isatty() and sys.stdout.isatty() and not as_json
 
-    def play(self) -> int:
+    def play(self, resume: str | None = None) -> int:
         """Gives the exit code."""
-        paragraph(self.campaign.about)
-        paragraph(self.campaign.limits)
-        with progress_bar("relax", 210) as observer:
-            run = self.lab.run(self.campaign.target, observer=observer)
-        while run.requests and self.attended and all(map(self.decide, run.requests)):
-            run = self.lab.resume(run)
+        run, told = self.go_on(self.find(resume)) if resume else self.start(), {}
+        while run.requests and self.attended and self.decide(run):
+            run = self.go_on(run)
         if run.status == "completed":
             self.show_result(run)
-        elif run.requests:
+            told = story.tell(self, run) if self.name == "screen" and run.result["failed"] else {}
+        elif not run.requests:
+            print_run(run)
+        report = self.lab.verify()
+        say(f"\nLedger verified: {report.records} signed records." if report.ok else f"NOT VERIFIED: {report.error}.")
+        if run.requests:
             self.hand_over(run)
         else:
-            print_run(run)
-        verified = self.verify()
+            say(f"To look through it in a browser:\n  {self.command('console')}")
         if self.as_json:
-            print_json({**run.to_json(), "verified": verified})
-        return DONE if verified and run.status in ("completed", "waiting") else FAILED
+            print_json({**run.to_json(), "verified": report.ok, **told})
+        is_sound = report.ok and told.get("export_verified", True)
+        return DONE if is_sound and run.status in ("completed", "waiting") else FAILED
 
     def command(self, *words: str) -> str:
         return pasteable(self.store, *words)
 
-    def decide(self, request: Request) -> bool:
-        """False if the person left it open."""
+    def _bar(self) -> contextlib.AbstractContextManager[Any]:
+        return progress_bar(*self.campaign.counts) if self.campaign.counts else contextlib.nullcontext()
+
+    def start(self) -> Run:
+        paragraph(self.campaign.about)
+        paragraph(self.campaign.limits)
+        if self.name == "reactor":
+            from labwarden.campaigns import reactor
+
+            heading("The form")
+            for field, value in (form := reactor.example_form()).items():
+                say(f"  {field}: {value if isinstance(value, str) else compact(value)}")
+            self.lab.add_form("reactor demo", reactor.hydrogenate)
+            return self.lab.submit_form("reactor demo", form)
+        given = None
+        if self.name == "alloys":
+            from labwarden.campaigns.alloys.search import NUDGES
+
+            given = {"nudge": NUDGES}
+        with self._bar() as observer:
+            return self.lab.run(self.campaign.target, given, observer=observer)
+
+    def find(self, run: str) -> Run:
+        found = self.lab.get(run)
+        if found.contract_file != str(self.campaign.contract):
+            raise BadInput(f"Run {found.id} is not the {self.name} demo. Name its demo, or use `labwarden resume`.")
+        return found
+
+    def go_on(self, run: Run) -> Run:
+        with self._bar() as observer:
+            return self.lab.resume(run, observer=observer)
+
+    def _second_person(self, run: Run) -> str:
+        """A short-lived token, with which the one person here can play another."""
+        return self.lab.add_person(f"{_COLLEAGUE} {run.id}", ["view", "approve"], lasts="12 h")
+
+    def decide(self, run: Run) -> bool:
+        """False if the person left the requests open."""
         heading("The agents need you")
-        print_request(request)
-        if (verdict := confirm("Approve?")) is not None:
-            (self.lab.approve if verdict else self.lab.deny)(request)
+        self._show(requests := run.requests)
+        if requests[0].kind == "question":
+            if (answer := pick("Your answer", requests[0].fields["choices"])) is not None:
+                self.lab.answer(requests[0], answer)
+            return answer is not None
+        verdict: bool | None = True
+        if not requests[0].votes:
+            verdict = confirm("Approve?" if len(requests) == 1 else f"Approve all {len(requests)}?")
+            if verdict is not None:
+                (self.lab.approve if verdict else self.lab.deny)(requests)
+        if verdict and requests[0].needs > 1:
+            verdict = confirm("The contract needs a second person. Approve as a colleague too?")
+            if verdict is not None:
+                colleague = self.lab.acting_as(self._second_person(run))
+                (colleague.approve if verdict else colleague.deny)(run.waiting)
+                self.lab.revoke_person(f"{_COLLEAGUE} {run.id}")
         return verdict is not None
+
+    def _show(self, requests: Sequence[Request]) -> None:
+        """The first in full, and a line for each like it."""
+        for request in requests:
+            if request is requests[0] or request.group != requests[0].group:
+                print_request(request, hint=False)
+            else:
+                say(f"{request.id}  {request.kind}  {subject(request)}  {amounts(request.cost)}")
 
     def hand_over(self, run: Run) -> None:
         heading(f"Run {run.id} waits for you")
-        for request in () if self.attended else run.requests:
-            print_request(request)
+        requests = run.requests
+        self._show(() if self.attended else requests)
         say("\nIt is only rows in the store now, and can wait for days. To go on:")
-        for request in run.requests:
-            say(f"  {self.command('approve', request.id)}")
+        if requests[0].kind == "question":
+            say(f"  {self.command('answer', requests[0].id, requests[0].fields['choices'][0])}")
+        elif not requests[0].votes:
+            say(f"  {self.command('approve', *run.waiting)}")
+        if requests[0].needs > 1:
+            say(f"  LABWARDEN_TOKEN={shlex.quote(self._second_person(run))} {self.command('approve', *run.waiting)}")
         say(f"  {self.command('resume', run.id)}")
+        say(f"For the rest of the demo, then:\n  {self.command('demo', self.name, '--resume', run.id)}")
 
-    def show_result(self, run: Run) -> None:
-        heading("Results")
-        result = run.result
-        rows = [(r["formula"], r["lattice"], f"{r['formation_energy']:.3f}", r["volume"]) for r in result["best"]]
-        print_table(["alloy", "lattice", "formation energy (eV/atom)", "volume (Å³/atom)"], rows)
-        say(f"{result['failed']} of {result['screened']} calculations failed. Ingot: {result['ingot']}")
-        say(f"Spent: {amounts({row['unit']: row['spent'] for row in self.lab.budget(run)})}.")
-
-    def verify(self) -> bool:
-        report = self.lab.verify()
-        say(f"\nLedger verified: {report.records} signed records." if report.ok else f"NOT VERIFIED: {report.error}.")
-        return report.ok
+    def show_result(self, run: Run, title: str = "Results") -> None:
+        heading(title)
+        result = run.to_json()["result"]
+        print_rows(result[self.campaign.table])
+        for name, value in result.items():
+            if name != self.campaign.table and not name.endswith("_unit") and value is not None:
+                text = value if isinstance(value, str) else compact(value, 200)
+                say(f"{name.replace('_', ' ')}: {text} {result.get(f'{name}_unit', '')}".rstrip())
+        spent = {row["unit"]: row["spent"] for row in self.lab.budget(run) if row["spent"]}
+        say(f"spent so far: {amounts(spent) or 'nothing'}")

@@ -8,11 +8,11 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from labwarden.cli.common import say
+from labwarden.cli.common import print_table, say
 
 
 def paragraph(text: str, indent: str = "") -> None:
@@ -33,11 +33,26 @@ def prompt(question: str) -> str | None:
         return None
 
 
-def confirm(question: str) -> bool | None:
-    while (reply := prompt(f"{question} [y/n]")) is not None:
-        if reply.lower() in ("y", "yes", "n", "no"):
-            return reply.lower().startswith("y")
+def pick(question: str, choices: Sequence[str]) -> str | None:
+    """The start of one choice will do."""
+    while (reply := prompt(f"{question} [{'/'.join(choices)}]")) is not None:
+        matches = [choice for choice in choices if reply and choice.lower().startswith(reply.lower())]
+        if len(matches) == 1:
+            return matches[0]
     return None
+
+
+def confirm(question: str) -> bool | None:
+    reply = pick(question, ["yes", "no"])
+    return None if reply is None else reply == "yes"
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]]) -> None:
+    """A column `x_unit` goes into the heading of `x`."""
+    names = [name for name in dict.fromkeys(name for row in rows for name in row) if not name.endswith("_unit")]
+    header = [name.replace("_", " ") + (f" ({u})" if (u := rows[0].get(f"{name}_unit")) else "") for name in names]
+    if rows:
+        print_table(header, [["" if row.get(name) is None else row[name] for name in names] for row in rows])
 
 
 def pasteable(store: str, *words: str) -> str:
@@ -53,14 +68,15 @@ def pasteable(store: str, *words: str) -> str:
 
 
 @contextlib.contextmanager
-def progress_bar(tool: str, total: int | None) -> Iterator[Callable[[dict[str, Any]], None]]:
+def progress_bar(tool: str, total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Counts one tool's calls. Away from a terminal, only the last state is printed."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+    console = Console(stderr=True)
     columns = TextColumn(tool), BarColumn(), MofNCompleteColumn(), TextColumn("{task.fields[failed]} failed")
-    with Progress(*columns, console=Console(stderr=True)) as bar:
-        task, failed = bar.add_task(tool, total=total, failed=0, visible=total is not None), 0
+    with Progress(*columns, console=console, transient=True) as bar:
+        task, failed = bar.add_task(tool, total=total, failed=0, visible=False), 0
 
         def observe(record: dict[str, Any]) -> None:
             nonlocal failed
@@ -69,3 +85,6 @@ def progress_bar(tool: str, total: int | None) -> Iterator[Callable[[dict[str, A
                 bar.update(task, advance=1, failed=failed, visible=True)
 
         yield observe
+        shown = bar.make_tasks_table(bar.tasks) if bar.tasks[0].visible else None
+    if shown is not None:
+        console.print(shown)

@@ -1,0 +1,160 @@
+"""Form-based delegation: a person hands over a task within an envelope, which narrows the contract for that run."""
+
+from __future__ import annotations
+
+import datetime
+import re
+import typing
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+
+from labwarden.errors import BadInput
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.effects import narrow
+from labwarden.runtime.scope import current_scope
+from labwarden.team.validation import Data
+from labwarden.trust.bounds import uri_is_under
+from labwarden.trust.contract_file import read_narrowing
+from labwarden.trust.schedule import Window
+from labwarden.values.units import Unit, show
+
+Kelvin = Annotated[float, Unit("K"), Field(gt=0)]
+
+
+class Form(Data):
+    """Subclass it with your own fields and guardrails, and take it as an agent's only argument."""
+
+    def narrowing(self) -> dict[str, Any]:
+        """The rules that this form adds for its run, as `lw.narrow` takes them."""
+        return {}
+
+    def accept(self) -> None:
+        """Call this first in the agent, so that the form binds however the run was started."""
+        rules = self.narrowing()
+        submitted = current_scope("form.accept").session.journal.start.get("narrow")
+        if read_narrowing(rules).model_dump(mode="json", exclude_defaults=True) != submitted:
+            narrow(rules)
+
+
+def _title_case(value: Any) -> Any:
+    return value.strip().title() if isinstance(value, str) else value
+
+
+def _two_ends(value: Any) -> Any:
+    return re.split(r"\s*(?:/|→|->| to )\s*", value.strip()) if isinstance(value, str) else value
+
+
+def _not_a_bare_number(value: Any) -> Any:
+    if isinstance(value, int | float) or (isinstance(value, str) and value.strip().isdigit()):
+        raise ValueError("give a date and time, such as 2026-10-20T06:00")
+    return value
+
+
+Moment = Annotated[datetime.datetime, BeforeValidator(_not_a_bare_number)]
+
+
+class TaskForm(Form):
+    """Delegate an experiment. A subclass sets its facility's own guardrails."""
+
+    max_budget: ClassVar[float] = 24
+    max_temperature: ClassVar[float] = 550
+    max_pressure: ClassVar[float] = 15
+    #: When the lab is open, in UTC and as a contract writes it. None is always.
+    availability: ClassVar[tuple[str, ...] | None] = None
+    destinations: ClassVar[tuple[str, ...]] = ("tiled://dataset",)
+
+    objective: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    budget: Annotated[float, Unit("h"), Field(gt=0)]
+    """The most GPU-hours, and the most lab-hours."""
+    temperature_range: Annotated[tuple[Kelvin, Kelvin], BeforeValidator(_two_ends)]
+    pressure: Annotated[float, Unit("bar"), Field(gt=0)]
+    """The highest reactor pressure."""
+    facility_window: Annotated[tuple[Moment, Moment], BeforeValidator(_two_ends)]
+    """When the instrument may be used. In UTC unless it names a zone."""
+    risk_cap: Annotated[Literal["Low", "Medium"], BeforeValidator(_title_case)]
+    """Low permits nothing irreversible. Medium permits what the contract does."""
+    data_destination: str
+    notification: str | None = None
+    """An email address to record with the run. The contract's `notify:` says where messages go."""
+
+    @field_validator("budget")
+    @classmethod
+    def _affordable(cls, hours: float) -> float:
+        return _at_most(hours, cls.max_budget, "h")
+
+    @field_validator("pressure")
+    @classmethod
+    def _within_rating(cls, pressure: float) -> float:
+        return _at_most(pressure, cls.max_pressure, "bar")
+
+    @field_validator("temperature_range")
+    @classmethod
+    def _safe(cls, ends: tuple[float, float]) -> tuple[float, float]:
+        if ends[0] > ends[1]:
+            raise ValueError("give the lowest temperature first")
+        return ends[0], _at_most(ends[1], cls.max_temperature, "K")
+
+    @field_validator("facility_window")
+    @classmethod
+    def _available(cls, ends: tuple[datetime.datetime, ...]) -> tuple[datetime.datetime, ...]:
+        opens, closes = (end.replace(tzinfo=end.tzinfo or datetime.UTC).astimezone(datetime.UTC) for end in ends)
+        if closes <= opens:
+            raise ValueError("it must end after it starts")
+        if closes <= datetime.datetime.now(datetime.UTC):
+            raise ValueError("it has already ended")
+        if cls.availability is not None and not _is_open(cls.availability, opens.timestamp(), closes.timestamp()):
+            raise ValueError(f"the lab is available only {', '.join(cls.availability)} (UTC)")
+        return opens, closes
+
+    @field_validator("data_destination")
+    @classmethod
+    def _whitelisted(cls, uri: str) -> str:
+        if not uri_is_under(uri.strip(), cls.destinations):
+            raise ValueError(f"{uri!r} is not under an allowed destination: {', '.join(cls.destinations)}")
+        return uri.strip()
+
+    @field_validator("notification")
+    @classmethod
+    def _email(cls, address: str | None) -> str | None:
+        address = (address or "").strip()
+        if address and not re.fullmatch(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;.]+", address):
+            raise ValueError(f"{address!r} is not an email address")
+        return address or None
+
+    def narrowing(self) -> dict[str, Any]:
+        """Binds the arguments `temperature`, `pressure` and `destination` of every tool that has them."""
+        limits = {
+            "temperature": [show(end, "K") for end in self.temperature_range],
+            "pressure": ["0 bar", show(self.pressure, "bar")],
+        }
+        window = "/".join(end.isoformat() for end in self.facility_window)
+        return {
+            "budget": {"gpu_hours": self.budget, "lab_hours": self.budget},
+            "max_effect": "reversible" if self.risk_cap == "Low" else "irreversible",
+            "tools": {"*": {"limits": limits, "uris": {"destination": [self.data_destination]}, "windows": [window]}},
+        }
+
+
+def _at_most(value: float, most: float, unit: str) -> float:
+    if value > most:
+        raise ValueError(f"{show(value, unit)} is above the facility's maximum of {show(most, unit)}")
+    return value
+
+
+def _is_open(windows: tuple[str, ...], start: float, end: float) -> bool:
+    while start < end:
+        spans = [span for text in windows for span in Window(text).spans(start, datetime.UTC)]
+        reach = max((closes for opens, closes in spans if opens <= start), default=start)
+        if reach <= start:
+            return False
+        start = reach
+    return True
+
+
+def form_of(agent: Agent[..., Any]) -> tuple[str, type[Form]]:
+    """The argument through which an agent takes its form, and the form's class."""
+    for name, kind in typing.get_type_hints(agent.function).items():
+        if name != "return" and isinstance(kind, type) and issubclass(kind, Form):
+            return name, kind
+    raise BadInput(f"The agent {agent.name} takes no form. Give it an argument such as `form: team.TaskForm`.")

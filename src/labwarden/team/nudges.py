@@ -1,0 +1,160 @@
+"""Nudges steer a study without naming tool calls. The planner answers each with a schedule to approve."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from labwarden.errors import suggest
+from labwarden.team.space import Candidate, Goal, is_number
+from labwarden.team.validation import Data, FieldProblems, InvalidFields
+from labwarden.trust.contract import Amount, Count, Names
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Penalty(Data):
+    """Also written as text: `formation_energy > 0.5`."""
+
+    field: str
+    """The goal's measure, which is predicted, or a numeric argument."""
+    above: float | None = None
+    below: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        if not (match := re.fullmatch(r"\s*([\w.]+)\s*([<>])=?\s*(\S+)\s*", given)):
+            raise ValueError(f"{given!r} is not a penalty, such as 'formation_energy > 0.5'. Leave out the unit")
+        return {"field": match[1], "above" if match[2] == ">" else "below": match[3]}
+
+    @model_validator(mode="after")
+    def _has_a_side(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("give `above` or `below`")
+        return self
+
+    def __str__(self) -> str:
+        sides = [
+            f"{side} {value:g}" for side, value in (("above", self.above), ("below", self.below)) if value is not None
+        ]
+        return f"{self.field} {' or '.join(sides)}"
+
+
+class Nudge(Data):
+    """A field that is given replaces what earlier nudges said. An empty one clears it."""
+
+    prioritize: Names | None = None
+    """Tags of the candidates to favour."""
+    penalize: list[Penalty] | None = None
+    budget: dict[str, Amount] | None = None
+    """The most that the study may spend, by unit. The contract's budget still holds."""
+    diversity: dict[str, Count] | None = None
+    """For an argument, the fewest distinct values in each batch."""
+    reserve: dict[str, Amount] | None = None
+    """The part of the budget to hold back."""
+    adapt_above: Annotated[float, Field(gt=0)] | None = None
+    """Explore more while the surrogate's uncertainty is above this, in the measure's unit."""
+
+    def then(self, later: Nudge) -> Nudge:
+        """A reserve keeps its share of a budget that changes."""
+        changes = {name: value for name, value in later if value is not None}
+        if later.budget and self.budget and self.reserve and later.reserve is None:
+            ratios = {
+                unit: amount / self.budget[unit] for unit, amount in later.budget.items() if self.budget.get(unit)
+            }
+            changes["reserve"] = {unit: amount * ratios.get(unit, 1) for unit, amount in self.reserve.items()}
+        return self.model_copy(update=changes)
+
+    def restated(self) -> list[str]:
+        said = {
+            "prioritize": self.prioritize and ", ".join(self.prioritize),
+            "penalize": self.penalize and "; ".join(map(str, self.penalize)),
+            "budget": self.budget and amounts(self.budget),
+            "diversity": self.diversity and ", ".join(f"at least {n} of {name}" for name, n in self.diversity.items()),
+            "reserve": self.reserve and amounts(self.reserve),
+            "adapt_above": self.adapt_above,
+        }
+        return [f"{name}: {text or 'none'}" for name, text in said.items() if text is not None]
+
+
+def amounts(by_unit: dict[str, float]) -> str:
+    return ", ".join(f"{amount:.6g} {unit}" for unit, amount in by_unit.items())
+
+
+class Vocabulary(Data):
+    """What a nudge to one study can name."""
+
+    tags: list[str]
+    fields: list[str]
+    #: For each argument, how many distinct values the candidates have.
+    groups: dict[str, int]
+    units: list[str]
+    takes_words: bool
+
+    @classmethod
+    def of(cls, goal: Goal, candidates: Sequence[Candidate], units: Iterable[str], takes_words: bool) -> Vocabulary:
+        names = dict.fromkeys(name for candidate in candidates for name in candidate.args)
+        values = {name: [candidate.args.get(name) for candidate in candidates] for name in names}
+        return cls(
+            tags=sorted({tag for candidate in candidates for tag in candidate.tags}),
+            fields=[goal.measure or "result", *(name for name in names if all(map(is_number, values[name])))],
+            groups={name: len(set(map(repr, values[name]))) for name in names},
+            units=sorted({*units, *goal.budget}),
+            takes_words=takes_words,
+        )
+
+    def check(self, nudge: Nudge) -> None:
+        named: dict[str, tuple[Iterable[str], Iterable[str]]] = {
+            "prioritize": (nudge.prioritize or (), self.tags),
+            "penalize": ([penalty.field for penalty in nudge.penalize or ()], self.fields),
+            "budget": (nudge.budget or (), self.units),
+            "reserve": (nudge.reserve or (), self.units),
+            "diversity": (nudge.diversity or (), self.groups),
+        }
+        problems = {
+            field: f"this study has no {name!r}. {suggest(name, known)}"
+            for field, (given, known) in named.items()
+            for name in given
+            if name not in known
+        }
+        for name, count in (nudge.diversity or {}).items():
+            if count > self.groups.get(name, count):
+                problems["diversity"] = f"the candidates have only {self.groups[name]} values of {name}"
+        for unit, amount in (nudge.reserve or {}).items():
+            if amount > (nudge.budget or {}).get(unit, amount):
+                problems["reserve"] = f"{amount:g} {unit} is more than the budget"
+        if problems:
+            raise InvalidFields("The nudge", problems)
+
+
+class Schedule(Data):
+    """How a study will spend its budget. Once a person approves it, its batches need no further review."""
+
+    budget: dict[str, Amount]
+    reserve: dict[str, Amount]
+    """Held back from the budget, and never planned for."""
+    focus: Share = 2 / 3
+    """The share of evaluations that goes to prioritized candidates."""
+    prioritize: Names = []
+    penalize: list[Penalty] = []
+    diversity: dict[str, Count] = {}
+    adapt_above: Annotated[float, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _reserve_fits(self) -> Self:
+        if over := [unit for unit, amount in self.reserve.items() if amount > self.budget.get(unit, 0)]:
+            raise FieldProblems({"reserve": f"it is more than the budget in {over[0]}"})
+        return self
+
+    @property
+    def usable(self) -> dict[str, float]:
+        return {unit: amount - self.reserve.get(unit, 0) for unit, amount in self.budget.items()}
+
+    def as_nudge(self) -> Nudge:
+        return Nudge(**{name: value for name, value in self if name != "focus"})

@@ -1,0 +1,74 @@
+"""The team's own effects. What an agent reads from the lab, or works out at length, is recorded for replay."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from labwarden.errors import BadInput, Refused
+from labwarden.ledger.records import Fields
+from labwarden.runtime import holds
+from labwarden.runtime.agents import describe_error
+from labwarden.runtime.scope import Call, current_scope
+from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import digest
+from labwarden.values.encoding import encode
+
+T = TypeVar("T")
+
+
+def fingerprint(value: Any) -> str:
+    return digest(encode(value))
+
+
+async def _effect(kind: str, name: str, args: Mapping[str, Any], work: Callable[[Call], Any]) -> Any:
+    async def perform(call: Call) -> Fields:
+        try:
+            return call.session.success(encode(await work(call)))
+        except BadInput as error:
+            raise Refused("arguments", str(error)) from None
+        except (ValueError, TypeError, ArithmeticError, LookupError) as error:
+            return {"status": "failed", "error": describe_error(error)}
+
+    return await Call(current_scope(f"team.{name}"), kind, name, encode(dict(args)), perform).wait()
+
+
+async def look_up(name: str, args: Mapping[str, Any], read: Callable[[Call], T]) -> T:
+    """Read the lab or the run as it is now."""
+
+    async def work(call: Call) -> T:
+        call.session.chain.refresh()
+        return read(call)
+
+    found: T = await _effect("lookup", name, args, work)
+    return found
+
+
+async def compute(name: str, function: Callable[..., T], *args: Any) -> T:
+    """A pure calculation, whose last digits could differ on the machine that resumes the run."""
+    result: T = await _effect(
+        "analysis", name, {"inputs": fingerprint(args)}, lambda call: asyncio.to_thread(function, *args)
+    )
+    return result
+
+
+async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fields], T]) -> T | None:
+    """Write to the lab chain, signed as this agent. A rehearsal writes nothing, and gives None."""
+
+    async def work(call: Call) -> T | None:
+        session = call.session
+        if session.journal.start.get("mode") == "rehearse":
+            return None
+        while await holds.while_halted(call):
+            pass
+        author = {"by": f"agent:{call.scope.actor.name}", "via": "agent", "call": f"{session.journal.run}/{call.path}"}
+        return write(session.chain, author)
+
+    written: T | None = await _effect("post", name, args, work)
+    return written
+
+
+def note(kind: str, value: Any) -> None:
+    """Put a value in the run's record for people and fronts to read."""
+    current_scope(f"team.{kind}").note(kind, {"result": encode(value)})

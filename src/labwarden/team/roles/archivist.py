@@ -1,0 +1,111 @@
+"""The Archivist answers what happened, when and why, from the ledger of every run in the lab."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from labwarden.errors import BadInput
+from labwarden.ledger.records import timestamp
+from labwarden.runtime.agents import agent
+from labwarden.runtime.effects import reason
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import Call
+from labwarden.team import recording
+from labwarden.team.consulting import Model, advise
+from labwarden.team.lessons import lessons
+from labwarden.team.ranking import rank_texts, words
+from labwarden.team.validation import Data
+from labwarden.trust.lab_chain import LabChain
+from labwarden.values.decoding import plain
+
+_LONGEST = 400  # characters of one value in a fact's text
+
+
+class Fact(Data):
+    when: str
+    what: str
+    why: str | None = None
+    run: str | None = None
+    path: str | None = None
+    tool: str | None = None
+    args: Any = None
+    result: Any = None
+
+
+class Recollection(Data):
+    answer: str
+    facts: list[Fact]
+
+
+def _text(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
+
+
+def _facts_of(journal: Journal) -> Iterator[Fact]:
+    labels = {path.rpartition("/")[0]: note["text"] for (path, kind), note in journal.notes.items() if kind == "label"}
+    reasons = {path: note["summary"] for (path, kind), note in journal.notes.items() if kind == "reason"}
+    for entry in journal.items:
+        if entry.get("reused"):  # it is a fact of the run that did it
+            continue
+        about = {"when": timestamp(entry["at"]), "run": journal.run, "path": entry["path"]}
+        label = labels.get(entry["path"].rpartition("/")[0])
+        who = entry["agent"] + (f" [{label}]" if label else "")
+        if entry["type"] == "reason":
+            yield Fact(what=f"{who} decided: {entry['summary']}", **about)
+        elif entry["kind"] == "result" and entry["type"] in ("tool", "question", "plan"):
+            args, result = (plain(journal.unpack(entry.get(name))) for name in ("args", "result"))
+            end = f"{entry['status']}: {entry['error']['message']}" if entry.get("error") else f"gave {_text(result)}"
+            what = f"{who} {'rehearsed' if entry.get('rehearsed') else 'called'} {entry['name']} {_text(args)}, {end}"
+            why = [reasons.get(entry.get("why", ""))]
+            if edit := entry.get("edit"):
+                why.append(f"Edited to {_text(edit['changes'])}: {edit['reason'] or 'no reason given'}.")
+            if people := entry.get("approved_by"):
+                why.append(f"Approved by {', '.join(people)}.")
+            data = {"tool": entry["name"], "args": args, "result": None if entry.get("error") else result}
+            yield Fact(what=what, why=" ".join(filter(None, why)) or None, **data, **about)
+
+
+def search_record(chain: LabChain, question: str, limit: int, without: str | None = None) -> list[Fact]:
+    """Best match first, and the newer of two equal ones. `without` is a run to leave out."""
+    if not words(question) or limit < 1:
+        raise BadInput("Ask about something, such as a tool, a sample or an error, with a limit of 1 or more.")
+    facts = []
+    for lesson in lessons(chain):
+        last = lesson.history[-1]
+        what = f"{lesson.kind} {lesson.id} ({lesson.state}, from {last['by']}): {lesson.text}"
+        facts.append(Fact(when=last["timestamp"], what=what, why=last["why"], tool=lesson.tool))
+    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
+        facts += reversed(list(_facts_of(Journal.load(chain.store, run)))) if run != without else ()
+    ranked = rank_texts(question, [f"{fact.run or ''} {fact.what} {fact.why or ''}" for fact in facts])
+    return [facts[n] for n, _ in ranked[:limit]]
+
+
+class _Cited(Data):
+    answer: str
+    fact_numbers: list[int]
+
+
+@agent(role="archivist")
+async def archivist(question: str, *, limit: int = 10, model: Model | None = None) -> Recollection:
+    """Recall from the lab's other runs, and its corrections. A model's answer must name the facts that it rests on."""
+
+    def read(call: Call) -> list[Fact]:
+        return search_record(call.session.chain, question, limit, without=call.session.journal.run)
+
+    facts = await recording.look_up("recall", {"question": question, "limit": limit}, read)
+    reason(f"Recalled {len(facts)} fact(s).", retrieved=[f"{fact.run}/{fact.path}" for fact in facts if fact.run])
+    if not facts:
+        return Recollection(answer="The lab has no record of that.", facts=[])
+
+    def check(cited: _Cited) -> None:
+        if not cited.fact_numbers or not set(cited.fact_numbers) <= set(range(len(facts))):
+            raise ValueError(f"give the numbers of the facts that you used, from 0 to {len(facts) - 1}")
+
+    lines = [f"{fact.when}: {fact.what} {fact.why or ''}".rstrip() for fact in facts]
+    numbered = [f"{number}. {line}" for number, line in enumerate(lines)]
+    if cited := await advise(model, "archivist", question, _Cited, numbered, check=check):
+        return Recollection(answer=cited.answer, facts=[facts[number] for number in dict.fromkeys(cited.fact_numbers)])
+    return Recollection(answer=lines[0], facts=facts)

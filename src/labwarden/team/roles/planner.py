@@ -1,0 +1,238 @@
+"""The Planner turns a goal into a versioned plan, says what that rests on, and mends what the Critic finds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from labwarden.errors import BadInput
+from labwarden.runtime.agents import agent
+from labwarden.runtime.effects import random, reason
+from labwarden.runtime.knobs import knob
+from labwarden.runtime.tools import Tool
+from labwarden.team import lessons, recording, surrogate
+from labwarden.team.consulting import Model, advise
+from labwarden.team.grounding import Grounding, Recommendation, TrackRecord, UndoPath, track_record
+from labwarden.team.nudges import Schedule
+from labwarden.team.plans import Plan, Step
+from labwarden.team.roles.critic import Critique, Provider, cost_of
+from labwarden.team.space import Candidate, Features, Goal, Observation, is_number, matrix, plain_features
+from labwarden.team.surrogate import Answer, Question
+from labwarden.team.validation import Data
+
+_DEVIATION = 0.15  # of the prediction, where the goal gives no bound
+
+
+def step_for(goal: Goal, candidate: Candidate, control: bool = False) -> Step:
+    return Step(
+        id=candidate.name,
+        tool=goal.tool,
+        args=candidate.args,
+        tags=candidate.tags,
+        fallback=goal.fallback,
+        control=control,
+    )
+
+
+def steer(question: Question, goal: Goal, pool: Sequence[Candidate], schedule: Schedule) -> None:
+    question.favoured = [n for n, candidate in enumerate(pool) if set(candidate.tags) & set(schedule.prioritize)]
+    question.focus = round(schedule.focus * question.size) if question.favoured else 0
+    question.diversity = [([repr(c.args.get(name)) for c in pool], n) for name, n in schedule.diversity.items()]
+    question.adapt_above = schedule.adapt_above
+    for penalty in schedule.penalize:
+        low = -math.inf if penalty.below is None else penalty.below
+        high = math.inf if penalty.above is None else penalty.above
+        if penalty.field == (goal.measure or "result"):
+            low, high = (low, high) if goal.sign > 0 else (-high, -low)
+            question.wanted = max(low, question.wanted[0]), min(high, question.wanted[1])
+        else:
+            values = enumerate(candidate.args.get(penalty.field) for candidate in pool)
+            question.penalized += [n for n, value in values if is_number(value) and not low <= value <= high]
+
+
+def _outside(lead: Candidate, known: Sequence[Observation], features: Features) -> list[str]:
+    seen, described = [features(observation.args) for observation in known], features(lead.args)
+    beyond = []
+    for name, value in described.items():
+        low, high = (end(row.get(name, 0) for row in seen) for end in (min, max))
+        if not low <= value <= high:
+            beyond.append(f"{lead.name} has {name} {value:g}, and I have seen only {low:g} to {high:g}")
+    return beyond
+
+
+class _Drafter:
+    def __init__(self, goal: Goal, pool: Sequence[Candidate], known: Sequence[Observation], answer: Answer) -> None:
+        self.goal, self.pool, self.known, self.answer = goal, pool, known, answer
+
+    def forecast(self, row: int) -> str:
+        mean, deviation, gain = self.answer.predicted[row]
+        value = f"{self.goal.sign * mean:.3g} ± {self.goal.show(deviation)}"
+        return f"{self.pool[row].name}: predicted {value}, expected improvement {gain:.2g}"
+
+    def ground(self, plan: Plan, past: TrackRecord, baseline: int | None, features: Features, **more: Any) -> Grounding:
+        goal, answer, lead = self.goal, self.answer, self.answer.picks[0]
+        name, assumptions, basis = self.pool[lead].name, list(goal.assumptions), list(goal.basis)
+        if answer.predicted:
+            mean, deviation, _ = answer.predicted[lead]
+            bound = goal.deviation or _DEVIATION * abs(mean)
+            confidence = math.erf(bound / (deviation * math.sqrt(2)))
+            claim = f"{name} comes within {goal.show(bound)} of {goal.show(goal.sign * mean)}"
+            back = f"go back to v{baseline}" if baseline else "drop this plan"
+            text = f"if it does not, take back any reversible steps, {back} and plan again"
+            undo = UndoPath(text=text, step=name, predicted=goal.sign * mean, bound=bound, revert_to=baseline)
+            rejected, outside = (
+                list(map(self.forecast, answer.passed_over)),
+                _outside(self.pool[lead], self.known, features),
+            )
+            assumptions.append(f"{goal.measure or 'The result'} varies smoothly between similar candidates.")
+            basis.append(f"a Gaussian process (scikit-learn, Matérn 5/2) on {len(self.known)} results")
+        else:
+            confidence = (past.succeeded + 1) / (past.steps + 2)  # Laplace's rule of succession
+            claim, undo = f"{name} runs and passes its check", UndoPath(text="an abort takes back any reversible steps")
+            others = len(self.pool) - len(answer.picks)
+            rejected = [f"{others} other candidates, which I have no grounds to rank yet"] if others else []
+            outside = [f"with {len(self.known)} results I cannot predict {goal.measure or 'the result'}"]
+            assumptions.append("Any candidate not asked for by name is as informative as another.")
+            basis.append(f"{past.steps} earlier steps with {goal.tool} in this lab")
+        return Grounding(
+            claim=claim,
+            confidence=round(confidence, 2),
+            calibration=past.hint(round(confidence, 2)),
+            assumptions=assumptions + more.pop("learned"),
+            rejected=rejected or ["none: no other candidate is left"],
+            time=past.time_for(len(plan.steps)),
+            undo=undo,
+            basis=basis,
+            outside=outside,
+            **more,
+        )
+
+
+class _Choice(Data):
+    names: list[str]
+    why: str
+
+
+async def _second_opinion(model: Model | None, drafter: _Drafter, fixed: int) -> list[str]:
+    """A model may choose otherwise among the surrogate's best, but never in place of what people asked for."""
+    answer = drafter.answer
+    shortlist = {drafter.pool[row].name: row for row in answer.picks[fixed:] + answer.passed_over}
+    places = len(answer.picks) - fixed
+
+    def check(choice: _Choice) -> None:
+        if len(choice.names) != places or len(set(choice.names) & shortlist.keys()) != places:
+            raise ValueError(f"name {places} different candidates from {', '.join(shortlist)}")
+
+    if not answer.passed_over or places < 1:
+        return []
+    facts = {"goal": drafter.goal.objective, "shortlist": list(map(drafter.forecast, shortlist.values()))}
+    choice = await advise(model, "planner", f"Choose {places} to evaluate next.", _Choice, facts, check=check)
+    if choice is None:
+        return []
+    answer.picks[fixed:] = [shortlist[name] for name in choice.names]
+    answer.passed_over = [row for row in shortlist.values() if row not in answer.picks]
+    return [f"The model's reason for its choice holds: {choice.why}"]
+
+
+async def apply_lessons(plan: Plan, tools: Sequence[Provider]) -> tuple[Plan, list[str]]:
+    rules, by_name = await lessons.recall(), {tool.name: tool for tool in tools}
+    steps, said = [], list[str]()
+    for step in plan.steps:
+        tool = by_name.get(step.tool)
+        args, applied = lessons.apply(rules, tool, step.args) if isinstance(tool, Tool) else (step.args, [])
+        steps.append(step.model_copy(update={"args": args}))
+        said += applied
+    return plan.model_copy(update={"steps": steps}), list(dict.fromkeys(said))
+
+
+@agent(role="planner")
+async def planner(
+    goal: Goal,
+    candidates: Sequence[Candidate],
+    tools: Sequence[Provider],
+    observations: Sequence[Observation] = (),
+    *,
+    size: int = 4,
+    first: Sequence[str] = (),
+    schedule: Schedule | None = None,
+    baseline: Plan | None = None,
+    version: int = 1,
+    features: Features = plain_features,
+    model: Model | None = None,
+) -> Recommendation:
+    """Plan `size` evaluations: the candidates named in `first`, then those with the highest expected improvement.
+
+    The knob `exploration` is the share that goes to the most uncertain instead. The plan takes its name, limits and
+    abort rules from `baseline`, which is also where its undo path leads.
+    """
+    tried = {observation.name for observation in observations}
+    pool = [candidate for candidate in candidates if candidate.name not in tried]
+    known = [observation for observation in observations if observation.value is not None]
+    if not pool or size < 1:
+        raise BadInput("There is nothing to plan: give a size of 1 or more, and candidates that have not been tried.")
+    rows, names = matrix([*pool, *known], features)[1], {candidate.name: n for n, candidate in enumerate(pool)}
+    values, draw = [goal.sign * (observation.value or 0) for observation in known], random()
+    question = Question(rows[: len(pool)], rows[len(pool) :], values, min(size, len(pool)), draw.getrandbits(32))
+    question.first = [names[name] for name in dict.fromkeys(first) if name in names]
+    # Rounding at random gives small batches the right share on average.
+    question.explore = int(await knob("exploration", 0.0, min=0, max=1) * question.size + draw.random())
+    if schedule is not None:
+        steer(question, goal, pool, schedule)
+    answer = await recording.compute("choose", surrogate.choose, question)
+
+    drafter = _Drafter(goal, pool, known, answer)
+    opinion = await _second_opinion(model, drafter, len(question.first))
+    steps = [step_for(goal, pool[row]) for row in answer.picks]
+    template = baseline or Plan(objective=goal.objective, steps=steps, budget=goal.budget)
+    plan, learned = await apply_lessons(template.model_copy(update={"steps": steps, "version": version}), tools)
+    past, cost = await track_record(goal.tool), cost_of(plan.steps, tools)
+    grounding = drafter.ground(
+        plan, past, baseline.version if baseline else None, features, cost=cost, learned=learned + opinion
+    )
+    summary = f"{plan.title}: {', '.join(step.id for step in steps[:8])}{', …' if len(steps) > 8 else ''}."
+    if answer.reweighted and answer.uncertainty:
+        summary += f" Uncertainty is {goal.show(answer.uncertainty)}, above the threshold, so half of these explore."
+    reason(summary, scores={pool[row].name: gain for row, (_, _, gain) in answer.predicted.items()})
+    return Recommendation(plan=plan, grounding=grounding, most_improvement=answer.most_improvement)
+
+
+def _mended(step: Step, critique: Critique, candidates: Sequence[Candidate]) -> Step:
+    fixes = {k: v for f in critique.blocking if f.kind == "limit" and f.step == step.id for k, v in f.fix.items()}
+    args = {**step.args, **fixes}
+    twin = next((candidate for candidate in candidates if fixes and candidate.args == args), None)
+    return step.model_copy(update={"args": args, **({"id": twin.name, "tags": twin.tags} if twin else {})})
+
+
+@agent(role="planner")
+async def revise(
+    plan: Plan,
+    critique: Critique,
+    tools: Sequence[Provider],
+    goal: Goal | None = None,
+    candidates: Sequence[Candidate] = (),
+) -> Plan:
+    """The next version: arguments brought within limits, the control and missing families added, and cost cut."""
+    needed = {name for step in plan.steps for name in step.after}
+    mended = [_mended(step, critique, () if step.id in needed else candidates) for step in plan.steps]
+    steps = [step for n, step in enumerate(mended) if step.id not in [earlier.id for earlier in mended[:n]]]
+    for finding in critique.blocking if goal else ():
+        assert goal is not None
+        if finding.kind == "control" and goal.control:
+            steps = [step_for(goal, goal.control, control=True), *(s for s in steps if s.id != goal.control.name)]
+        elif finding.kind == "coverage":
+            taken = {step.id for step in steps}
+            family = [c for c in candidates if finding.fix["tag"] in c.tags and c.name not in taken]
+            # The member most like a planned step makes the fairest comparison.
+            family.sort(key=lambda c: -max(sum(c.args.get(k) == v for k, v in s.args.items()) for s in steps))
+            steps += [step_for(goal, member) for member in family[:1]]
+
+    def can_go(step: Step) -> bool:
+        others = {tag for other in steps if other is not step and not other.control for tag in other.tags}
+        return not step.control and step.id not in needed and not (goal and set(goal.cover) & set(step.tags) - others)
+
+    for unit, most in (entry for f in critique.blocking if f.kind == "cost" for entry in f.fix.items()):
+        while len(steps) > 1 and cost_of(steps, tools).get(unit, 0) > most + 1e-9 and any(map(can_go, steps)):
+            steps.remove([*filter(can_go, steps)][-1])
+    reason(f"Revised {plan.title} for: {', '.join(dict.fromkeys(finding.kind for finding in critique.blocking))}.")
+    return plan.model_copy(update={"steps": steps, "version": plan.version + 1})

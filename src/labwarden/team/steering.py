@@ -1,0 +1,138 @@
+"""Mixed-initiative steering: a search hears nudges between batches, and answers with a schedule to approve."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from labwarden.errors import BadInput, Refused, ToolFailed
+from labwarden.runtime.effects import ask, propose, reason
+from labwarden.runtime.scope import Call
+from labwarden.team import recording
+from labwarden.team.consulting import consult
+from labwarden.team.grounding import Recommendation, track_record
+from labwarden.team.nudges import Nudge, Schedule, Vocabulary, amounts
+from labwarden.team.plans import Plan
+from labwarden.team.roles.critic import budget_left, cost_of, critic
+from labwarden.team.roles.planner import step_for
+from labwarden.team.space import Observation
+
+if TYPE_CHECKING:
+    from labwarden.team.study import Study
+
+_QUEUE = 6  # candidates shown with a schedule
+
+
+class Steering:
+    def __init__(self, study: Study) -> None:
+        self.study, self.heard = study, 0
+        self.typical = cost_of([step_for(study.goal, one) for one in study.candidates[:1]], study.tools)
+        self.vocabulary = Vocabulary.of(study.goal, study.candidates, self.typical, study.model is not None)
+
+    async def begin(self, nudge: Nudge) -> None:
+        self.vocabulary.check(nudge)
+        recording.note("study", self.vocabulary)
+        await self._offer(Nudge(budget=self.study.goal.budget).then(nudge))
+
+    async def listen(self) -> None:
+        """A nudge that cannot be used, or whose schedule is denied, leaves the last schedule in force."""
+
+        def read(call: Call) -> list[Any]:
+            records = call.session.chain.about(call.session.journal.run)
+            return [record.data["nudge"] for record in records if record.kind == "nudge"][self.heard :]
+
+        while news := await recording.look_up("nudges", {"after": self.heard}, read):
+            self.heard += len(news)
+            assert self.study.schedule is not None
+            wanted = standing = self.study.schedule.as_nudge()
+            for given in news:
+                wanted = wanted.then(await self._interpret(given) if isinstance(given, str) else Nudge(**given))
+            try:
+                if wanted != standing:
+                    await self._offer(wanted)
+            except Refused as refusal:
+                reason(f"The last schedule stays. {refusal}")
+
+    async def _interpret(self, words: str) -> Nudge:
+        def check(nudge: Nudge) -> None:
+            try:
+                self.vocabulary.check(nudge)
+            except BadInput as error:
+                raise ValueError(str(error)) from None
+
+        assert self.study.model is not None
+        task, facts = f"Put this nudge into fields, and leave the others null: {words}", self.vocabulary
+        try:
+            nudge = await consult(self.study.model, task, Nudge, facts=facts, check=check)
+            question = f"Just to confirm, by {words!r} you mean: {'; '.join(nudge.restated()) or 'no change'}?"
+            if await ask(question, choices=["yes", "no"]) == "yes":
+                return nudge
+            reason(f"The nudge {words!r} was misread, and is dropped.")
+        except (ToolFailed, Refused) as error:
+            reason(f"The nudge {words!r} is dropped: {error}")
+        return Nudge()
+
+    async def _offer(self, wanted: Nudge) -> None:
+        study, said = self.study, list[str]()
+        left = await recording.look_up("budget", {"spent": dict(study.spent)}, budget_left)
+        most = {unit: left[unit] + study.spent[unit] for unit in self.vocabulary.units if unit in left}
+        budget = {unit: min(amount, most.get(unit, amount)) for unit, amount in (most | (wanted.budget or {})).items()}
+        if cut := {unit: amount for unit, amount in budget.items() if amount < (wanted.budget or {}).get(unit, 0)}:
+            said.append(f"The contract leaves room for only {amounts(cut)}.")
+        reserve = {unit: amount / 10 for unit, amount in budget.items()} | (wanted.reserve or {})
+        given = {name: value for name, value in wanted if value is not None}
+        given |= {"budget": budget, "reserve": {u: min(a, budget[u]) for u, a in reserve.items() if u in budget}}
+        schedule = Schedule.model_validate(given | ({"focus": study.schedule.focus} if study.schedule else {}))
+        while True:
+            details = await self._describe(schedule, said)
+            try:
+                approved = await propose("Approve this schedule?", schedule, details=details)
+                self.vocabulary.check(approved.as_nudge())
+            except (Refused, BadInput) as error:
+                if isinstance(error, Refused) and error.code != "arguments":
+                    raise
+                said = [f"Your edit was not taken. {' '.join(str(error).split())}"]
+            else:
+                study.schedule = approved
+                return
+
+    async def _describe(self, schedule: Schedule, said: list[str]) -> dict[str, Any]:
+        study = self.study
+        usable = {unit: max(0, amount - study.spent[unit]) for unit, amount in schedule.usable.items()}
+        shares = {"any candidate": 1.0}
+        if schedule.prioritize:
+            shares = {"/".join(schedule.prioritize): schedule.focus, "exploring the rest": 1 - schedule.focus}
+        allocation = {name: {unit: share * amount for unit, amount in usable.items()} for name, share in shares.items()}
+        text = [*said, *(line for line in schedule.as_nudge().restated() if not line.endswith(": none"))]
+        text += [f"{shares[name]:.0%} to {name}: {amounts(part) or 'no limit'}" for name, part in allocation.items()]
+        affordable = [usable[unit] // cost for unit, cost in self.typical.items() if cost and unit in usable]
+        count, past = int(min([len(study.untried), *affordable])), await track_record(study.goal.tool)
+        text.append(f"room for {count} more evaluations; time for them all: {past.time_for(count)}")
+        if schedule.adapt_above:
+            text.append(f"I will explore more while uncertainty is above {study.goal.show(schedule.adapt_above)}.")
+        first = await study.draw_from_board()
+        draft = await study.draft(_QUEUE, first, schedule) if study.untried else None
+        queue = [step.id for step in draft.plan.steps] if draft and draft.most_improvement is not None else []
+        text.append(f"best next: {', '.join(queue)}" if queue else "The first batch is random, within these rules.")
+        return {"text": text, "allocation": allocation, "queue": queue}
+
+    async def fit(self, draft: Recommendation) -> Plan | str | None:
+        """A batch runs unseen, so it is only ever cut: to the schedule's budget, and by what the Critic blocks.
+
+        Gives the plan; or why the search must stop; or None if every step was blocked, and is marked as failed.
+        """
+        study = self.study
+        assert study.schedule is not None
+        budget = {unit: max(0, amount - study.spent[unit]) for unit, amount in study.schedule.usable.items()}
+        critique = await critic(draft.plan.model_copy(update={"budget": budget}), study.tools)
+        blocked = {finding.step: finding.text for finding in critique.blocking if finding.step}
+        for step in (step for step in draft.plan.steps if step.id in blocked):
+            study.observations.append(Observation(name=step.id, args=step.args, tags=step.tags, error=blocked[step.id]))
+        if not (steps := [step for step in draft.plan.steps if step.id not in blocked]):
+            return None
+        for unit, most in (entry for f in critique.blocking if f.kind == "cost" for entry in f.fix.items()):
+            while cost_of(steps, study.tools).get(unit, 0) > most + 1e-9:
+                steps.pop()
+        if not steps:
+            return "its budget is spent, apart from the reserve"
+        plan = draft.plan.model_copy(update={"steps": steps, "budget": budget})
+        return study.plans.keep(plan, "planner", "a batch under the schedule", draft.grounding)
