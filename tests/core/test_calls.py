@@ -3,6 +3,7 @@
 import asyncio
 import math
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -362,3 +363,104 @@ def test_an_approval_does_not_cover_a_file_that_changed_after_it(lab, write):
     lab.approve(run.waiting)
     write("recipe.txt", "900 K")
     assert (lab.resume(run).status, run.calls()[0]["error_kind"]) == ("failed", "file")
+
+
+def test_an_error_that_cannot_describe_itself_is_still_a_failure(run_with):
+    class Mute(Exception):
+        def __str__(self):
+            raise RuntimeError
+
+    @lw.tool(effect="sandboxed")
+    def fails():
+        raise Mute
+
+    assert run_with(once(fails), fails).result == ("Mute", "")
+
+
+def test_a_run_resumes_after_overwriting_and_removing_a_file_that_it_passed_by_path(lab, tmp_path):
+    @lw.tool(effect="sandboxed")
+    def prepare(text: str | None):
+        (tmp_path / "POSCAR").write_text(text) if text else (tmp_path / "POSCAR").unlink()
+
+    @lw.tool(effect="sandboxed")
+    def parse(file: lw.File):
+        return file.read_text()
+
+    @lw.agent
+    async def loops():
+        read = [await prepare(text) or await parse("POSCAR") for text in ("fcc", "bcc")]
+        await prepare(None)
+        return [*read, await lw.ask("Go on?")]
+
+    run = lab.run(loops)
+    lab.answer(run.waiting[0], "yes")
+    assert lab.resume(run).result == ["fcc", "bcc", "yes"]
+
+
+def test_an_async_action_that_times_out_is_not_cut_in_half(run_with):
+    events = []
+
+    @lw.tool(effect="irreversible", timeout=0.01)
+    async def valve():
+        events.append("open")
+        await asyncio.sleep(0.3)
+        events.append("close")
+        return "dosed"
+
+    run = run_with(once(valve), valve)
+    assert (events, run_with.lab.resume(run).result) == (["open", "close"], "dosed")
+
+
+def test_a_reversible_call_that_only_finishes_late_is_not_retried(run_with):
+    started = []
+
+    @lw.tool(effect="reversible", timeout=0.01, retry=2)
+    async def move():
+        started.append(1)
+        await asyncio.sleep(0.1)
+        return "moved"
+
+    assert (run_with(once(move), move).result, started) == ("moved", [1])
+
+
+def test_an_approved_call_does_not_start_after_the_agents_own_time_out(lab):
+    acted = []
+
+    @lw.tool
+    def act():
+        acted.append(1)
+
+    @lw.agent
+    async def impatient():
+        try:
+            await asyncio.wait_for(act(), 1)
+        except TimeoutError:
+            return "gave up"
+
+    run = lab.run(impatient)
+    for request in run.waiting:
+        lab.approve(request)
+    deadline = run.journal.notes["impatient/timeout#0", "deadline"]["until"]
+    until(lambda: time.time() > deadline)
+    assert (lab.resume(run).result, acted) == ("gave up", [])
+
+
+def test_tools_from_one_factory_have_different_versions():
+    def make(potential):
+        return lw.tool(lambda: potential, name="energy")
+
+    assert make("eam").version == make("eam").version != make("meam").version
+
+
+def test_a_charge_with_no_estimate_raises_an_alarm(make_lab):
+    @lw.tool(effect="sandboxed")
+    def job():
+        lw.call().charge(gpu_hours=4)
+
+    @lw.agent
+    async def batch():
+        await asyncio.gather(job(), job())
+
+    lab = make_lab("budget: {gpu_hours: 5}\nagents: {batch: {tools: [job]}}")
+    lab.run(batch)
+    assert ["no estimate" in notice["text"] for notice in lab.notices()] == [True]

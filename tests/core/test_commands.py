@@ -117,9 +117,11 @@ def test_cancel_and_a_failed_run_have_their_exit_codes(cli):
     assert "ValueError" in failed.json["error"]
 
 
-def test_a_script_resumes_from_the_command_line_with_its_own_classes(cli, write, store):
+@pytest.mark.parametrize("script", ["script.py", "project/script.py"])
+def test_a_script_with_no_main_guard_resumes_with_its_own_classes_and_starts_nothing(cli, lab, write, store, script):
+    write("project/__init__.py", "")
     write(
-        "script.py",
+        script,
         f"""
         import dataclasses
         import labwarden as lw
@@ -138,13 +140,13 @@ def test_a_script_resumes_from_the_command_line_with_its_own_classes(cli, write,
             await lw.ask("Go on?")
             return isinstance(cell, Cell) and cell.atoms
 
-        if __name__ == "__main__":
-            lab = lw.Lab(store={store!r})
-            lab.answer(lab.run(main).waiting[0], "yes")
+        lab = lw.Lab(store={store!r})
+        lab.answer(lab.run(main).waiting[0], "yes")
         """,
     )
-    subprocess.run([sys.executable, "script.py"], check=True)
+    subprocess.run([sys.executable, script], check=True)
     assert cli("resume", "--all", "--json").json[0]["result"] == 16
+    assert len(lab.runs()) == 1
 
 
 @pytest.mark.sqlite_only
@@ -186,3 +188,41 @@ def test_inbox_loads_nothing_heavy(lab, store):
     ended = subprocess.run([sys.executable, "-c", script, "inbox", "--store", store], capture_output=True, text=True)
     assert "How far?" in ended.stdout
     assert {"numpy", "pint", "asyncio", "fastapi", "yaml"}.isdisjoint(ended.stdout.split())
+
+
+def test_resume_all_gives_each_project_its_own_modules_and_folder(cli, lab, write, tmp_path, monkeypatch):
+    for project in ("first", "second"):
+        tool = f"@lw.tool\ndef dose(): open('dosed.txt', 'a').write('{project}')"
+        write(f"{project}/helpers.py", f"import labwarden as lw\n{tool}")
+        write(f"{project}/flow.py", "from helpers import dose, lw\n@lw.agent\nasync def main(): await dose()")
+        monkeypatch.chdir(tmp_path / project)
+        assert cli("run", "flow.py:main").code == 3
+    monkeypatch.chdir(tmp_path)
+    lab.approve(lab.inbox())
+    assert cli("resume", "--all").code == 0
+    assert {path.parent.name: path.read_text() for path in tmp_path.rglob("dosed.txt")} == {
+        "first": "first",
+        "second": "second",
+    }
+
+
+@pytest.mark.sqlite_only
+def test_a_tool_may_use_a_process_pool(cli, write):
+    write(
+        "pooled.py",
+        """
+        import multiprocessing, time
+        import labwarden as lw
+
+        @lw.tool(effect="sandboxed")
+        def spread():
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.apply_async(time.sleep, [600])
+                return pool.map(abs, [-1, -2])
+
+        @lw.agent
+        async def main():
+            return await spread()
+        """,
+    )
+    assert cli("run", "pooled.py:main", "--json").json["result"] == [1, 2]

@@ -117,13 +117,15 @@ def test_an_approval_outlives_the_process_that_asked_for_it(cli, lab, write, sub
     assert submitted() == ["slow"]
 
 
-def test_ctrl_c_records_the_action_under_way_and_starts_no_other(cli, lab, write, submitted):
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, "paused"), (signal.SIGTERM, "running")])
+def test_a_signal_records_the_action_under_way_and_starts_no_other(cli, lab, write, submitted, sent, status):
     process = cli.start("run", "cluster.py:two", "--contract", "contract.yaml")
     until(submitted, 200)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(sent)
     assert "Ctrl-C again" in process.stderr.readline()
     write("finish", "")
     process.wait()
     (run,) = lab.runs()
-    assert (run.status, run.calls()[0]["result"], submitted(), lab.due()) == ("paused", "done", ["slow"], [])
+    assert (run.status, run.calls()[0]["result"], submitted()) == (status, "done", ["slow"])
+    assert sent == signal.SIGTERM or not lab.due()
     assert cli("resume", run.id, "--json").json["result"] == ["done", "done"]

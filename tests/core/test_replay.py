@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gc
 import random
 import socket
@@ -374,3 +375,53 @@ def test_a_history_that_doubles_takes_about_twice_the_storage(lab):
         sizes.append(stored())
     assert 1.8 < (sizes[2] - sizes[1]) / (sizes[1] - sizes[0]) < 2.2
     assert run.calls()[-1]["args"]["history"] == run.result[:-1]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Python reports such an agent
+def test_an_agent_that_swallows_everything_still_leaves_memory_and_acts_once(lab):
+    acted = []
+
+    @lw.tool
+    def act():
+        acted.append(1)
+
+    @lw.agent
+    async def stubborn():
+        while True:
+            with contextlib.suppress(BaseException):
+                return await act()
+
+    run = lab.run(stubborn)
+    lab.approve(run.waiting)
+    gc.collect()
+    assert (lab.resume(run).status, acted) == ("completed", [1])
+
+
+def test_an_exit_in_a_sub_agent_fails_the_run_and_not_the_process(lab):
+    @lw.agent
+    async def quits():
+        raise SystemExit(0)
+
+    @lw.agent
+    async def outer():
+        await asyncio.gather(quits())
+
+    assert "SystemExit" in lab.run(outer).error
+
+
+def test_a_semaphore_that_outlives_the_run_serves_its_resume(lab):
+    places = asyncio.Semaphore(2)
+
+    async def limited(number):
+        async with places:
+            return await lw.ask(f"Sample {number}?")
+
+    @lw.agent
+    async def asks():
+        return await asyncio.gather(*map(limited, range(4)))
+
+    run = lab.run(asks)
+    for answer in range(4):
+        assert len(run.waiting) == min(2, 4 - answer), run.error
+        resume_with(lab, run, answer)
+    assert run.result == [0, 1, 2, 3]

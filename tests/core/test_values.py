@@ -5,12 +5,14 @@ import enum
 import json
 import math
 import zoneinfo
-from collections import namedtuple
-from typing import Annotated
+from collections import Counter, OrderedDict, namedtuple
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypedDict
 
 import numpy as np
 import pydantic
 import pytest
+import scipy.optimize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -117,6 +119,9 @@ AWKWARD = [
     datetime.datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo("Europe/Berlin")),
     Lattice.FCC,
     Pair(1, 2),
+    Counter("aab"),
+    OrderedDict(b=1, a=2),
+    range(1, 9, 2),
     Sample(name="Ni3Al", where=Point(1.0, ("a",))),
 ]
 
@@ -226,3 +231,56 @@ def test_a_temperature_that_could_be_misread_is_refused(typed, cause):
 )
 def test_compound_units_convert(typed, unit, expected):
     assert units.magnitude(typed, unit) == expected
+
+
+@dataclasses.dataclass
+class Cell:
+    edge: float
+
+    def __post_init__(self):
+        self.volume = self.edge**3
+
+
+class Fit(TypedDict):
+    slope: float
+
+
+def test_tools_may_be_written_as_scientists_write_them(lab):
+    @lw.tool(effect="sandboxed")
+    def fit(cell: Cell, xs: Sequence[float], ys: Iterable[float], reduce=np.mean) -> list[Fit | None]:
+        return [{"slope": reduce(ys) / reduce(xs) * cell.volume}]
+
+    @lw.tool(effect="sandboxed")
+    def optimize():
+        return scipy.optimize.minimize(lambda x: (x[0] - 2) ** 2, [0])
+
+    @lw.agent
+    async def analyse():
+        return await fit(Cell(2), np.array([1.0, 3.0]), [4, 8]), round((await optimize()).x[0], 3)
+
+    run = lab.run(analyse)
+    assert run.result == ([{"slope": 24}], 2), run.error
+
+
+Kelvin = Annotated[float, lw.Unit("K")]
+
+
+@dataclasses.dataclass
+class Recipe:
+    temperature: Kelvin
+
+
+def test_units_reach_dataclasses_sub_agents_and_defaults(lab):
+    @lw.tool(effect="read")
+    def heat(recipe: Recipe, grid: np.ndarray):
+        return recipe.temperature + grid.sum()
+
+    @lw.agent
+    async def inner(temperature: Kelvin):
+        return temperature
+
+    @lw.agent
+    async def outer(start: Kelvin = "26.85 °C"):
+        return [start, await inner("126.85 degC"), await heat(Recipe("226.85 °C"), [1, 2])]
+
+    assert lab.run(outer).result == [300, 400, 503]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from labwarden.ledger.opening import open_store, store_exists, store_location
 from labwarden.ledger.store import Store
+from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.trust.lab_chain import LabChain
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class LabBase:
     def _person(self, scope: str, create: bool = False) -> Person:
         from labwarden.trust.people import identify
 
+        if scope in ("run", "approve", "steer"):
+            stop_if_being_loaded()
         return identify(self._chain(create), self._token).require(scope)
 
     def _run_id(self, run: str | Run) -> str:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
+import os
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from typing import Any
 from labwarden.debug.recheck import recheck_agent
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
+from labwarden.lab.blocking import block_on as block_on
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runtime import loading
@@ -21,8 +22,10 @@ from labwarden.runtime.definitions import known
 from labwarden.runtime.environment import describe_environment
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.recorder import Observer, Recorder
+from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.tools import Tool
+from labwarden.runtime.workplace import in_folder_of
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import load_contract, parse_contract
 from labwarden.trust.decisions import OpenRequest
@@ -71,8 +74,7 @@ class Draft:
     def of(
         cls, agent: AnyAgent | str, given: Mapping[str, Any] | None, contract: Contract | None, **rest: Any
     ) -> Draft:
-        if loading.is_loading():
-            raise BadInput('The file starts a run as it is loaded. Put that under `if __name__ == "__main__":`.')
+        stop_if_being_loaded()
         target = agent if isinstance(agent, str) else None
         found = loading.load_agent(agent) if isinstance(agent, str) else agent
         if not isinstance(found, Agent):
@@ -96,7 +98,8 @@ def _own_agent(journal: Journal) -> AnyAgent:
     if outside := journal.start.get("outside"):
         problem = f"Run {journal.run} takes its calls from {outside}, so it has no code to load."
         raise BadInput(f"{problem} It goes on when that starts again.")
-    return loading.find_agent(journal.start["source"])
+    with in_folder_of(journal):
+        return loading.find_agent(journal.start["source"])
 
 
 def agent_of(journal: Journal) -> AnyAgent:
@@ -132,6 +135,7 @@ class Launch:
                 "role": draft.agent.role,
                 "version": draft.agent.version,
                 "source": draft.source,
+                "cwd": draft.parent.start.get("cwd") if draft.parent else os.getcwd(),
                 "input": recorder.pack(redact(draft.input)),
                 "campaign": draft.campaign or run_id,
                 "seed": secrets.randbits(48) if draft.seed is None else draft.seed,
@@ -227,7 +231,7 @@ def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: F
         remembered_contract(journal),
         journal.campaign,
     )
-    draft.more = {"undo_of": journal.run}
+    draft.more = {"undo_of": journal.run, "cwd": journal.start.get("cwd")}
     return Launch.create(chain, draft, by)
 
 
@@ -251,23 +255,3 @@ def _released_on_error(lock: Lock) -> Any:
     except BaseException:
         lock.release()
         raise
-
-
-def block_on(work: Any) -> Any:
-    """Run a coroutine to its end, even from a notebook, whose own loop is already running."""
-    if asyncio._get_running_loop() is None:
-        return asyncio.run(work)
-    import concurrent.futures
-    import contextvars
-
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work, context=contextvars.copy_context())
-    with contextlib.closing(loop), concurrent.futures.ThreadPoolExecutor(1) as pool:
-        running = pool.submit(loop.run_until_complete, task)
-        while True:
-            try:
-                return running.result()
-            except KeyboardInterrupt:
-                loop.call_soon_threadsafe(task.cancel)
-            except asyncio.CancelledError:
-                raise KeyboardInterrupt from None

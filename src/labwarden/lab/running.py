@@ -41,7 +41,7 @@ class RunOptions(DriveOptions, total=False):
 
 
 def _block_on(work: Any) -> Any:
-    from labwarden.lab.launching import block_on
+    from labwarden.lab.blocking import block_on
 
     return block_on(work)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import traceback
 from collections.abc import Callable, Coroutine
@@ -20,19 +21,26 @@ from labwarden.values.encoding import encode_loosely
 P = ParamSpec("P")
 R = TypeVar("R")
 Body = Callable[P, Coroutine[Any, Any, R]]
-_OURS = (str(Path(__file__).parent), str(Path(inspect.__file__).parent / "asyncio"))
+_OURS = (*(str(Path(__file__).parents[1] / package) for package in ("runtime", "values", "trust")), "<frozen")
+_STANDARD_LIBRARY = str(Path(inspect.__file__).parent)
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith(_OURS) and ("-packages" in file or not file.startswith(_STANDARD_LIBRARY))
 
 
 def describe_error(error: BaseException) -> Fields:
     """An error as the ledger holds it, with the line of the user's code that it came from."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    fields: Fields = {"kind": type(error).__name__, "message": str(error)[:8000]}
+    fields: Fields = {"kind": type(error).__name__, "message": ""}
+    with contextlib.suppress(Exception):  # a broken __str__ must not cost us the outcome
+        fields["message"] = str(error)[:8000]
     if isinstance(error, Refused):
         fields["code"] = error.code
     elif isinstance(error, ToolFailed):
         fields["cause"] = error.kind
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_OURS)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     for frame in frames:
         if "site-packages" not in frame.filename or "where" not in fields:
             fields["where"] = f"{Path(frame.filename).name}:{frame.lineno}"
@@ -66,7 +74,12 @@ class Agent(Definition, Generic[P, R]):
 
     async def _delegate(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         session = scope.session
-        given = session.redact(encode_loosely(dict(self.signature.python.bind(*args, **kwargs).arguments)))
+        bound = self.signature.python.bind(*args, **kwargs)
+        try:
+            bound.arguments.update(self.signature.convert_units(bound.arguments))
+        except ValueError as error:
+            raise Refused("arguments", f"{self.name} refused: {error}. Correct the arguments.") from None
+        given = session.redact(encode_loosely(dict(bound.arguments)))
         inputs_hash, size = digest_and_size(given)
         about = {"path": scope.path, "agent": self.name}
         start = {"type": "agent", "role": self.role, "version": self.version, "after": session.last_delivered}
@@ -74,7 +87,7 @@ class Agent(Definition, Generic[P, R]):
         outer = active_scope.get()
         active_scope.set(scope)
         try:
-            work = self.function(*args, **kwargs)
+            work = self.function(*bound.args, **bound.kwargs)
             result: R = await (work if session.fork is None else session.fork.delegate(scope.path, work))
         except Exception as error:
             session.note({**about, "type": "return", "error": describe_error(error)})

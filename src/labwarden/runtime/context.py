@@ -89,6 +89,14 @@ class CallContext:
         """Say what this attempt really cost, in place of the estimate. Charges add up, and count on failure."""
         for unit, amount in check_amounts({**(amounts or {}), **by_name}).items():
             self.charged[unit] = self.charged.get(unit, 0) + amount
+            if self.permitted and unit in self._session.warden.gate.budget and unit not in self._call.estimate:
+                self._warn(
+                    f"{self._call.name} charges {unit} with no estimate, so it can pass the budget. Give it `cost=`."
+                )
+
+    def _warn(self, text: str) -> None:
+        if not any(notice["text"] == text for notice in self._session.journal.notices):
+            self._session.recorder.add("notice", {"topic": "alarm", "path": self.path, "text": text})
 
     def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
         """Say how far the call is, from 0 to 1. `partial` is a result so far."""

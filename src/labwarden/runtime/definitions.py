@@ -20,7 +20,8 @@ D = TypeVar("D", bound="Definition")
 
 
 def source_version(function: Callable[..., Any]) -> str:
-    """A hash of the function's source, without its decorators."""
+    """A hash of the function's source, without its decorators, and of the plain settings bound into it."""
+    settings = _settings(function)
     function = inspect.unwrap(getattr(function, "func", function))
     code = getattr(function, "__code__", None)
     try:
@@ -29,7 +30,17 @@ def source_version(function: Callable[..., Any]) -> str:
         text = source[start.start() :] if (start := re.search(r"^(async )?def ", source, re.M)) else source
     except (OSError, TypeError):  # typed at a prompt, or a callable object
         text = _outline(code) if code else type(function).__qualname__
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return hashlib.sha256((text + settings).encode(errors="replace")).hexdigest()[:12]
+
+
+def _settings(function: Callable[..., Any]) -> str:
+    """Two tools from one factory, partial or class share their source, and must not share results."""
+    bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
+    function = getattr(function, "func", function)
+    holder = getattr(function, "__self__", None if inspect.isroutine(function) else function)
+    bound += () if inspect.ismodule(holder) else getattr(holder, "__dict__", {}).values()
+    bound += [cell.cell_contents for cell in getattr(function, "__closure__", None) or () if _is_set(cell)]
+    return "".join(repr(value) for value in bound if type(value) in (str, int, float, bool))
 
 
 def _outline(code: Any) -> str:

@@ -105,6 +105,8 @@ class Desk:
         while request_id not in self._journal.closed:
             if (decision := self.decision(request_id)) is not None:
                 await waits.take_turn(call, decision.data["at"], is_timer=False)
+                if call.kind == "tool":  # it must not start once the agent's own time-out has passed
+                    await waits.take_turn(call, time.time(), is_timer=False)
                 if call.abandoned:
                     raise Abandoned
             if self.take_in(request_id) is None:

@@ -154,9 +154,13 @@ class Dispatcher:
     def next_moment(self) -> float | None:
         """When a queued call may next be able to start: soon, if a live run holds what it needs."""
         store, run = self._session.store, self._session.journal.run
+
+        def is_moving(holder: str) -> bool:  # or has just ended, and let go
+            return store.is_locked(holder) or not store.query("SELECT 1 FROM holds WHERE run = ? LIMIT 1", (holder,))
+
         moments = [
             queued.until or time.time()
             for queued in self.queued.values()
-            if queued.until or any(holder != run and store.is_locked(holder) for holder in queued.holders)
+            if queued.until or any(holder != run and is_moving(holder) for holder in queued.holders)
         ]
         return min(moments, default=None)

@@ -20,6 +20,9 @@ from labwarden.values.packing import Blobs, pack
 if TYPE_CHECKING:
     from labwarden.runtime.tool_call import ToolCall
 
+_PATIENCE = 30  # seconds
+_on_a_loop: set[asyncio.Future[Outcome]] = set()
+
 
 @dataclass(frozen=True)
 class Done:
@@ -63,6 +66,16 @@ def watch_straggler(call: ToolCall, work: Work, running: asyncio.Future[Outcome]
 
     (work.outside or running).add_done_callback(report)
     work.hold_exit()
+    if work.outside is None:
+        _on_a_loop.add(running)
+        running.add_done_callback(_on_a_loop.discard)
+
+
+async def see_out_stragglers() -> None:
+    """Closing the event loop would cut an async action in half."""
+    if ours := [running for running in list(_on_a_loop) if running.get_loop() is asyncio.get_running_loop()]:
+        await asyncio.wait(ours, timeout=_PATIENCE)
+        await asyncio.sleep(0)  # for their reports
 
 
 def _late_outcome(call: ToolCall, intent: Fields) -> Outcome | None:

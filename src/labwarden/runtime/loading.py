@@ -17,16 +17,14 @@ from labwarden.errors import BadInput, Error, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import defined
+from labwarden.runtime.scripts import LoadedEnough, being_loaded
+from labwarden.values import classes
 
 _loaded: dict[Path, tuple[bytes, ModuleType]] = {}
 #: Set by a worker, which runs only the code that it was started with.
 only: Callable[[Fields], Agent[..., Any]] | None = None
+_folders = {Path(sys.path[0] or ".").resolve()}
 _loading = threading.RLock()
-_state = threading.local()
-
-
-def is_loading() -> bool:
-    return bool(getattr(_state, "depth", 0))
 
 
 def load_file(path: Path) -> ModuleType:
@@ -37,32 +35,46 @@ def load_file(path: Path) -> ModuleType:
     except OSError as error:
         raise BadInput(f"Cannot read the workflow {path}: {error.strerror}. Check the path.") from None
     with _loading:
+        usual_name, folder = classes.place_of(path)
+        _import_from(folder)
         if path in _loaded and _loaded[path][0] == source:
             return _loaded[path][1]
-        name = _module_name(path)
+        name = _free_name(usual_name, path)
         module = ModuleType(name)
         module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
         sys.modules[name] = module
-        _state.depth = getattr(_state, "depth", 0) + 1
+        classes.loaded_as(usual_name, name)
+        outer, argv = being_loaded.set(True), sys.argv
+        sys.argv = [str(path)]  # our arguments are not the script's
         try:
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))  # no stale bytecode
+        except LoadedEnough:
+            pass
         except (Exception, SystemExit) as error:
             sys.modules.pop(name, None)
             raise BadInput(_explain(path, error)) from None
         finally:
-            _state.depth -= 1
+            sys.argv = argv
+            being_loaded.reset(outer)
         _loaded[path] = (source, module)
         return module
 
 
-def _module_name(path: Path) -> str:
-    parts, folder = [path.stem], path.parent
-    while (folder / "__init__.py").exists():
-        parts.insert(0, folder.name)
-        folder = folder.parent
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-    name = ".".join(parts)
+def _import_from(folder: Path) -> None:
+    """Two projects may each have a `helpers.py`, and one must never get the other's tools."""
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    importlib.invalidate_caches()
+    own = {entry.stem for entry in folder.iterdir() if entry.suffix == ".py" or entry.is_dir()} - {"labwarden"}
+    for name, module in list(sys.modules.items()):
+        if (top := name.partition(".")[0]) in own:
+            file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+            homes = [other / f"{top}{ending}" for other in _folders - {folder} for ending in ("", ".py")]
+            if any(Path(file).is_relative_to(home) for home in homes):
+                del sys.modules[name]
+    _folders.add(folder)
+
+
+def _free_name(name: str, path: Path) -> str:
     taken = getattr(sys.modules.get(name), "__file__", None) if name in sys.modules else str(path)
     is_ours = taken is not None and (Path(taken).resolve() == path or Path(taken) in _loaded)
     return name if is_ours else f"{name}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
@@ -100,6 +112,8 @@ def load_agent(target: str) -> Agent[..., Any]:
     if not name:
         raise BadInput(f"Name the agent to run, as in {where}:{next(iter(agents), 'AGENT')}.")
     hint = "Mark it with @lw.agent." if hasattr(module, name) else suggest(name, agents)
+    if not agents and not hasattr(module, name):
+        hint = "Define it at the file's top level, before any run starts, or resume from the script with lab.resume."
     raise BadInput(f"{where} has no agent {name!r}. {hint}")
 
 

@@ -7,6 +7,7 @@ results in the same order give the same run.
 from __future__ import annotations
 
 import asyncio
+import asyncio.mixins
 import builtins
 import contextlib
 import contextvars
@@ -19,6 +20,7 @@ from typing import Any
 from labwarden.errors import NotInAgent
 
 _MOST_ROUNDS = 1000  # an agent that spins on sleep(0) is waiting for something
+_MOST_TRIES = 100
 _OUTSIDE_EVENTS = frozenset(
     [
         "socket.connect",
@@ -54,6 +56,13 @@ class _Task(asyncio.Task[Any]):
         return self._number
 
 
+def _keep_for_ever(task: asyncio.Task[Any]) -> None:
+    """Collecting an agent that will not close would run its code again, inside another run or at exit."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(task))
+
+
 def _use_a_tool(what: str) -> NotInAgent:
     return NotInAgent(
         f"Agent code tried to use {what}, which could not be checked, recorded or replayed. "
@@ -69,6 +78,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         self._queue: deque[asyncio.Handle] = deque()
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._made = 0
+        self._patience = 0
         self.now = now
         #: Called when a timer is cancelled before it fires.
         self.on_timer_cancelled: Callable[[asyncio.TimerHandle], None] = lambda handle: None
@@ -83,8 +93,11 @@ class AgentLoop(asyncio.BaseEventLoop):
                     break
                 for _ in range(len(queue)):
                     handle = queue.popleft()
-                    if not handle.cancelled():
-                        handle._run()
+                    try:
+                        if not handle.cancelled():
+                            handle._run()
+                    except SystemExit:  # the task holds it too, and it fails the run like any error
+                        pass
 
     @property
     def spinning(self) -> bool:
@@ -94,18 +107,26 @@ class AgentLoop(asyncio.BaseEventLoop):
         """Close each agent in its own context, so that no `finally` is left to run inside another run."""
         self.unloading = True
         with _Stepping(self):
+            for task in self._tasks:  # a lock or queue that outlives the run must not count these as waiting
+                if (waiter := getattr(task, "_fut_waiter", None)) is not None and type(waiter) is asyncio.Future:
+                    waiter.cancel()
             for task in list(self._tasks):
                 context = getattr(task, "own_context", None) or contextvars.copy_context()
-                for _ in range(100):  # each `await` in a `finally` takes another try
+                self._patience = _MOST_TRIES
+                for _ in range(_MOST_TRIES):  # each `await` in a `finally` takes another try
                     with contextlib.suppress(BaseException):
                         context.run(task.get_coro().close)
                         break
+                else:
+                    _keep_for_ever(task)
         self._tasks.clear()
         self._queue.clear()
         self._closed = True
 
-    def _check_loaded(self) -> None:
-        if self.unloading:
+    def check_loaded(self) -> None:
+        """An agent that swallows this in a loop is at last left waiting, so that it cannot spin for ever."""
+        if self.unloading and self._patience > 0:
+            self._patience -= 1
             raise Unloaded
 
     def time(self) -> float:
@@ -132,9 +153,9 @@ class AgentLoop(asyncio.BaseEventLoop):
         return self._timer(when, round(when - self.now, 6), callback, args, context)
 
     def _timer(self, when: float, delay: float, callback: Any, args: Any, context: Any) -> asyncio.TimerHandle:
-        self._check_loaded()
+        self.check_loaded()
         handle = asyncio.TimerHandle(when, callback, args, self, context)
-        if delay != float("inf"):
+        if delay != float("inf") and not self.unloading:
             self._on_timer(handle, delay, getattr(callback, "__name__", "") == "_set_result_unless_cancelled")
         return handle
 
@@ -146,13 +167,13 @@ class AgentLoop(asyncio.BaseEventLoop):
         self.on_timer_cancelled(handle)
 
     def create_future(self) -> asyncio.Future[Any]:
-        self._check_loaded()
+        self.check_loaded()
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
         if self.unloading:
             coro.close()
-            raise Unloaded
+            return self.create_future()  # type: ignore[return-value]
         self._made += 1
         task = _Task(coro, self, self._made, context or contextvars.copy_context(), name)
         self._tasks[task] = None
@@ -224,13 +245,21 @@ def _ordered_set(items: Iterable[Any] = ()) -> set[Any]:
     return builtins.set(items)
 
 
+def _loop_of(primitive: Any, bind: Callable[[Any], Any] = asyncio.mixins._LoopBoundMixin._get_loop) -> Any:  # type: ignore[attr-defined]
+    """A semaphore made at a module's top level outlives the loop of the run that first used it."""
+    if isinstance(primitive._loop, AgentLoop) and primitive._loop.unloading:
+        primitive._loop = None
+    return bind(primitive)
+
+
 _confining = threading.Lock()
 
 
 def _confine() -> None:
-    """Both hooks are process-wide, and do nothing outside an agent."""
+    """These hooks are process-wide, and do nothing outside an agent."""
     with _confining:
         if "set" not in vars(asyncio.tasks):
             # Shadowing the name there also reaches code that imported as_completed before us.
             vars(asyncio.tasks)["set"] = _ordered_set
+            asyncio.mixins._LoopBoundMixin._get_loop = _loop_of  # type: ignore[attr-defined]
             sys.addaudithook(_audit)

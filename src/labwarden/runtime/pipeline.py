@@ -53,7 +53,8 @@ async def perform(call: ToolCall) -> Fields:
             outcome = await _attempt(call)
         fields = _describe(call, judge(call, outcome))
         failures = sum("retry_at" in attempt for attempt in begun.attempts) if begun else 0
-        if outcome.again:
+        # The signal that makes us leave also kills a computation's subprocesses, through no fault of its own.
+        if outcome.again or (session.leaving and outcome.exception is not None and not call.changes_world):
             session.record_outcome(call, "attempt", fields)
         elif _may_retry(call, outcome, failures):
             retry_at = time.time() + call.tool.retry.wait(failures, outcome.exception)
@@ -189,11 +190,14 @@ async def _see_through(call: ToolCall, work: Work) -> Outcome:
         work.context.permitted = False
         return running.result()
     work.context.cancel()
+    will_retry = call.tool.retry.times > 0 and call.tool.retry.covers("Timeout", TimeoutError())
     if call.extra["effect"] == "irreversible":
         doubt.watch_straggler(call, work, running)
-    elif call.policy.rules.max_concurrent:
-        await asyncio.wait([running])  # it still has its place at the tool
+    elif call.policy.rules.max_concurrent or will_retry:
+        await asyncio.wait([running])  # it still has its place at the tool, and a retry needs its outcome
         work.context.permitted = False
+        if will_retry and running.result().returned:
+            return running.result()
     else:
         session.warden.block_until(call, running)
     return _timed_out(call)

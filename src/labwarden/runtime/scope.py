@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import NotInAgent
 from labwarden.ledger.records import Fields
-from labwarden.runtime.loop import Unloaded
 from labwarden.trust.actions import Actor
 from labwarden.values.canonical import Json, digest_and_size
 
@@ -65,8 +64,7 @@ def current_scope(what: str) -> Scope:
             f"{what} works only in an agent, so that it is checked and recorded. "
             "Call it from a function marked @lw.agent, and start that with lab.run."
         )
-    if scope.session.loop.unloading:
-        raise Unloaded
+    scope.session.loop.check_loaded()
     return scope
 
 
@@ -133,7 +131,8 @@ class Call:
     async def wait(self) -> Any:
         """In the agent: hand the call to the run, and return or raise what was recorded for it."""
         self.future = self.session.loop.create_future()
-        self.session.submit(self)
+        if not self.session.loop.unloading:
+            self.session.submit(self)
         try:
             entry = await self.future
         except asyncio.CancelledError:

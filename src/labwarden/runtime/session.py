@@ -29,6 +29,7 @@ from labwarden.runtime.steering import Steering
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.waits import Waits
 from labwarden.runtime.warden import Warden
+from labwarden.runtime.workplace import in_folder_of
 from labwarden.trust import changes
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.contract import Contract
@@ -41,6 +42,7 @@ from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import LARGE
 
+TERMINATED = "terminated"  # cancel a run's task with this, and `resume --all` takes the run up again
 TICK = 0.1  # seconds between looks at the lab chain
 
 
@@ -279,10 +281,11 @@ class Session:
     async def drive(self) -> None:
         ticker = asyncio.ensure_future(self._tick())
         try:
-            self._begin()
-            self._replay()
-            status = {"status": "diverged", "error": self.diverged} if self.diverged else await self._live()
-            standing.conclude(self, status)
+            with in_folder_of(self.journal):
+                self._begin()
+                self._replay()
+                status = {"status": "diverged", "error": self.diverged} if self.diverged else await self._live()
+                standing.conclude(self, status)
         finally:
             ticker.cancel()
             await self._release()
@@ -305,8 +308,9 @@ class Session:
 
     async def _run_root(self, agent: Agent[..., Any]) -> Fields:
         try:
-            result = await agent.function(**decode(self.journal.unpack(self.journal.start["input"]), may_import=True))
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            given = decode(self.journal.unpack(self.journal.start["input"]), may_import=True)
+            result = await agent.function(**agent.signature.convert_units(given) | given)
+        except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
             return {"status": "failed", "error": self.redact(describe_error(error))}
         try:
             return {**self.success(encode(result)), "status": "completed"}
@@ -374,7 +378,8 @@ class Session:
         self.steering.listen()
         if not self.diverged:
             self._start_calls()
-        self.waits.let_next_through()
+        if not self.ready:
+            self.waits.let_next_through()
 
     async def _live(self) -> Fields:
         while True:
@@ -391,16 +396,15 @@ class Session:
     async def _pause(self) -> None:
         try:
             await (asyncio.sleep(0) if self.ready else self._stirred.wait())
-        except asyncio.CancelledError:
-            if self.leaving is not None or not self.acting:
-                standing.conclude(self, {"status": "paused", "why": ["It was interrupted."], "interrupted": True})
-                raise
-            self.leave("paused", "It was interrupted.")
-            print(
-                f"Seeing {len(self.acting)} world-changing call(s) to their end. Ctrl-C again to leave them in doubt.",
-                file=sys.stderr,
-            )
-            standing.conclude(self, await self._live())
+        except asyncio.CancelledError as cause:
+            if self.leaving is None:
+                self.leave(*(() if TERMINATED in cause.args else ("paused", "It was interrupted.")))
+                if self.acting:
+                    print(
+                        f"Waiting for {len(self.acting)} world-changing call(s). Ctrl-C again to leave.",
+                        file=sys.stderr,
+                    )
+                standing.conclude(self, await self._live())
             raise
 
     def _start_calls(self) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from types import GenericAlias
+from types import GenericAlias, UnionType
 from typing import Any
 
 import typing_extensions
@@ -15,6 +18,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import Schema
+from labwarden.values.encoding import can_encode
+from labwarden.values.units import Unit, units_required
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True)
 
@@ -28,6 +33,11 @@ def _json_schema(adapter: TypeAdapter[Any]) -> Schema:
     return adapter.json_schema(schema_generator=_AnyObjectSchema)
 
 
+def _adapter(kind: Any, config: ConfigDict) -> TypeAdapter[tuple[Any]]:
+    holder: Any = GenericAlias(tuple, kind)  # a model class takes no config of ours, but a tuple of one does
+    return TypeAdapter(holder, config=config)
+
+
 def _describe(error: ValidationError, skip: int = 0) -> str:
     problems = []
     for problem in error.errors()[:3]:
@@ -36,6 +46,30 @@ def _describe(error: ValidationError, skip: int = 0) -> str:
             message += f", not {problem['input']!r:.60}"
         problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"][skip:])), message])))
     return "; ".join(problems)
+
+
+def _for_pydantic(kind: Any, depth: int = 0) -> Any:
+    """Before Python 3.12, Pydantic takes only the TypedDict of typing_extensions."""
+    if sys.version_info >= (3, 12):
+        return kind
+    if typing.is_typeddict(kind):
+        hints = typing.get_type_hints(kind, include_extras=True) if depth < 8 else {}
+        fields = {name: _for_pydantic(hint, depth + 1) for name, hint in hints.items()}
+        make: Any = typing_extensions.TypedDict
+        return make(kind.__name__, fields, total=kind.__total__) if fields else dict
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    changed = tuple(_for_pydantic(part, depth) for part in parts)
+    if all(new is old for new, old in zip(changed, parts, strict=True)):
+        return kind
+    return (typing.Union if origin is UnionType else origin)[changed if len(changed) > 1 else changed[0]]
+
+
+def _holds_unit(kind: Any, depth: int = 0) -> bool:
+    parts: Any = typing.get_args(kind)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        with contextlib.suppress(NameError):
+            parts = typing.get_type_hints(kind, include_extras=True).values()
+    return isinstance(kind, Unit) or (depth < 8 and any(_holds_unit(part, depth + 1) for part in parts))
 
 
 class Signature:
@@ -48,7 +82,9 @@ class Signature:
         parameters = self.python.parameters.values()
         self._named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         self._order = [p.name for p in self._named if p.kind is not p.KEYWORD_ONLY]
-        self._defaults = {p.name: p.default for p in self._named if p.default is not p.empty}
+        self._required = [p.name for p in self._named if p.default is p.empty]
+        # A default such as `reduce=np.mean` cannot be recorded, and is left to the function.
+        self._defaults = {p.name: p.default for p in self._named if p.default is not p.empty and can_encode(p.default)}
         self._takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.names = [p.name for p in self._named]
         self.takes_unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters)
@@ -59,7 +95,7 @@ class Signature:
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         try:
             names = getattr(self._function, "__globals__", {})
-            return typing.get_type_hints(holder, names, self._local_names, include_extras=True)["it"]
+            return _for_pydantic(typing.get_type_hints(holder, names, self._local_names, include_extras=True)["it"])
         except NameError as error:  # to ignore it could drop a unit
             raise BadInput(
                 f"An annotation of {self._function.__name__} cannot be read: {error}. Import that name at run time."
@@ -74,16 +110,35 @@ class Signature:
         return TypeAdapter(shape)
 
     @cached_property
+    def _with_units(self) -> dict[str, TypeAdapter[tuple[Any]]]:
+        found = {}
+        for parameter in self._named:
+            with contextlib.suppress(BadInput):
+                if _holds_unit(kind := self._resolve(parameter.annotation)):
+                    found[parameter.name] = _adapter(kind, ConfigDict(**_LENIENT, revalidate_instances="always"))
+        return found
+
+    def convert_units(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Only the arguments and defaults that declare units, within dataclasses too, in those units."""
+        converted = {}
+        for name, adapter in self._with_units.items():
+            if (value := given.get(name, self._defaults.get(name))) is not None:
+                try:
+                    (converted[name],) = adapter.validate_python((value,))
+                except ValidationError as error:
+                    raise ValueError(f"{name}: {_describe(error, skip=1)}") from None
+        return converted
+
+    @cached_property
     def _result(self) -> TypeAdapter[tuple[Any]] | None:
         kind = self._resolve(self.python.return_annotation)
-        holder: Any = GenericAlias(tuple, kind)  # a model class takes no config of ours, but a tuple of one does
-        return None if kind is Any else TypeAdapter(holder, config=_LENIENT)
+        return None if kind is Any else _adapter(kind, _LENIENT)
 
     @cached_property
     def schema(self) -> Schema:
         schema = _json_schema(self._arguments)
         schema.pop("title", None)
-        return {**schema, "required": [name for name in self.names if name not in self._defaults]}
+        return {**schema, "required": list(self._required)}
 
     @cached_property
     def result_schema(self) -> Schema:
@@ -104,15 +159,36 @@ class Signature:
         for name in () if self._takes_more else given:
             if name not in self.names:
                 raise ValueError(f"there is no argument {name!r}. {suggest(name, self.names).rstrip('.')}")
-        if missing := [name for name in self.names if name not in complete]:
+        if missing := [name for name in self._required if name not in complete]:
             raise ValueError(f"{', '.join(missing)} is missing")
         # `x: float = None` is common, and is no mistake of the caller's.
         unset = {name for name, value in self._defaults.items() if value is None and complete[name] is None}
         try:
-            read = self._arguments.validate_python({k: v for k, v in complete.items() if k not in unset})
+            read = self._validate({k: v for k, v in complete.items() if k not in unset})
         except ValidationError as error:
             raise ValueError(_describe(error)) from None
-        return {name: read.get(name) for name in self.names} | read
+        return {name: read.get(name) for name in self.names if name in complete} | read
+
+    def _validate(self, given: dict[str, Any]) -> dict[str, Any]:
+        try:
+            read = self._arguments.validate_python(given)
+        except ValidationError as error:
+            for problem in error.errors():  # an array may stand for a list, and a list from JSON for an array
+                value = given.get(name := str(problem["loc"][0]))
+                if problem.get("ctx", {}).get("class") == "ndarray" and isinstance(value, list):
+                    given[name] = sys.modules["numpy"].asarray(value)
+                elif isinstance(problem["input"], type(value)) and hasattr(value, "tolist"):
+                    given[name] = value.tolist()
+            read = self._arguments.validate_python(given)
+        if "$defs" in self.schema:  # Pydantic takes an instance of a dataclass on trust
+            reset = units_required.set(False)  # what has been converted is a bare number by now
+            try:
+                read |= self.convert_units(read)
+            finally:
+                units_required.reset(reset)
+        return {
+            name: list(value) if type(value).__name__ == "ValidatorIterator" else value for name, value in read.items()
+        }
 
     def read_result(self, value: Any) -> Any:
         if self._result is None:

@@ -14,9 +14,10 @@ from labwarden.runtime.scope import Call, Scope
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.gate import Policy
-from labwarden.values.canonical import Json, digest
+from labwarden.values.canonical import Json, digest, tagged
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
+from labwarden.values.files import on_record
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,30 @@ class ToolCall(Call):
         }
         self.estimate = recorded.get("estimate", {})
 
+    def _named_same_files(self, recorded: Fields) -> bool:
+        """An agent that passes a path asks the same as before, whatever has since become of the file."""
+        files = map(decode, tagged(self.session.journal.unpack(recorded["args"]), "file"))
+        reset = on_record.set({file.path: file for file in files})
+        try:
+            args = self.session.redact(encode(self.tool.read_arguments(self.typed)))
+        except (ValueError, Unencodable):
+            return False
+        finally:
+            on_record.reset(reset)
+        if digest(args) != recorded.get("asked", recorded["inputs_hash"]):
+            return False
+        self.set_args(args)  # if the call has yet to start, it is refused for the changed file
+        self.asked, self.invalid = self.inputs_hash, None
+        return True
+
     def matches(self, recorded: Fields) -> bool:
         if super().matches(recorded):
             return True
-        if self.options or "asked" in recorded:
+        if self.options:
+            return False
+        if self._named_same_files(recorded):
+            return True
+        if "asked" in recorded:
             return False
         # The tool may have gained an argument with a default, or have an adapter for that version.
         try:

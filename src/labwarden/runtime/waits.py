@@ -28,6 +28,7 @@ class Waits:
         self.parked: dict[Call, Parked] = {}
         self._by_key: defaultdict[Hashable, dict[Call, None]] = defaultdict(dict)
         self._line: list[tuple[float, int, bool, asyncio.Future[None]]] = []
+        self._passing = 0
         self._arrivals = itertools.count()
 
     async def park(
@@ -79,9 +80,12 @@ class Waits:
         heapq.heappush(self._line, (moment, next(self._arrivals), is_timer, future))
         self._nudge()
         await future
+        self._passing -= 1
+        self._nudge()
 
     def let_next_through(self) -> None:
-        if self._line:
+        if self._line and not self._passing:
             is_timer = self._line[0][2]
             while self._line and self._line[0][2] == is_timer:
+                self._passing += 1
                 heapq.heappop(self._line)[3].set_result(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 _seen: dict[str, type] = {}
+_usual_names: dict[str, str] = {}
+_loaded_names: dict[str, str] = {}
 
 
 class Stranger(SimpleNamespace):
@@ -18,11 +21,30 @@ class Stranger(SimpleNamespace):
     __slots__ = ("_class_name",)
 
 
+def place_of(file: Path) -> tuple[str, Path]:
+    """The name under which a file is imported, and the folder that its imports start from."""
+    parts, folder = [file.stem], file.parent
+    while (folder / "__init__.py").exists():
+        parts.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(parts), folder
+
+
+def loaded_as(usual_name: str, name: str) -> None:
+    """A workflow whose name is taken, such as `code.py`, is loaded under another, but its classes keep theirs."""
+    _usual_names[name], _loaded_names[usual_name] = usual_name, name
+
+
+@functools.cache
+def _script_name(file: str) -> str:
+    return place_of(Path(file).resolve())[0]
+
+
 def module_name(module: str) -> str:
-    """A script is `__main__` when run and goes by its file's stem when resumed."""
-    if module == "__main__":
-        return Path(getattr(sys.modules[module], "__file__", None) or module).stem
-    return module
+    """A script is `__main__` when run, and goes by its file's name when resumed."""
+    if module == "__main__" and (file := getattr(sys.modules[module], "__file__", None)):
+        return _script_name(file)
+    return _usual_names.get(module, module)
 
 
 def name_of(cls: type) -> str:
@@ -35,8 +57,7 @@ def find(name: str, may_import: bool) -> type | None:
     module, _, qualified = name.partition(":")
     if "<locals>" in qualified:
         return _seen.get(name)
-    if module_name("__main__") == module and module not in sys.modules:
-        module = "__main__"
+    module = _loaded_names.get(module) or ("__main__" if module_name("__main__") == module else module)
     if module not in sys.modules and may_import and name not in _seen:
         with contextlib.suppress(ImportError):  # a tool imported it lazily, and replay skips the tool
             importlib.import_module(module)

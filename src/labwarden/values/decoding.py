@@ -33,7 +33,7 @@ _SIMPLE: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
     "frozenset": frozenset,
-    "dict": dict,
+    "range": lambda parts: range(*parts),
     "complex": lambda parts: complex(*parts),
 }
 _MALFORMED = (KeyError, TypeError, ValueError, ArithmeticError, AttributeError, OSError)
@@ -64,6 +64,12 @@ def _decode_tagged(encoded: dict[str, Json], may_import: bool) -> Any:
     if tag in _SIMPLE:
         return _SIMPLE[tag](decode(encoded["v"], may_import))
     match tag:
+        case "dict":
+            kind: Any = classes.find(encoded["class"], may_import) if "class" in encoded else None
+            mapping = kind.__new__(kind) if kind is not None and issubclass(kind, dict) else {}
+            for key, item in decode(encoded["v"], may_import):
+                mapping[key] = item
+            return mapping
         case "file":
             return File.recorded(encoded["path"], encoded["digest"], encoded["size"])
         case "source":

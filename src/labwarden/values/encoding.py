@@ -46,6 +46,14 @@ def encode(value: Any, depth: int = 0) -> Json:
     return _encode_rare(value, depth)
 
 
+def can_encode(value: Any) -> bool:
+    try:
+        encode(value)
+    except (Unencodable, RecursionError):
+        return False
+    return True
+
+
 def encode_loosely(value: Any) -> Json:
     """For what agents hand one another, which may be anything: the rest is recorded by its type."""
     try:
@@ -81,6 +89,11 @@ def _encode_rare(value: Any, depth: int) -> Json:
             return {TAG: "enum", "class": classes.name_of(type(value)), "v": encode(value.value, depth)}
         case tuple():
             return {TAG: "tuple", "v": [encode(item, depth) for item in value]}
+        case dict():
+            pairs = [[encode(key, depth), encode(item, depth)] for key, item in value.items()]
+            return {TAG: "dict", "class": classes.name_of(type(value)), "v": pairs}
+        case range():
+            return {TAG: "range", "v": encode([value.start, value.stop, value.step])}
         case set() | frozenset():
             members = sorted((encode(item, depth) for item in value), key=canonical_text)
             return {TAG: "set" if isinstance(value, set) else "frozenset", "v": members}
@@ -105,7 +118,7 @@ def _encode_rare(value: Any, depth: int) -> Json:
     if is_quantity(value):
         return {TAG: "quantity", "v": encode(value.magnitude, depth), "unit": format(value.units, "D")}
     base: Any
-    for base in (dict, list, str, int, float):
+    for base in (list, str, int, float):
         if isinstance(value, base):
             return encode(str.__str__(value) if isinstance(value, str) else base(value), depth)
     raise Unencodable(
@@ -119,7 +132,10 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     if pydantic is not None and isinstance(value, pydantic.BaseModel):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Source):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        # What __post_init__ set is kept too, but not a cached property, whose presence depends on use.
+        derived = getattr(value, "__dict__", {}).items()
+        return fields | {name: item for name, item in derived if not hasattr(type(value), name) and can_encode(item)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return dict(value._asdict())
     return dict(vars(value)) if isinstance(value, classes.Stranger) else None

@@ -6,6 +6,8 @@ import functools
 import hashlib
 import os
 import time
+from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +16,10 @@ from labwarden.errors import BadInput
 
 # Outputs run to gigabytes, so a digest is remembered, but only once coarse timestamps can show a later write.
 _SETTLED = 3  # seconds
+
+
+#: By path, files to take as they were recorded, while a finished call is compared with its record.
+on_record: ContextVar[Mapping[Path, File] | None] = ContextVar("on_record", default=None)
 
 
 def _fingerprint(path: Path) -> tuple[str, int]:
@@ -102,7 +108,7 @@ class File:
         if not isinstance(value, str | os.PathLike):
             raise ValueError("give the path of a file")
         try:
-            return cls(value)
+            return (on_record.get() or {}).get(Path(value).expanduser().absolute()) or cls(value)
         except BadInput as error:
             raise ValueError(str(error)) from None
 

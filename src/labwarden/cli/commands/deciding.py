@@ -121,7 +121,10 @@ def answer(
     """Answer an agent's question."""
     lab = open_lab(store)
     asked = lab.request(request).fields
-    wants_text = value in (asked.get("choices") or ()) or (asked.get("value_schema") or {}).get("type") == "string"
+    wanted = (asked.get("value_schema") or {}).get("type")
+    wants_text = value in (asked.get("choices") or ()) or wanted == "string"
+    if wanted == "boolean":
+        value = {"yes": "true", "y": "true", "no": "false", "n": "false"}.get(value.lower(), value.lower())
     _report(lab, [lab.answer(request, value if wants_text else read_value(value))], as_json)
 
 
