@@ -72,6 +72,12 @@ class Diagnosing(Labelling, Confirming):
             reading.notes += [*classify_messages(reading.traces, typist), typist.account()]
         return reading
 
+    def kept(self, name: str) -> str:
+        """A source that means a run or campaign of this lab, and never a file. Use it for names from outside."""
+        from labwarden.traces.sources import Kept
+
+        return Kept(name)
+
     def locate(
         self,
         *sources: Source,

@@ -168,6 +168,9 @@ class Chat:
         try:
             with naming_units():
                 call = self._tools[name](**args)
-            return ai.ToolReturnPart(name, plain(encode_loosely(await call)), call_id)
+            result, scope = plain(encode_loosely(await call)), current_scope(name)
+            if scope.edits and (edit := scope.edits[-1]).path == scope.session.last_delivered:
+                result = {"result": result, "a_person_changed_the_arguments": edit.changes, "reason": edit.reason}
+            return ai.ToolReturnPart(name, result, call_id)
         except (Refused, ToolFailed) as error:
             return ai.ToolReturnPart(name, str(error), call_id, outcome="failed")

@@ -177,7 +177,7 @@ class Signature:
                 value = given.get(name := str(problem["loc"][0]))
                 if problem.get("ctx", {}).get("class") == "ndarray" and isinstance(value, list):
                     given[name] = sys.modules["numpy"].asarray(value)
-                elif isinstance(problem["input"], type(value)) and hasattr(value, "tolist"):
+                elif value is not None and hasattr(value, "tolist"):
                     given[name] = value.tolist()
             read = self._arguments.validate_python(given)
         if "$defs" in self.schema:  # Pydantic takes an instance of a dataclass on trust

@@ -33,6 +33,10 @@ _SUFFIXES = {
 }
 
 
+class Kept(str):
+    """A name that is looked up in the lab, and never among files."""
+
+
 def read_traces(
     sources: Iterable[str | Path],
     *,
@@ -47,7 +51,7 @@ def read_traces(
     seen = {Path(path).resolve() for path in (*skip, *filter(None, [outcomes]))}
     with collector_paused():
         for source in sources:
-            found = _resolve(str(source), resolvers, seen)
+            found = _resolve(source if isinstance(source, Kept) else str(source), resolvers, seen)
             reading.traces += found.traces
             reading.notes += found.notes
     if not reading.traces:
@@ -81,10 +85,8 @@ def collector_paused() -> Iterator[None]:
 
 def _resolve(source: str, resolvers: Sequence[Resolver], seen: set[Path]) -> Reading:
     path = Path(source)
-    if path.is_dir():
-        return _read_folder(path, seen)
-    if path.exists():
-        return _read_once(path, seen)
+    if not isinstance(source, Kept) and path.exists():
+        return _read_folder(path, seen) if path.is_dir() else _read_once(path, seen)
     for resolver in resolvers:
         if (reading := resolver(source)) is not None:
             return reading
