@@ -2,8 +2,102 @@
 
 from __future__ import annotations
 
-from labwarden.lab.base import LabBase
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+
+from labwarden.errors import BadInput
+from labwarden.lab.base import LabBase, read_contract
+
+if TYPE_CHECKING:
+    from labwarden.lab.gateway import Gateway
+    from labwarden.lab.guarding import Guard
+    from labwarden.runtime.tools import Tool, ToolOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Connecting(LabBase):
-    pass
+    def guard(
+        self,
+        function: F,
+        *,
+        agent: str = "assistant",
+        campaign: str | None = None,
+        wait: float | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> F:
+        """The same function, with each call gated and recorded. It takes the options of `@lw.tool`.
+
+        A call blocks while a person decides, or raises `lw.Refused` with the code `pending` after `wait` seconds.
+        """
+        from labwarden.lab.guarding import Guard
+        from labwarden.runtime.definitions import known
+        from labwarden.runtime.tools import Tool
+
+        if not callable(function) or isinstance(function, Tool):
+            raise BadInput(f"lab.guard takes a plain function, not {function!r}.")
+        if "executor" in options:
+            raise BadInput("A guarded function runs in its caller's process. For an executor, use @lw.tool.")
+        guards: dict[tuple[str, str | None], Guard] = vars(self).setdefault("_guards", {})
+        if (agent, campaign) not in guards:
+            script = os.path.abspath(sys.argv[0]) if sys.argv else ""
+
+            def opener(find_tool: Callable[[str], Tool[Any] | None]) -> Any:
+                tools = known(Tool) | guards[agent, campaign].tools
+                return self._gateway(
+                    agent, tools, find_tool, f"the program {os.path.basename(script)}", script, campaign
+                )
+
+            guards[agent, campaign] = Guard(opener)
+        return cast(F, guards[agent, campaign].wrap(function, wait, options))
+
+    def _gateway(
+        self,
+        name: str,
+        tools: Mapping[str, Tool[Any]],
+        find_tool: Callable[[str], Tool[Any] | None],
+        outside: str,
+        identity: Any,
+        campaign: str | None,
+    ) -> contextlib.AbstractAsyncContextManager[Gateway]:
+        """Checks at once that the contract fits `tools`. The run opens when the result is entered."""
+        from labwarden.lab.gateway import open_gateway, outside_agent
+        from labwarden.runtime.agents import Agent
+        from labwarden.runtime.definitions import known
+        from labwarden.trust.fit import check_fit
+
+        if campaign is not None and not (campaign and campaign.strip() == campaign and campaign.isprintable()):
+            raise BadInput(f"{campaign!r} is not a name for a campaign. Use printable text, with no space at its ends.")
+        contract, agent = read_contract(self.contract), outside_agent(name)
+        if contract is not None:
+            check_fit(contract, tools, {known_name: found.role for known_name, found in known(Agent).items()})
+        person = self._person("run", create=True)
+        return open_gateway(
+            self._chain(), person, contract, agent, find_tool, outside=outside, identity=identity, campaign=campaign
+        )
+
+    def mcp_proxy(self, server: str | Sequence[str], **options: Any) -> None:
+        """Stand between an MCP client and `server`, a command or a URL, until the client leaves.
+
+        The options are `agent`, `campaign`, `hold`, `headers`, and for HTTP `port` and `authenticate`.
+        """
+        _mcp("serving").serve(self, server, **options)
+
+    def mcp_draft(self, server: str | Sequence[str], **options: Any) -> dict[str, Any]:
+        """A `contract` for the server's `tools`, as YAML for a person to review. The options: `agent`, `headers`."""
+        return dict(_mcp("draft").draft(server, **options))
+
+    def close(self) -> None:
+        for guard in vars(self).get("_guards", {}).values():
+            guard.close()
+        super().close()
+
+
+def _mcp(module: str) -> Any:
+    """The fronts are built on `Lab`, so they are found by name when one is asked for."""
+    import importlib
+
+    return importlib.import_module(f"labwarden.connect.mcp.{module}")

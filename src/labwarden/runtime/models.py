@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import json
 import os
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self, TypeVar, overload
 from urllib.parse import urlsplit
 
-from labwarden.errors import BadInput, ToolFailed
+from labwarden.errors import BadInput
 
 try:
     from pydantic_ai import messages as ai
@@ -23,10 +21,11 @@ except ImportError:
 
 from labwarden.runtime import models_messages as translation
 from labwarden.runtime.definitions import source_version
-from labwarden.runtime.models_call import ModelCall, ModelTool, Reply, Transcript, read_tool_arguments, transcribe
+from labwarden.runtime.lasting_loop import on_lasting_loop
+from labwarden.runtime.models_call import ModelCall, ModelTool, Reply, Transcript, transcribe
 from labwarden.runtime.models_chat import Chat, Prompt
-from labwarden.runtime.models_prices import Price, Tariff, check_price
-from labwarden.runtime.models_schema import without_units
+from labwarden.runtime.models_prices import SCRIPTED, Price, Tariff, check_price
+from labwarden.runtime.models_schema import insist_on_units
 from labwarden.runtime.models_threads import keep_anyio_off_threads
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Retry, Tool
@@ -99,7 +98,7 @@ class Model(WrapperModel):
         self._defaults = {**(getattr(self._given, "settings", None) or {}), **(settings or {})}
         self._price = check_price(price)
         self._tariffs: dict[str | None, Tariff] = {}
-        self._clients: dict[tuple[asyncio.AbstractEventLoop, str], models.Model] = {}
+        self._others: dict[str, models.Model] = {}
         self.tool = ModelTool(name, _version_of(self._given), retry, timeout)
 
     @cached_property
@@ -157,8 +156,8 @@ class Model(WrapperModel):
             # Retries are ours, so that each attempt is on record.
             chosen: Any = {**settings, **changes.get("settings", {}), "max_retries": 0}
             try:
-                async with model:
-                    return translation.reply_of(await model.request(history, chosen, asked))
+                request = model.request(history, chosen, asked)
+                return translation.reply_of(await (request if model.system in SCRIPTED else on_lasting_loop(request)))
             except Exception as error:
                 raise translation.translated(error, model.model_name) from None
 
@@ -170,15 +169,15 @@ class Model(WrapperModel):
     # On the host's loop, and only for a live request.
 
     def _client(self, other: str | None) -> models.Model:
-        """Connections belong to one event loop, and each `lab.run` has its own."""
-        given = other or self._given
-        if not isinstance(given, str):
-            return given
-        key = (asyncio.get_running_loop(), given)
-        if (client := self._clients.get(key)) is None:
-            self._clients = {known: model for known, model in self._clients.items() if not known[0].is_closed()}
-            client = self._clients[key] = _build(given, *self._server)
-        return client
+        """A fork's other model is asked of the same server, unless it names another provider."""
+        if other is not None and other not in self._others:
+            provider, _, name = other.partition(":")
+            given: Any = self._given
+            if getattr(given, "provider", None) and given.system == provider.removesuffix("-chat"):
+                self._others[other] = type(given)(name, provider=given.provider)
+            else:
+                self._others[other] = _build(other, *self._server)
+        return self.wrapped if other is None else self._others[other]
 
     def _tariff(self, other: str | None) -> Tariff:
         if other not in self._tariffs:
@@ -208,14 +207,17 @@ class Model(WrapperModel):
         if self.instructions:
             parts = [ai.InstructionPart(self.instructions), *(parameters.instruction_parts or ())]
             parameters = replace(parameters, instruction_parts=parts)
-        for _ in range(self.corrections + 1):
-            transcript = transcribe(scope.session, messages, translation.describe_message, translation.contents_of)
-            reply = await self.exchange(scope, tuple(messages), transcript, model_settings or {}, parameters)
-            if not (problems := "; ".join(_bare_numbers(reply, parameters))):
-                return translation.response_of(reply, self.model_name)
-            feedback = f"Your answer {json.dumps(reply.text or [call['args'] for call in reply.tool_calls])} "
-            messages = [*messages, ai.ModelRequest([ai.UserPromptPart(f"{feedback}cannot be used: {problems}.")])]
-        raise ToolFailed("BadOutput", f"it named no unit in {self.corrections + 1} tries: {problems}", self.name)
+
+        async def ask(feedback: list[str]) -> Reply:
+            history = (*messages, *(ai.ModelRequest([ai.UserPromptPart(text)]) for text in feedback))
+            transcript = transcribe(scope.session, history, translation.describe_message, translation.contents_of)
+            return await self.exchange(scope, history, transcript, model_settings or {}, parameters)
+
+        tools = {name: tool.parameters_json_schema for name, tool in parameters.tool_defs.items()}
+        outputs = [tool.parameters_json_schema for tool in parameters.output_tools]
+        outputs += [parameters.output_object.json_schema] if parameters.output_object else []
+        reply = await insist_on_units(ask, tools, outputs, self.corrections, self.name)
+        return translation.response_of(reply, self.model_name)
 
     @contextlib.asynccontextmanager
     async def request_stream(
@@ -242,18 +244,6 @@ class Model(WrapperModel):
 
     def _start_request_deadline(self, model_settings: Any, *, stream: bool) -> None:
         return None
-
-
-def _bare_numbers(reply: Reply, parameters: models.ModelRequestParameters) -> list[str]:
-    """pydantic-ai validates as for Python code, where a bare number is taken to be in the declared unit."""
-    schemas = {name: tool.parameters_json_schema for name, tool in parameters.tool_defs.items()}
-    given = [(schemas.get(call["name"], {}), call["args"]) for call in reply.tool_calls]
-    outputs = [tool.parameters_json_schema for tool in parameters.output_tools]
-    outputs += [parameters.output_object.json_schema] if parameters.output_object else []
-    if not reply.tool_calls:
-        braced = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
-        given += [(schema, read_tool_arguments(braced)) for schema in outputs]
-    return [problem for schema, value in given for problem in without_units(schema, value)]
 
 
 model = Model

@@ -10,9 +10,9 @@ from pydantic_ai import exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.usage import RequestUsage
-from pydantic_core import to_jsonable_python
 
 from labwarden.ledger.records import Fields
+from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.models_call import BadReply, Rejected, Reply, Unavailable, error_for_status, read_tool_arguments
 from labwarden.runtime.models_prices import Usage
 from labwarden.runtime.models_schema import for_model
@@ -20,13 +20,6 @@ from labwarden.runtime.models_schema import for_model
 _VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")
 # Headers may hold keys, and none of these changes what the model is asked.
 _TRANSPORT = ("timeout", "request_timeout", "max_retries", "extra_headers")
-
-
-def jsonable(value: Any) -> Any:
-    def fall_back(odd: Any) -> Any:
-        return odd.tolist() if hasattr(odd, "tolist") else f"<{type(odd).__name__}>"
-
-    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=fall_back)
 
 
 def contents_of(message: ai.ModelMessage) -> list[Any]:

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from labwarden.errors import BadInput
 
 Price = tuple[float, float]
-_FREE_PROVIDERS = ("test", "function", "ollama")
+SCRIPTED = ("test", "function")
+_FREE_PROVIDERS = (*SCRIPTED, "ollama")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 

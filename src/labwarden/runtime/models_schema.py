@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from labwarden.errors import ToolFailed
+from labwarden.runtime.models_call import Reply, read_tool_arguments
 from labwarden.trust.actions import Schema, unit_of
 
 # A server that decodes to the schema would turn a wish for 700 K into a valid 400 K, and hide it from the gate.
@@ -53,3 +56,26 @@ def _is_bare(value: Any) -> bool:
     except (TypeError, ValueError, OverflowError):
         return False
     return True
+
+
+async def insist_on_units(
+    ask: Callable[[list[str]], Awaitable[Reply]],
+    tools: Mapping[str, Schema],
+    outputs: Sequence[Schema],
+    corrections: int,
+    model: str,
+) -> Reply:
+    """A framework validates as for Python code, where a bare number is taken to be in the declared unit."""
+    feedback: list[str] = []
+    while True:
+        reply = await ask(feedback)
+        given = [(tools.get(call["name"], {}), call["args"]) for call in reply.tool_calls]
+        if outputs and not given:
+            answer = read_tool_arguments(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+            given = [(schema, answer) for schema in outputs]
+        problems = "; ".join(problem for schema, value in given for problem in without_units(schema, value))
+        if not problems:
+            return reply
+        if len(feedback) >= corrections:
+            raise ToolFailed("BadOutput", f"it named no unit in {corrections + 1} tries: {problems}", model)
+        feedback.append(f"Your answer {json.dumps(reply.recorded())} cannot be used: {problems}. Answer again.")

@@ -1,0 +1,68 @@
+"""Commands that put the gate between an MCP client and a server."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from labwarden.cli.common import AsJson, StoreOption, open_lab, print_json, say
+from labwarden.errors import BadInput
+
+app = typer.Typer()
+mcp = typer.Typer(help="Supervise an MCP client, such as a coding agent.", no_args_is_help=True)
+app.add_typer(mcp, name="mcp", rich_help_panel="Connect")
+
+Server = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The server: a command, or a URL.")]
+AgentName = Annotated[str, typer.Option("--agent", help="The client's name in the contract and the ledger.")]
+Headers = Annotated[list[str] | None, typer.Option("--header", help="'NAME: VALUE', for a server with a URL.")]
+
+
+def _read_headers(given: list[str] | None) -> dict[str, str]:
+    if not all(":" in header for header in given or ()):
+        raise BadInput("--header takes a name and a value, as in --header 'Authorization: Bearer TOKEN'.")
+    return {name.strip(): value.strip() for name, _, value in (header.partition(":") for header in given or ())}
+
+
+@mcp.command()
+def proxy(
+    server: Server = None,
+    contract: Annotated[str | None, typer.Option(help="With none, every call asks a person.")] = None,
+    agent: AgentName = "client",
+    campaign: Annotated[str | None, typer.Option(help="Share a budget between sessions.")] = None,
+    hold: Annotated[float, typer.Option(help="Seconds that a call waits for a person before 'pending'.")] = 45,
+    header: Headers = None,
+    port: Annotated[int | None, typer.Option(help="Serve HTTP on this loopback port, instead of stdio.")] = None,
+    auth: Annotated[bool, typer.Option(help="With --port, require LABWARDEN_TOKEN of the client.")] = True,
+    store: StoreOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Has no effect: stdout always holds JSON only.")] = False,
+) -> None:
+    """Put the contract, approvals and ledger between an MCP client and a server."""
+    options = {"agent": agent, "campaign": campaign, "hold": hold, "port": port, "authenticate": auth}
+    open_lab(store, contract).mcp_proxy(server or [], headers=_read_headers(header), **options)
+
+
+@mcp.command()
+def draft(
+    server: Server = None,
+    output: Annotated[Path | None, typer.Option(help="Write it to this new file.")] = None,
+    agent: AgentName = "client",
+    header: Headers = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draft a contract from a server's list of tools."""
+    drafted = open_lab(store).mcp_draft(server or [], agent=agent, headers=_read_headers(header))
+    if output is not None:
+        try:
+            with output.open("x", encoding="utf-8") as file:
+                file.write(drafted["contract"])
+        except OSError as error:
+            raise BadInput(f"Cannot write {output}: {error.strerror}. Name a new file.") from None
+    if as_json:
+        print_json(drafted)
+    elif output is not None:
+        say(f"Drafted {output} for {len(drafted['tools'])} tools. Review it, then give it to `mcp proxy --contract`.")
+    else:
+        say(drafted["contract"].rstrip())

@@ -1,0 +1,50 @@
+"""Lets a framework's plain `def` code wait for an effect. A greenlet, unlike a thread, keeps replay exact."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from labwarden.errors import BadInput, NotInAgent
+
+try:
+    from greenlet import getcurrent, greenlet
+except ImportError:
+    raise BadInput("Adopting a graph needs greenlet. Install it with: pip install 'labwarden[langchain]'") from None
+
+T = TypeVar("T")
+
+
+class _Strand(greenlet):  # type: ignore[misc]
+    pass
+
+
+def wait_for(work: Coroutine[Any, Any, T], what: str) -> T:
+    strand = getcurrent()
+    if not isinstance(strand, _Strand):
+        work.close()
+        raise NotInAgent(f"{what} was called without `await` in async code, or in a thread. Use `await ….ainvoke(…)`.")
+    result: T = strand.parent.switch(work)
+    return result
+
+
+async def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    strand = _Strand(function)
+    strand.gr_context = contextvars.copy_context()
+    handed = strand.switch(*args)
+    while not strand.dead:
+        try:
+            resume, value = strand.switch, await handed
+        except BaseException as error:
+            resume, value = strand.throw, error
+        strand.parent = getcurrent()
+        handed = resume(value)
+    return handed
+
+
+def allow_waiting() -> None:
+    """From now on, what this run's agents hand to an executor may call `wait_for`."""
+    loop: Any = asyncio.get_running_loop()
+    loop.run_in_executor = lambda executor, function, *args: loop.create_task(_run(function, args))

@@ -1,0 +1,151 @@
+"""Runs a LangGraph graph or a LangChain runnable.
+
+A compiled graph keeps its models and tools in closures, so the hooks are on LangChain's two base classes. They do
+nothing outside an adopted agent.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool, ToolException
+
+from labwarden.connect.adapters import blocking
+from labwarden.connect.adapters.langchain_models import Models, describe_message
+from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
+from labwarden.errors import Refused, ToolFailed
+from labwarden.runtime.tools import Tool
+
+_adoption: ContextVar[tuple[Toolbox, Models] | None] = ContextVar("adoption", default=None)
+
+
+def _twin(toolbox: Toolbox, tool: BaseTool) -> Tool[Any] | None:
+    shape: Any = tool.tool_call_schema
+    schema = shape if isinstance(shape, dict) else shape.model_json_schema()
+    function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or type(tool)._run
+    return toolbox.twin(tool.name, schema, function)
+
+
+def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None) -> BaseTool:
+    """A copy for one call, whose body is the effect. Validation and formatting stay LangChain's."""
+    if (adoption := _adoption.get()) is None or (twin := _twin(adoption[0], tool)) is None:
+        return tool
+    copy, names = tool.model_copy(), twin.signature.names
+
+    async def gated(*args: Any, **kwargs: Any) -> Any:
+        async def run(changed: dict[str, Any] | None) -> Any:
+            given, named = args, kwargs
+            if changed is not None:
+                fields = getattr(tool.get_input_schema(), "model_fields", ())
+                injected = {name: kwargs[name] for name in fields if name in kwargs}
+                given, named = tool._to_args_and_kwargs(injected | changed, call_id)
+                named = kwargs | named
+            return await (tool._arun(*given, **named) if is_async else asyncio.to_thread(tool._run, *given, **named))
+
+        visible = tool._filter_injected_args(kwargs)
+        shown = dict(zip(names, args, strict=False)) | {
+            name: value for name, value in visible.items() if name in names or name != "config"
+        }
+        try:
+            return await adoption[0].call(twin, shown, run)
+        except (Refused, ToolFailed) as error:
+            if call_id is not None and is_for_the_model(error):  # with no id, code called it, and must not miss this
+                copy.handle_tool_error = True
+                raise ToolException(str(error)) from None
+            if isinstance(error, ToolFailed) and error.kind == "ToolException":
+                raise ToolException(error.message) from None
+            raise
+
+    def waited(*args: Any, **kwargs: Any) -> Any:
+        return blocking.wait_for(gated(*args, **kwargs), f"The tool {tool.name}")
+
+    name, body = ("_arun", gated) if is_async else ("_run", waited)
+    object.__setattr__(copy, name, functools.wraps(getattr(tool, name))(body))
+    return copy
+
+
+@functools.cache
+def _install_hooks() -> None:
+    tool: Any = BaseTool
+    model: Any = BaseChatModel
+    run, arun, generate, agenerate = tool.run, tool.arun, model._generate_with_cache, model._agenerate_with_cache
+
+    def hooked_run(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
+        return run(_gated_copy(self, False, kwargs.get("tool_call_id")), *args, **kwargs)
+
+    async def hooked_arun(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
+        return await arun(_gated_copy(self, True, kwargs.get("tool_call_id")), *args, **kwargs)
+
+    async def hooked_agenerate(
+        self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> Any:
+        if (adoption := _adoption.get()) is None:
+            return await agenerate(self, messages, stop, run_manager, **kwargs)
+        return await adoption[1].generate(self, messages, stop, kwargs)
+
+    def hooked_generate(self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+        if _adoption.get() is None:
+            return generate(self, messages, stop, run_manager, **kwargs)
+        return blocking.wait_for(hooked_agenerate(self, messages, stop, **kwargs), "A chat model")
+
+    def unless_adopted(should_stream: Any) -> Any:
+        return lambda *args, **kwargs: _adoption.get() is None and should_stream(*args, **kwargs)
+
+    tool.run, tool.arun = functools.wraps(run)(hooked_run), functools.wraps(arun)(hooked_arun)
+    model._generate_with_cache, model._agenerate_with_cache = hooked_generate, hooked_agenerate
+    model._should_stream = unless_adopted(model._should_stream)
+
+
+def _tools_in(thing: Any, depth: int = 0) -> Iterator[BaseTool]:
+    if isinstance(thing, BaseTool):
+        yield thing
+    elif depth < 10:
+        nodes = [getattr(node, "bound", None) for node in getattr(thing, "nodes", {}).values()]
+        for part in (*nodes, *getattr(thing, "tools_by_name", {}).values(), *getattr(thing, "steps", ())):
+            yield from _tools_in(part, depth + 1)
+
+
+def _plain(value: Any) -> Any:
+    """Messages carry random ids, which would differ on replay."""
+    if isinstance(value, BaseMessage):
+        return next(iter(describe_message(value)))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def runner(
+    graph: Any,
+    toolbox: Toolbox,
+    model_options: Mapping[str, Any],
+    run_options: Mapping[str, Any],
+    home: Mapping[str, Any],
+) -> Callable[[Any], Awaitable[Any]]:
+    _install_hooks()
+    adoption = (toolbox, Models(**model_options))
+    for tool in (*(value for value in home.values() if issubclass(type(value), BaseTool)), *_tools_in(graph)):
+        _twin(toolbox, tool)
+    takes_messages = "messages" in getattr(graph, "channels", ())
+
+    async def invoke(prompt: Any) -> Any:
+        _adoption.set(adoption)
+        blocking.allow_waiting()
+        is_chat = takes_messages and isinstance(prompt, str)
+        state = await graph.ainvoke({"messages": [("user", prompt)]} if is_chat else prompt, **run_options)
+        if isinstance(state, dict) and "__interrupt__" in state:
+            raise ToolFailed("Interrupt", "the graph called interrupt(). To wait for a person, use lw.ask", "the graph")
+        if is_chat:
+            answer = state.get("structured_response")
+            return str(state["messages"][-1].text) if answer is None else answer
+        return _plain(state)
+
+    async def run(prompt: Any) -> Any:
+        return await asyncio.ensure_future(invoke(prompt))  # its own task, so the hooks end with it
+
+    return run

@@ -1,0 +1,72 @@
+"""Runs a pydantic-ai agent with its model replaced by `lw.model`, and its toolsets wrapped."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import exceptions
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
+
+from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
+from labwarden.errors import BadInput, Refused, ToolFailed
+from labwarden.runtime.foreign import jsonable
+from labwarden.runtime.models import Model
+
+
+@dataclass
+class _GatedToolset(WrapperToolset[Any]):
+    toolbox: Toolbox
+
+    async def call_tool(self, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
+        schema = tool.tool_def.parameters_json_schema
+
+        async def run(changed: dict[str, Any] | None) -> Any:
+            args = tool_args if changed is None else tool.args_validator.validate_python(changed)
+            return await self.wrapped.call_tool(name, args, ctx, tool)
+
+        if (twin := self.toolbox.twin(name, schema, None)) is None:
+            return await run(None)
+        shown = jsonable(tool_args)
+        if len(shown) == 1 and "properties" in schema and shown.keys().isdisjoint(schema["properties"]):
+            (only,) = shown.values()  # a lone model parameter, whose fields are the schema's
+            shown = only if isinstance(only, dict) else shown
+        try:
+            return await self.toolbox.call(twin, shown, run)
+        except (Refused, ToolFailed) as error:
+            if isinstance(error, ToolFailed) and error.kind in ("ModelRetry", "ToolFailed"):
+                raise getattr(exceptions, error.kind)(error.message) from None
+            if is_for_the_model(error):
+                raise exceptions.ToolFailed(str(error)) from None
+            raise
+
+
+@dataclass
+class _Gate(AbstractCapability[Any]):
+    toolbox: Toolbox
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _GatedToolset(toolset, self.toolbox)
+
+
+def runner(
+    agent: Any, toolbox: Toolbox, model_options: Mapping[str, Any], run_options: Mapping[str, Any]
+) -> Callable[[str], Awaitable[Any]]:
+    if agent.model is None:
+        raise BadInput("The pydantic-ai agent has no model. Give it one where it is made.")
+    model = agent.model if isinstance(agent.model, Model) and not model_options else Model(agent.model, **model_options)
+
+    def register(toolset: AbstractToolset[Any]) -> None:
+        for name, tool in toolset.tools.items() if isinstance(toolset, FunctionToolset) else ():
+            toolbox.twin(name, tool.tool_def.parameters_json_schema, tool.function)
+
+    for toolset in (*agent.toolsets, *run_options.get("toolsets", ())):
+        toolset.apply(register)
+    options = {**run_options, "model": model, "capabilities": [*run_options.get("capabilities", ()), _Gate(toolbox)]}
+
+    async def run(prompt: str) -> Any:
+        return (await agent.run(prompt, **options)).output
+
+    return run

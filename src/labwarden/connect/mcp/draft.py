@@ -1,0 +1,84 @@
+"""A first contract for a server's tools. Its annotations become suggestions, which a person accepts by keeping them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mcp import types
+
+from labwarden.connect.mcp.upstream import Connection, Target
+from labwarden.lab.launching import block_on
+from labwarden.runtime.foreign import path_name
+
+_PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)
+
+
+def draft(
+    server: str | Sequence[str], *, agent: str = "client", headers: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    connection = Connection(Target(server, headers))
+
+    async def list_tools() -> list[types.Tool]:
+        try:
+            await connection.client()
+            return list(connection.tools.values())
+        finally:
+            await connection.close()
+
+    tools = block_on(list_tools())
+    lines = [
+        f"# A draft for {_comment(str(connection.target))}. Review it before use.",
+        "# A server describes its own tools, and may be wrong. `effect: read` lets a tool run with no approval.",
+        "version: 1",
+        "agents:",
+        f"  {_scalar(agent)}:",
+        "    autonomy: auto",
+        "    tools:" + ("  # a tool that is not listed is refused" if tools else " []"),
+        *(f"      - {_scalar(path_name(tool.name))}" for tool in tools),
+        *(["tools:"] if tools else []),
+        *(line for tool in tools for line in _entry(tool)),
+    ]
+    listed = [{"name": path_name(tool.name), "effect": _hinted(tool)[0]} for tool in tools]
+    return {"contract": "\n".join(lines) + "\n", "tools": listed}
+
+
+def _hinted(tool: types.Tool) -> tuple[str, str]:
+    hints = tool.annotations or types.ToolAnnotations()
+    if hints.read_only_hint:
+        return "read", "the server says that it only reads"
+    if hints.destructive_hint is False:
+        return "irreversible", "the server says that it destroys nothing; `approvals: 0` would stop asking"
+    return "irreversible", "each call asks a person"
+
+
+def _entry(tool: types.Tool) -> list[str]:
+    effect, why = _hinted(tool)
+    lines = [f"  {_scalar(path_name(tool.name))}:  # {_comment(tool.description or '')}".removesuffix("  # ")]
+    lines.append(f"    effect: {effect}  # {why}")
+    fields = {
+        name: shape for name, shape in (tool.input_schema.get("properties") or {}).items() if isinstance(shape, dict)
+    }
+    if numbers := [name for name, shape in fields.items() if shape.get("type") in ("number", "integer")]:
+        lines.append(f"    # limits: {{{', '.join(f'{_scalar(name)}: [LOWEST, HIGHEST]' for name in numbers)}}}")
+    if paths := [name for name in fields if _PATHS.search(name)]:
+        lines.append(f"    # paths: {{{', '.join(f'{_scalar(name)}: [FOLDER]' for name in paths)}}}")
+    return lines
+
+
+def _scalar(name: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII)
+    return (
+        name
+        if is_plain and name.lower() not in ("yes", "no", "on", "off", "true", "false", "null")
+        else json.dumps(name)
+    )
+
+
+def _comment(text: str) -> str:
+    """The server's words stay on one line, so they cannot become rules."""
+    words = "".join(letter if letter.isprintable() else " " for letter in text).split()
+    line = " ".join(words)
+    return line if len(line) <= 80 else line[:79] + "…"

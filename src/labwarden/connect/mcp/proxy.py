@@ -1,0 +1,232 @@
+"""The proxy's side that faces the client. Tool calls go to the gateway; the client is offered no way to decide one."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions
+from mcp.shared.exceptions import ConnectionClosedError
+
+from labwarden import __version__
+from labwarden.connect.mcp.line import Line, is_stateless
+from labwarden.connect.mcp.relay import MOST_ROUNDS, Relay, as_ours, next_round
+from labwarden.connect.mcp.tools import McpTool, error_result, report_progress
+from labwarden.connect.mcp.upstream import Connection, Target
+from labwarden.errors import Error, Refused, suggest
+from labwarden.lab.gateway import Gateway, OutsideCall
+from labwarden.ledger.records import Fields
+from labwarden.runtime import context
+from labwarden.runtime.foreign import path_name
+from labwarden.values.canonical import stored_text
+from labwarden.values.decoding import plain
+
+Request = ServerRequestContext[Any]
+_FRESH = {"ttlMs": 0, "cacheScope": "private"}
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, notification_options: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().create_initialization_options(NotificationOptions(True, True, True), *args, **kwargs)
+
+
+class Proxy:
+    gateway: Gateway
+    open_gateway: Callable[[], Awaitable[Gateway]]
+
+    def __init__(self, target: Target, hold: float) -> None:
+        self.relay = Relay(target)
+        self._hold = hold
+        self._opening: asyncio.Future[Gateway] | None = None
+        self._tools: dict[str, McpTool] = {}
+        #: By the state given to a stateless client, the calls whose server waits for that client's answers.
+        self._asking: dict[str, tuple[OutsideCall, asyncio.Future[Fields | None]]] = {}
+
+    async def _open(self) -> None:
+        """Not before the first call: clients start a server just to ask what it speaks, and then kill it."""
+        if self._opening is None:
+            self._opening = asyncio.ensure_future(self.open_gateway())
+        self.gateway = await asyncio.shield(self._opening)
+
+    def tools(self) -> dict[str, McpTool]:
+        return {tool.name: tool for tool in map(self._tool, self.relay.first.tools.values())}
+
+    def _tool(self, described: types.Tool) -> McpTool:
+        known = self._tools.get(described.name)
+        if known is None or (known.described is not described and known.described != described):
+            known = self._tools[described.name] = McpTool(described, self._send)
+        known.described = described
+        return known
+
+    async def server(self) -> Server[Any]:
+        """It offers what the server behind it offers."""
+        client, relay = await self.relay.first.client(), self.relay
+        offered, about = client.server_capabilities, client.server_info
+        server = _Server(
+            about.name if about else "labwarden",
+            version=about.version if about else __version__,
+            instructions=client.instructions,
+            get_tool_input_schema=lambda name: getattr(relay.first.tools.get(name), "input_schema", None),
+        )
+        server.middleware.clear()  # the ledger is the record, so no spans are made
+        paged = types.PaginatedRequestParams
+        handlers: list[tuple[Any, str, Any, Any]] = [
+            (True, "tools/list", paged, self._list_tools),
+            (True, "tools/call", types.CallToolRequestParams, self._call_tool),
+            (True, "subscriptions/listen", types.SubscriptionsListenRequestParams, relay.listen),
+            (offered.prompts, "prompts/list", paged, relay.forward),
+            (offered.prompts, "prompts/get", types.GetPromptRequestParams, self._read),
+            (offered.resources, "resources/list", paged, relay.forward),
+            (offered.resources, "resources/templates/list", paged, relay.forward),
+            (offered.resources, "resources/read", types.ReadResourceRequestParams, self._read),
+            (offered.resources, "resources/subscribe", types.SubscribeRequestParams, relay.subscribe),
+            (offered.resources, "resources/unsubscribe", types.UnsubscribeRequestParams, relay.subscribe),
+            (
+                offered.completions or offered.prompts or offered.resources,
+                "completion/complete",
+                types.CompleteRequestParams,
+                relay.forward,
+            ),
+            (True, "logging/setLevel", types.SetLevelRequestParams, relay.set_log_level),
+        ]
+        for capability, method, params, handler in handlers:
+            if capability is not None:
+                server.add_request_handler(method, params, _in_protocol_terms(handler))
+        server.add_notification_handler("notifications/initialized", types.NotificationParams, relay.welcome)
+        return server
+
+    async def _refresh(self, connection: Connection) -> None:
+        self.relay.stale.discard(connection)
+        await connection.refresh_tools()
+
+    async def _list_tools(self, request: Request, params: Any) -> Fields:
+        connection = await self.relay.connection(Line(request))
+        await self._refresh(connection)
+        return {
+            "tools": [t.model_dump(mode="json", by_alias=True, exclude_none=True) for t in connection.tools.values()]
+        }
+
+    async def _read(self, request: Request, params: Any) -> Fields:
+        await self._open()
+        is_prompt = request.method == "prompts/get"
+        self.gateway.remark("prompt" if is_prompt else "resource", {"name": params.name if is_prompt else params.uri})
+        return await self.relay.forward(request, params)
+
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Fields:
+        line = Line(request)
+        await self._open()
+        try:
+            call = await self._start(line, params) if params.request_state is None else self._go_on(line, params)
+            try:
+                await self.gateway.wait(call, self._hold, line.asked)
+            except asyncio.CancelledError:
+                self.gateway.walk_away(call)
+                raise
+            if line.asked.done() and not call.finished.done():
+                return self._ask_client(call, *line.asked.result())
+            return self._answer(self.gateway.collect(call))
+        except Refused as refused:
+            return error_result(str(refused))
+        finally:
+            line.is_open = False
+
+    async def _start(self, line: Line, params: types.CallToolRequestParams) -> OutsideCall:
+        connection = await self.relay.connection(line)
+        await connection.client()
+        if connection in self.relay.stale or params.name not in connection.tools:
+            await self._refresh(connection)
+        if params.name not in connection.tools:
+            raise MCPError(
+                types.INVALID_PARAMS, f"Unknown tool: {params.name}. {suggest(params.name, connection.tools)}"
+            )
+        if params.name != path_name(params.name) and path_name(params.name) in connection.tools:
+            raise Refused("name", f"{params.name} refused: a contract cannot tell it from {path_name(params.name)}.")
+        return self.gateway.call(self._tool(connection.tools[params.name]), params.arguments or {}, line)
+
+    def _ask_client(self, call: OutsideCall, questions: Fields, answers: asyncio.Future[Fields | None]) -> Fields:
+        state = secrets.token_urlsafe(24)
+        self._asking[state] = (call, answers)
+        answers.add_done_callback(lambda _: self._asking.pop(state, None))
+        return {"resultType": "input_required", "requestState": state} | (
+            {"inputRequests": questions} if questions else {}
+        )
+
+    def _go_on(self, line: Line, params: types.CallToolRequestParams) -> OutsideCall:
+        """The call goes on with the arguments that passed the gate, whatever this round repeats."""
+        call, answers = self._asking.get(params.request_state or "", (None, None))
+        if call is None or answers is None or answers.done() or call.name != path_name(params.name):
+            raise MCPError(types.INVALID_PARAMS, "The requestState is unknown or has expired. Call the tool afresh.")
+        call.carried = line
+        answers.set_result(line.params.get("inputResponses") or {})
+        return call
+
+    def _answer(self, entry: Fields) -> Fields:
+        if entry["status"] == "refused" or "result" not in entry:
+            error = entry["error"]
+            is_refusal = entry["status"] == "refused"
+            return error_result(error["message"] if is_refusal else f"{entry['name']} failed: {error['message']}")
+        result = plain(self.gateway.journal.unpack(entry["result"]))
+        if isinstance(result, dict) and result.keys() == {"error"}:
+            raise MCPError(**result["error"])
+        if not (isinstance(result, dict) and "content" in result):  # a person said what a call in doubt gave
+            shaped = {"structuredContent": result} if isinstance(result, dict) else {}
+            result = {"content": [{"type": "text", "text": stored_text(result)}], **shaped}
+        if edit := entry.get("edit"):
+            told = f"{', '.join(edit['by'])} approved this call with changed arguments: {stored_text(edit['changes'])}"
+            result["content"] = [*result["content"], {"type": "text", "text": told}]
+        return as_ours(result)
+
+    async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
+        """The body of each tool. The call's line changes when the client comes back, and is None after a restart."""
+        running = context.call()
+        call: Any = running.call
+
+        async def progress(done: float, total: float | None, message: str | None) -> None:
+            report_progress(running, done, total, message)
+            if call.carried is not None:
+                await call.carried.progress(done, total, message)
+
+        line: Line | None = call.carried
+        connection, params = await self.relay.connection(line), line.params if line else {}
+        self.relay.under_way.append(current := lambda: call.carried)
+        try:
+            for _ in range(MOST_ROUNDS):
+                if "inputResponses" in params:
+                    running.progress(note="The client answered the server.", partial=params["inputResponses"])
+                result = await tool.send(
+                    connection, {**params, "arguments": arguments}, progress, line.capabilities if line else None
+                )
+                if result.get("resultType") != "input_required":
+                    return as_ours({name: part for name, part in result.items() if name != "resultType"})
+                answers = call.carried and await call.carried.ask(result.get("inputRequests") or {})
+                if answers is None:
+                    break
+                params = {name: part for name, part in params.items() if name == "_meta"} | next_round(result, answers)
+        finally:
+            self.relay.under_way.remove(current)
+        return error_result(f"{tool.name} did not finish: the server asked for input, and the client gave none.")
+
+    def hang_up(self) -> None:
+        for _, answers in list(self._asking.values()):
+            if not answers.done():
+                answers.set_result(None)
+
+
+def _in_protocol_terms(handler: Any) -> Any:
+    async def handle(request: Request, params: Any) -> Any:
+        try:
+            result = await handler(request, params)
+        except (Error, ConnectionClosedError) as error:
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+        if not isinstance(result, dict) or result.get("resultType") == "input_required":
+            return result
+        if not is_stateless(request):
+            return {name: part for name, part in result.items() if name != "resultType"}
+        is_cacheable = request.method.endswith("/list") or request.method == "resources/read"
+        return {"resultType": "complete", **(_FRESH if is_cacheable else {}), **result}
+
+    return handle

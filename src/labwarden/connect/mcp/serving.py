@@ -1,0 +1,169 @@
+"""Runs the proxy on stdio, or on a loopback port."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import os
+import secrets
+import select
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+from labwarden.connect.mcp.proxy import Proxy
+from labwarden.connect.mcp.upstream import Target
+from labwarden.errors import BadInput, Error
+from labwarden.lab.launching import block_on
+
+if TYPE_CHECKING:
+    from labwarden.lab.connecting import Connecting
+
+
+def serve(
+    lab: Connecting,
+    server: str | Sequence[str],
+    *,
+    agent: str = "client",
+    campaign: str | None = None,
+    hold: float = 45,
+    headers: Mapping[str, str] | None = None,
+    port: int | None = None,
+    authenticate: bool = True,
+) -> None:
+    target = Target(server, headers)
+    if not 0 <= hold < math.inf:
+        raise BadInput(f"--hold is a number of seconds, zero or more, not {hold}.")
+    if port is not None and authenticate and lab._token is None:
+        raise BadInput(
+            "Anyone on this machine can reach a port. Set LABWARDEN_TOKEN to a token with the scope `run`, which the "
+            "client then sends as a bearer token, or pass --no-auth."
+        )
+
+    async def run(listener: socket.socket | None) -> None:
+        proxy, token = Proxy(target, hold), lab._token if authenticate else None
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(proxy.relay.close)
+            front, tools = await proxy.server(), proxy.tools()
+            identity = [target.words, str(lab.contract)]
+            gateway = lab._gateway(agent, tools, tools.get, f"the MCP proxy for {target}", identity, campaign)
+            opened = await stack.enter_async_context(contextlib.AsyncExitStack())
+            proxy.open_gateway = lambda: opened.enter_async_context(gateway)
+            stack.callback(proxy.hang_up)
+            where = f" at http://127.0.0.1:{listener.getsockname()[1]}/mcp" if listener else ""
+            print(f"labwarden guards {len(tools)} tools of {target}{where}", file=sys.stderr)
+            await _until_signalled(_over_http(front, listener, token, lab) if listener else _over_stdio(front))
+
+    with _listen(port) if port is not None else contextlib.nullcontext() as listener:
+        block_on(run(listener))
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        raise BadInput(f"Cannot listen on port {port}: {error}. Choose another with --port.") from None
+
+
+async def _until_signalled(work: Any) -> None:
+    """Clients end their servers with SIGTERM, and a started action must still be recorded."""
+    serving = asyncio.ensure_future(work)
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    await asyncio.wait([serving])
+    if not serving.cancelled():
+        serving.result()
+
+
+class _Stdio:
+    """The SDK reads and writes in threads, which costs more than the gate, and cannot be interrupted."""
+
+    def __init__(self) -> None:
+        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._partial = bytearray()
+        self._loop = asyncio.get_running_loop()
+        try:
+            self._loop.add_reader(0, self._read)
+        except PermissionError:  # a plain file is always ready
+            while self._read():
+                pass
+
+    def _read(self) -> bool:
+        try:
+            chunk = os.read(0, 1 << 18)
+        except ConnectionError:
+            chunk = b""
+        self._partial += chunk
+        if b"\n" in chunk or not chunk:
+            *lines, self._partial = self._partial.split(b"\n") if chunk else [self._partial, bytearray()]
+            for line in filter(bytearray.strip, lines):
+                self._lines.put_nowait(bytes(line))
+        if not chunk:
+            self._loop.remove_reader(0)
+            self._lines.put_nowait(None)
+        return bool(chunk)
+
+    def __aiter__(self) -> _Stdio:
+        return self
+
+    async def __anext__(self) -> str:
+        if (line := await self._lines.get()) is None:
+            raise StopAsyncIteration
+        return line.decode("utf-8-sig", errors="replace")
+
+    async def write(self, text: str) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            rest = memoryview(text.encode())
+            while rest:
+                await self._writable()
+                rest = rest[os.write(1, rest[: select.PIPE_BUF]) :]
+
+    async def _writable(self) -> None:
+        """A client that stops reading must not stop the run from recording its calls."""
+        while not select.select([], [1], [], 0)[1]:
+            ready: asyncio.Future[None] = asyncio.Future()
+            self._loop.add_writer(1, lambda ready=ready: ready.done() or ready.set_result(None))  # type: ignore[misc]
+            try:
+                await ready
+            finally:
+                self._loop.remove_writer(1)
+
+    async def flush(self) -> None:
+        return None
+
+
+async def _over_stdio(server: Server[Any]) -> None:
+    pipes: Any = _Stdio()
+    async with stdio_server(pipes, pipes) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+async def _over_http(server: Server[Any], listener: socket.socket, token: str | None, lab: Connecting) -> None:
+    import uvicorn
+    from starlette.responses import PlainTextResponse
+
+    app = server.streamable_http_app()
+
+    def is_allowed(scope: Any) -> bool:
+        given = dict(scope["headers"]).get(b"authorization", b"")
+        with contextlib.suppress(Error):  # it may have been revoked since the proxy started
+            return secrets.compare_digest(given, f"Bearer {token}".encode()) and bool(lab._person("run"))
+        return False
+
+    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+        refusal = PlainTextResponse("Send the proxy's token as a bearer token.", 401, {"WWW-Authenticate": "Bearer"})
+        await (app if token is None or is_allowed(scope) else refusal)(scope, receive, send)
+
+    config = uvicorn.Config(guarded, lifespan="off", log_level="critical", ws="none", interface="asgi3")
+    http = uvicorn.Server(config)
+    http.capture_signals = contextlib.nullcontext  # type: ignore[assignment,method-assign]
+    async with server.session_manager.run():
+        await http.serve([listener])
