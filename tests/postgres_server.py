@@ -1,5 +1,6 @@
 """A throw-away PostgreSQL server on a loopback port, for tests and benchmarks. It works as root too."""
 
+import contextlib
 import glob
 import os
 import pwd
@@ -22,9 +23,11 @@ def programs():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that outgoing connections draw from, so that none takes it while a server restarts."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := 12000 + secrets.randbelow(20000)))
+            return port
 
 
 class Postgres:
@@ -43,9 +46,11 @@ class Postgres:
             self._account |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             for path in (self.folder, self.folder / "password"):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        options = ["--username=lab", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale", "-E", "UTF8"]
+        options = ["--username=admin", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale", "-E", "UTF8"]
         subprocess.run([self._bin / "initdb", *options, "data"], check=True, capture_output=True, **self._account)
         self.start()
+        with self._connect_as_admin() as admin:  # labs get by with the rights that docs/deploy.md asks for
+            admin.execute(f"CREATE ROLE lab LOGIN PASSWORD '{self.password}'; ALTER DATABASE postgres OWNER TO lab")
 
     def url(self, schema=None):
         """With no schema named, that of a lab that does not exist yet."""
@@ -59,6 +64,9 @@ class Postgres:
         base, _, schema = (url or self.url("public")).partition("?schema=")
         return psycopg.connect(base, autocommit=True, options=f"-c search_path={schema}")
 
+    def _connect_as_admin(self):
+        return self.connect(self.url("public").replace("//lab:", "//admin:"))
+
     def start(self):
         import psycopg
 
@@ -69,7 +77,7 @@ class Postgres:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._account)
         while self._process.poll() is None:
             try:
-                return self.connect().close()
+                return self._connect_as_admin().close()
             except psycopg.OperationalError:
                 time.sleep(0.05)
         raise RuntimeError(f"PostgreSQL did not start:\n{(self.folder / 'log').read_text()}")

@@ -181,6 +181,21 @@ def test_jobs_outlast_a_controller_that_does_not_answer_and_then_has_forgotten_t
     assert (run.wait().result[0].split()[0], lines("began")) == ("fine", ["fine"])
 
 
+def test_with_no_slurm_the_same_tool_says_so_and_runs_at_home_only_when_told(lab, monkeypatch):
+    @lw.tool(effect="sandboxed", executor=lw.Slurm())
+    def where() -> int:
+        return os.getpid()
+
+    @lw.agent
+    async def look() -> int:
+        return await where()
+
+    monkeypatch.setenv("PATH", "")
+    assert "LABWARDEN_SLURM=local" in lab.run(look).error
+    monkeypatch.setenv("LABWARDEN_SLURM", "local")
+    assert lab.run(look).result == os.getpid()
+
+
 def test_accounting_lines_are_read():
     """Scripted after sacct's manual: the one-node cluster keeps no accounts."""
     killed, failed = slurm_queue.parse(
@@ -190,7 +205,9 @@ def test_accounting_lines_are_read():
     assert (failed.seconds, failed.return_code, failed.has_ended) == (300, 2, True)
 
 
-@pytest.mark.parametrize("options", [{"time": "soon"}, {"cpus": 0}, {"array": "1-9"}, {"charge": {"su": -1}}])
+@pytest.mark.parametrize(
+    "options", [{"time": "soon"}, {"time": 60}, {"cpus": 0}, {"array": "1-9"}, {"charge": {"su": -1}}]
+)
 def test_options_that_cannot_work_are_refused_as_the_workflow_loads(options):
     with pytest.raises(lw.BadInput, match=r"lw\.Slurm"):
         lw.Slurm(**options)

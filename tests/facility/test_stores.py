@@ -274,6 +274,11 @@ def test_no_action_runs_once_the_server_has_gone(own_server, cli, write, lines):
         assert [request.kind for request in lab.resume(lab.runs()[0]).requests] == ["in-doubt"]
 
 
+def test_tls_options_in_the_url_are_honoured(postgres):
+    with pytest.raises(lw.StoreError, match="SSL was required"):  # the test's server has no certificate
+        lw.Lab(store=postgres.url() + "&sslmode=require").runs()
+
+
 @pytest.mark.parametrize("place", ["{folder}", "file://{folder}", "memory://{folder}"])
 def test_large_values_go_where_the_lab_says_and_earlier_ones_are_still_found(make_lab, tmp_path, place):
     import fsspec

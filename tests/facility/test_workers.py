@@ -12,7 +12,7 @@ from waiting import until
 import labwarden as lw
 
 FLOW = """
-    import asyncio, os, time
+    import asyncio, os, sys, time
     from pathlib import Path
     import labwarden as lw
 
@@ -244,14 +244,15 @@ def test_a_worker_runs_only_the_code_that_it_was_started_with(lab, fleet, write,
 
 @pytest.mark.sqlite_only
 def test_a_run_that_kills_every_worker_is_set_aside(lab, fleet, write):
-    write("flow.py", FLOW.replace("hold(name)\n        return name", "os._exit(9)"))
+    sooner = "    if 'worker' in sys.argv: sys.modules['labwarden.lab.workers.sweeper']._MOST_TAKERS = 2"
+    write("flow.py", FLOW.replace("hold(name)\n        return name", "os._exit(9)") + sooner)
     run = lab.detach("flow.py:compute", {"names": ["a"]})
-    for _ in range(5):
+    for _ in range(2):
         assert fleet.start("flow.py").process.wait() == 9
     worker = fleet.start("flow.py")
 
     until(lambda: run.status == "paused")
-    assert "5 workers died" in run.error
+    assert "2 workers died" in run.error
     assert [notice["run"] for notice in lab.notices() if notice["topic"] == "alarm"] == [run.id]
     assert lab.due() == [] and worker.process.poll() is None
 

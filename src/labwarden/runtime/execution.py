@@ -71,13 +71,16 @@ class Work:
             if tool and tool.executor:
                 self._submit(tool, tool.executor, outside)
             else:
-                run = contextvars.copy_context().run
-                thread = threading.Thread(target=lambda: outside.set_result(run(_outcome_of, self._in_thread)))
-                thread.daemon = True  # a hung computation must not keep the process from exiting
-                thread.start()
+                self._start_thread(outside)
         except Exception as error:  # it never started
             outside.set_result(Outcome(error=describe_error(error), exception=error, not_done=True))
         return asyncio.wrap_future(outside)
+
+    def _start_thread(self, done: concurrent.futures.Future[Outcome]) -> None:
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=lambda: done.set_result(run(_outcome_of, self._in_thread)))
+        thread.daemon = True  # a hung computation must not keep the process from exiting
+        thread.start()
 
     def _submit(
         self, tool: Tool[Any], executor: concurrent.futures.Executor | Slurm, done: concurrent.futures.Future[Outcome]
@@ -87,8 +90,8 @@ class Work:
 
         context = self.context
         if isinstance(executor, Slurm):
-            self.is_job = True
-            return executor.start(context, tool, self._values, done)
+            self.is_job = executor.takes(context)
+            return executor.start(context, tool, self._values, done) if self.is_job else self._start_thread(done)
         if is_near := isinstance(executor, concurrent.futures.ThreadPoolExecutor):
             task = executor.submit(contextvars.copy_context().run, self._in_thread)
         else:

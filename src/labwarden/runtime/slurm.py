@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -34,7 +35,7 @@ class Slurm:
     def __init__(
         self,
         *,
-        time: float | str = "1 h",
+        time: str = "1 h",
         nodes: int = 1,
         cpus: int = 1,
         gpus: int = 0,
@@ -48,8 +49,9 @@ class Slurm:
     ) -> None:
         options = {name.replace("_", "-"): value for name, value in sbatch.items() if value is not False}
         try:
-            if not (isinstance(time, str) and ":" in time):  # else it is in Slurm's own notation
-                time = math.ceil(units.seconds(time) / 60)
+            if not isinstance(time, str) or time.strip().replace(".", "").isdecimal():  # minutes, or seconds?
+                raise ValueError(f'give the time with its unit, as in time="{time} min"')
+            limit = time if ":" in time else math.ceil(units.seconds(time) / 60)  # Slurm's notation, or minutes
             self._watch = Watch(self, units.seconds(poll))
             self._charge = None if charge is None else check_amounts(charge)
             if not all(isinstance(count, int) for count in (nodes, cpus, gpus)) or min(nodes - 1, cpus - 1, gpus) < 0:
@@ -62,7 +64,7 @@ class Slurm:
         self._python = python or shlex.quote(sys.executable)
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
         self._parameters = {
-            "time": time,
+            "time": limit,
             "nodes": nodes,
             "cpus_per_task": cpus,
             "gpus_per_node": gpus or None,
@@ -73,6 +75,10 @@ class Slurm:
             # Whether to run again is the ledger's decision. submitit's warning signal would kill job steps.
             "additional_parameters": {"no-requeue": True, "signal": "B:URG@1", **options},
         }
+
+    def takes(self, context: CallContext) -> bool:
+        """LABWARDEN_SLURM=local runs calls in this process, except one that is already a job."""
+        return os.environ.get("LABWARDEN_SLURM") != "local" or context.handle is not None
 
     def start(self, context: CallContext, tool: Tool[Any], values: Mapping[str, Any], done: Future[Outcome]) -> None:
         """Submit the call, or re-attach to the job that its handle names."""
@@ -88,6 +94,8 @@ class Slurm:
         self._watch.add(Job(context, tool, values, done, handle["name"], folder, handle.get("job"), may_be_queued))
 
     def submit_job(self, job: Job) -> str:
+        if shutil.which("sbatch") is None:
+            raise BadInput("This host has no sbatch. Use a login node, or set LABWARDEN_SLURM=local to compute here.")
         try:
             import submitit
         except ImportError:

@@ -100,18 +100,19 @@ class Agenda:
 
     def failed(self, run: str) -> None:
         with self._turn:
-            self._rest(run, self._news.get(run, -1), longest=60, holds=None)
+            self._rest(run, self._news.get(run, -1), growth=2, longest=60, holds=None)
 
     def left(self, run: str, status: dict[str, object]) -> None:
         """A run that asks to be woken at once is queued behind a call that nobody is running."""
         wake_at, at, heard = status.get("wake_at"), status.get("at"), status.get("heard")
         with self._turn:
+            # Each try adds two records to the run, and only makes up for a change that we missed.
             if isinstance(wake_at, float) and isinstance(at, float) and isinstance(heard, int) and wake_at <= at:
-                self._rest(run, heard, longest=3600, holds=self.idle_holds())
+                self._rest(run, heard, growth=16, longest=3600, holds=self.idle_holds())
             else:
                 self._resting.pop(run, None)
 
-    def _rest(self, run: str, news: int, longest: float, holds: frozenset[tuple[str, str]] | None) -> None:
+    def _rest(self, run: str, news: int, growth: int, longest: float, holds: frozenset[tuple[str, str]] | None) -> None:
         earlier = self._resting.get(run)
-        delay = min(earlier.delay * 2, longest) if earlier and earlier.holds == holds else 1
+        delay = min(earlier.delay * growth, longest) if earlier and earlier.holds == holds else 1
         self._resting[run] = _Rest(delay, time.monotonic() + delay, news, holds)

@@ -7,6 +7,7 @@ the only record, so the queue can be lost or emptied at any time.
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,7 +18,10 @@ from dbos._serialization import DBOSDefaultSerializer
 
 from labwarden.errors import BadInput
 from labwarden.ledger import filesystem
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
+
+_KEPT = 600  # seconds that an ended workflow stays, since a replaced worker looks it up when it wakes
 
 
 class Entry(NamedTuple):
@@ -119,7 +123,10 @@ class Engine:
 
     def tidy(self, most: int = 1000) -> None:
         ended = ["SUCCESS", "ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
-        if found := DBOS.list_workflows(status=ended, limit=most, load_input=False, load_output=False):
+        before = timestamp(time.time() - _KEPT)
+        if found := DBOS.list_workflows(
+            status=ended, completed_before=before, limit=most, load_input=False, load_output=False
+        ):
             DBOS.delete_workflows([one.workflow_id for one in found])
 
     def stop(self) -> None:

@@ -106,6 +106,6 @@ def serve(host: str, port: int, metrics: Metrics, health: Callable[[], Fields]) 
     try:
         server = Server((host, port), Handler)
     except (OSError, OverflowError) as error:
-        raise BadInput(f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host.") from None
+        raise BadInput(f"Cannot listen on {host}:{port} ({error}). Choose another --port or --host.") from None
     threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
     return server
