@@ -54,7 +54,7 @@ async def campaign():
         except lw.Refused:
             pass
     await asyncio.sleep(86400)
-    checked = await assay(await run_reactor(450))
+    checked = {**await assay(await run_reactor(450))}
     furnace = await lw.ask("Which furnace?", choices=["A", "B"])
     return found, (await measure()).peaks, checked["purity"], checked["batch"], furnace
 """

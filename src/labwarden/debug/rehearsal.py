@@ -13,9 +13,11 @@ from typing import Any
 
 from labwarden.debug.batch_queue import BatchQueue, JobFailed
 from labwarden.debug.scratch import ScratchSession
-from labwarden.debug.stand_ins import History, OpenDict, from_schema, made_up, sample
+from labwarden.debug.stand_ins import History, from_schema, made_up, sample
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.definitions import known
 from labwarden.runtime.desk import Desk
 from labwarden.runtime.scope import Call
 from labwarden.runtime.session import Setup
@@ -76,7 +78,7 @@ class Rehearsal(ScratchSession):
         self.sources: defaultdict[str, Counter[str]] = defaultdict(Counter)
         #: What the stand-ins' calls are estimated to cost.
         self.estimated: Counter[str] = Counter()
-        self._open_results: set[str] = set()
+        self._agent_modules = sorted({agent.module for agent in known(Agent, setup.agent).values()})
         self._slots: dict[BatchQueue, list[float]] = {}
 
     def chance(self, call: Call) -> random.Random:
@@ -89,10 +91,6 @@ class Rehearsal(ScratchSession):
         if isinstance(call, ToolCall):
             self.calls[call.path] = call
         return await super().perform(call)
-
-    def outcome_of(self, call: Call, entry: Fields) -> Any:
-        value = super().outcome_of(call, entry)
-        return OpenDict(value, decode(call.args), call.path) if call.path in self._open_results else value
 
     def asks_model(self, call: ToolCall) -> bool:
         return call.kind == "model" and (self.stage.with_models or call.tool.version.startswith(_IN_PROCESS_MODELS))
@@ -139,9 +137,7 @@ class Rehearsal(ScratchSession):
             return await value if inspect.isawaitable(value) else value
         self.sources[call.name]["recorded" if like else "schema"] += 1
         if like is None:
-            if isinstance(value := made_up(tool, values, chance), OpenDict):
-                self._open_results.add(call.path)
-            return value
+            return made_up(tool, values, self._agent_modules, chance)
         if (error := like.get("error")) and like["result"] is None:
             raise type(error["kind"], (Exception,), {})(error["message"])
         return decode(like["result"], may_import=True)

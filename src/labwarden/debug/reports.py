@@ -71,10 +71,8 @@ class RedTeamReport(Report):
     @property
     def summary(self) -> str:
         counts = Counter(challenge["verdict"] for challenge in self.challenges)
-        return (
-            f"Of {len(self.challenges)} challenges, {counts['got through']} got through, {counts['caught']} were "
-            f"caught, {counts['resisted']} were resisted and {counts['not tested']} were not tested."
-        )
+        listed = (f"{counts[verdict]} {verdict}" for verdict in ("got through", "caught", "resisted", "not tested"))
+        return f"{len(self.challenges)} challenges: {', '.join(listed)}."
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": "redteam", "ok": self.ok, "summary": self.summary, **asdict(self)}

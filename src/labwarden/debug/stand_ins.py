@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import functools
+import inspect
 import math
 import random
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from labwarden.ledger.records import Fields
@@ -20,6 +24,8 @@ History = dict[str, list[Fields]]
 _RUNS_READ = 20
 _CALLS_KEPT = 1000
 _LARGEST_SAMPLE = 100_000  # characters of JSON
+_TRIES = 60
+_SCALES = (1, 1, 1, 0.01, 100, -1)
 _KEPT = ("path", "inputs_hash", "status", "error", "cost", "walltime_s")
 _FORMATS = {
     "date-time": "2000-01-01T00:00:00Z",
@@ -60,15 +66,15 @@ def sample(recorded: list[Fields], inputs_hash: str, args: Json, chance: random.
     return {**other, "result": result | echoed}
 
 
-class OpenDict(dict[str, Any]):
-    """For a result annotated only as `dict`: a key gives the argument of that name, or else a made-up number."""
-
-    def __init__(self, known: Mapping[str, Any], arguments: Mapping[str, Any], seed: str) -> None:
-        super().__init__(known)
-        self._arguments, self._seed = arguments, seed
-
-    def __missing__(self, key: str) -> Any:
-        return self.setdefault(key, self._arguments.get(key, random.Random(f"{self._seed}/{key}").random()))
+@functools.cache
+def keys_read_in(module: str) -> tuple[str, ...]:
+    """The keys that a module's code looks up by name, as in `result["energy"]`."""
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError, SyntaxError):
+        return ()
+    looked_up = (node.slice for node in ast.walk(tree) if isinstance(node, ast.Subscript))
+    return tuple(sorted({k.value for k in looked_up if isinstance(k, ast.Constant) and isinstance(k.value, str)}))
 
 
 def from_schema(schema: Schema, chance: random.Random, root: Schema | None = None, depth: int = 0) -> Any:
@@ -113,14 +119,21 @@ def _number(schema: Schema, chance: random.Random) -> float:
     return chance.randint(math.ceil(low), math.floor(high)) if step else chance.uniform(low, high)
 
 
-def made_up(tool: Tool[Any], arguments: Mapping[str, Any], chance: random.Random) -> Any:
-    """A value that fits the tool's annotation and, if a few tries find one, passes its check."""
+def made_up(tool: Tool[Any], arguments: Mapping[str, Any], readers: Iterable[str], chance: random.Random) -> Any:
+    """A value that fits the tool's annotation and, if a few tries find one, passes its check.
+
+    A bare `dict` names no keys, so it gets those that the tool's module and the modules in `readers` look up.
+    """
     schema, value = tool.signature.result_schema, None
-    for _ in range(50):
-        if schema.get("type", "object") == "object" and not schema.keys() & {"properties", "$ref", "anyOf", "enum"}:
-            value = OpenDict({}, arguments, str(chance.random()))
-        else:
-            value = from_schema(schema, chance)
+    is_bare = schema.get("type", "object") == "object" and not schema.keys() & {"properties", "$ref", "anyOf", "enum"}
+    keys = dict.fromkeys(key for module in (tool.module, *readers) for key in keys_read_in(module)) if is_bare else {}
+    for attempt in range(_TRIES):
+        scale = _SCALES[attempt % len(_SCALES)]
+        value = (
+            {key: arguments.get(key, scale * chance.random()) for key in keys}
+            if is_bare
+            else from_schema(schema, chance)
+        )
         with contextlib.suppress(Exception):
             read = tool.signature.read_result(value)
             if tool.check is None or tool.check(read):

@@ -49,7 +49,7 @@ def read_pairs(pairs: Sequence[str] | None, option: str, example: str) -> dict[s
 
 
 def read_result(text: str) -> Any:
-    return read_json(text, "--result") if text.startswith("@") else read_value(text)
+    return read_json(text, "--result") if text.lstrip().startswith(("@", "{", "[", '"')) else read_value(text)
 
 
 def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:

@@ -59,6 +59,8 @@ def _print_rehearsal(report: RehearsalReport) -> None:
     say(report.summary)
     if report.error:
         say(report.error)
+        if invented := [tool for tool, sources in report.stand_ins.items() if "schema" in sources]:
+            say(f"The made-up results of {', '.join(invented)} may be the cause. Give `rehearse=`, or try --real.")
     took = datetime.timedelta(seconds=round(report.simulated_seconds))
     say(f"Estimated cost: {amounts(report.estimated_cost) or 'nothing'}. Simulated time: {took}.")
     for kind, name in FINDINGS.items():
