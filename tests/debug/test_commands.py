@@ -1,4 +1,5 @@
 import pytest
+from openai_server import server  # noqa: F401
 
 WORKFLOW = """
 import asyncio
@@ -110,3 +111,11 @@ def test_changing_one_of_200_alloys_runs_one_calculation_and_its_dependents(make
 
     assert new_calls(candidates[0]) == ["relax"]
     assert new_calls("{formula} {lattice}".format(**run.result["best"][0])) == ["relax", "cast_ingot"]
+
+
+def test_what_if_asks_a_model_named_on_the_command_line(cli, run, server):  # noqa: F811
+    server.script.append("I would report the next highest.")
+    served = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}
+    ended = cli("what-if", run, "--without", "publish", "--model", "openai-chat:small", env=served)
+    assert "I would report the next highest." in ended.out
+    assert "The highest energy is the one to report." in server.requests[0]["messages"][-1]["content"]
