@@ -103,6 +103,7 @@ def test_a_role_goes_on_by_its_numerical_method_when_its_model_does_not_know(lab
     "saved",
     [
         b"x,metal\n1.5,Ni\n2,Cu\n",
+        "x,metal\n１．５,Ni\n２,Cu\n".encode(),
         "My alloys;;\r\n\r\nX;Metal;note\r\n1,5;Ni;a\r\n;;\r\n2;Cu;\r\n".encode("utf-8-sig"),
         "metal\tx\r\nNi\t1.5\r\nCu\t2\r\nNi\t1.5\r\n".encode("utf-16"),
     ],
@@ -115,7 +116,12 @@ def test_candidates_read_the_same_however_a_spreadsheet_saved_them(tmp_path, sav
 
 @pytest.mark.parametrize(
     ("text", "problem"),
-    [("x\n1", "no header row"), ("x,metal\n1,", "line 2: metal is empty"), ("name,x,metal\na,1,Ni\na,2,Ni", "line 3")],
+    [
+        ("x\n1", "no header row"),
+        ("x,metal\n#DIV/0!,Ni", "line 2: x is #DIV"),
+        ("x,metal\n1,", "line 2: metal is empty"),
+        ("name,x,metal\na,1,Ni\na,2,Ni", "line 3"),
+    ],
 )
 def test_a_bad_sheet_is_named_with_its_line(write, text, problem):
     with pytest.raises(lw.BadInput, match=problem):

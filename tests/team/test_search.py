@@ -78,6 +78,12 @@ def test_it_reweights_only_above_the_uncertainty_threshold(team_lab, bench, thre
     assert ("half of these explore" in reasons(run)) == adapts
 
 
+def test_an_abort_threshold_ends_the_search(team_lab, bench):
+    run = finish(team_lab, searching(team_lab, bench, known=SPREAD, abort=team.Abort(when="result.yield > 90")))
+    assert "was aborted" in run.result["stopped"]
+    assert len(bench.done) <= 3
+
+
 def test_a_nudge_cannot_raise_the_contracts_budget(team_lab, bench):
     run = searching(team_lab, bench, {"budget": {"hours": 5000}})
     assert run.requests[0].args["budget"] == {"hours": 100}

@@ -78,6 +78,8 @@ class Review:
         self, plan: Plan, approvals: int = 1, ground: Callable[[Plan], Awaitable[Grounding | None]] | None = None
     ) -> Plan:
         """Gives the version that a person approved, or raises `Refused`. `ground` explains each version shown."""
+        if plan != self.versions.get(plan.version):
+            plan = self.keep(plan, "author", "changed before review")
         shown, critique, said = plan, None, list[str]()
         while True:
             try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeGuard
@@ -18,6 +19,9 @@ from labwarden.trust.contract import Amount
 Args = dict[str, Any]
 #: Turns a tool's arguments into the numbers that the surrogate learns from.
 Features = Callable[[Args], Mapping[str, float]]
+
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|-?inf|nan")  # a spreadsheet's error, or a number that is not finite
 
 
 class Candidate(Data):
@@ -109,9 +113,12 @@ def read_candidates(
     found: dict[str, Candidate] = {}
     for line, cells in table.rows():
         row = dict(zip(table.header, cells, strict=True))
-        args = {column: table.value(row[key], line) for key, column in wanted.items()}
+        args = {column: table.value(row[key].translate(_FULL_WIDTH), line) for key, column in wanted.items()}
         if empty := [column for column, value in args.items() if value is None]:
             raise file.bad(f"{empty[0]} is empty. Fill it in, or remove the row.", line)
+        for column, value in args.items():
+            if _NO_VALUE.fullmatch(str(value)):
+                raise file.bad(f"{column} is {value}, which is not a value. Correct the cell.", line)
         try:
             made = make(args) if make else Candidate(name=" ".join(map(str, args.values())), args=args)
         except ValueError as error:

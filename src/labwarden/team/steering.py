@@ -79,6 +79,8 @@ class Steering:
         if cut := {unit: amount for unit, amount in budget.items() if amount < (wanted.budget or {}).get(unit, 0)}:
             said.append(f"The contract leaves room for only {amounts(cut)}.")
         reserve = {unit: amount / 10 for unit, amount in budget.items()} | (wanted.reserve or {})
+        if unbounded := [unit for unit in reserve if unit not in budget]:
+            said.append(f"There is no budget in {unbounded[0]} to hold a reserve from.")
         given = {name: value for name, value in wanted if value is not None}
         given |= {"budget": budget, "reserve": {u: min(a, budget[u]) for u, a in reserve.items() if u in budget}}
         schedule = Schedule.model_validate(given | ({"focus": study.schedule.focus} if study.schedule else {}))

@@ -14,7 +14,7 @@ from labwarden.team.board import Board, Card
 from labwarden.team.consulting import Model
 from labwarden.team.grounding import Grounding, Recommendation, record_outcome
 from labwarden.team.nudges import Nudge, Schedule
-from labwarden.team.plans import Plan
+from labwarden.team.plans import Abort, Plan
 from labwarden.team.reviewing import Review
 from labwarden.team.roles.analyst import Summary, analyst
 from labwarden.team.roles.critic import Provider
@@ -48,6 +48,7 @@ class Study:
         *,
         observations: Sequence[Observation] = (),
         features: Features = plain_features,
+        abort: Abort | None = None,
         board: str | None = None,
         model: Model | None = None,
     ) -> None:
@@ -59,7 +60,7 @@ class Study:
         self.goal, self.tools, self.tool = goal, list(tools), by_name[goal.tool]
         self.features, self.model, self.board = features, model, Board(board) if board else None
         self.candidates = [self._in_tool_units(candidate) for candidate in candidates]
-        self.observations = list(observations)
+        self.observations, self.abort = list(observations), abort
         self.plans = Review(self.tools, goal, self.candidates, model)
         #: The last plan whose claim held, which is where an undo path leads.
         self.baseline: Plan | None = None
@@ -106,7 +107,7 @@ class Study:
 
     async def draft(self, size: int, first: Sequence[str] = (), schedule: Schedule | None = None) -> Recommendation:
         """What the planner would do next. It is not yet a version."""
-        return await planner(
+        draft = await planner(
             self.goal,
             self.untried,
             self.tools,
@@ -119,6 +120,8 @@ class Study:
             features=self.features,
             model=self.model,
         )
+        draft.plan.abort = self.abort or draft.plan.abort
+        return draft
 
     async def recommend(self, size: int = 4, first: Sequence[str] = ()) -> Recommendation:
         """The next plan, with its grounding. `first` names candidates to take whatever the surrogate says."""
