@@ -71,3 +71,11 @@ def test_either_of_two_faulty_steps_counts():
     assert hits(np.array([3.0, 2, 1]), 2, 0)[0] == 1
     assert hits(np.ones(4), 0, 1).tolist() == [0.5, 1, 1, 1, 1]
     assert hits(np.ones(6), 0, 1)[1] == pytest.approx(1 - 4 / 20)
+
+
+def test_the_first_number_of_a_counter_is_no_departure():
+    runs = [
+        trace(f"r{n}", [Step(0, "a", "start", args={"n": n}), *usual(n)], "pass" if n > 1 else "fail")
+        for n in range(60)
+    ]
+    assert not any("args.n" in why for run in locate(runs).runs for whys in run.evidence for why in whys)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,10 +92,17 @@ class Search:
             strong = list(filter(self._says_more_than_presence, strong)) or ([] if self.causes else strong)
             if not strong:
                 return
-            root = self._root(strong, unexplained)
+            root = self._widened(self._root(strong, unexplained))
             holds = root.mask(self._total)
             score = 2 + self._ochiai(holds) / (2 if root.family.kind == "error" else 1)
             self.causes.append(Finding(root, holds, score, comparison.p_value(root), True, error))
+
+    def _widened(self, candidate: Candidate) -> Candidate:
+        """Failures that were set aside must not pull a threshold in, so it moves out to the first passing run."""
+        family = candidate.family
+        passing = np.flatnonzero(~self.failed[family.runs[candidate.size :]])
+        limit = candidate.size + (passing[0] if len(passing) else len(family.runs))
+        return replace(candidate, cut=int(np.searchsorted(family.ends, limit, side="right")) - 1)
 
     def _says_more_than_presence(self, candidate: Candidate) -> bool:
         """If a step is itself the trouble, so seems nearly any condition on it. Compare runs that have it."""

@@ -216,6 +216,7 @@ def _gaps(groups: Integers, values: Floats) -> Floats:
     by_ratio = np.repeat(values[low] > 0, sizes)
     scaled = np.where(by_ratio, np.log(np.maximum(values, 1e-300)), np.clip(values, -1e100, 1e100))
     gaps: Floats = np.diff(scaled, prepend=scaled[0]) / np.repeat(scaled[high] - scaled[low] + 1e-100, sizes)
+    gaps[(np.diff(values, prepend=np.nan) == 1) & (values % 1 == 0)] = 0  # a counter leaves no gap from 0 to 1
     return gaps
 
 

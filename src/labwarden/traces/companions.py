@@ -120,13 +120,18 @@ def _label(record: dict[str, Any]) -> tuple[str, Label]:
         failures = {str(failure["failure_id"]): failure for failure in record["failures"]}
         cause = failures[str(record["root_cause"]["failure_id"])]
         return as_text(record["trajectory_id"]), Label(int(cause["step_number"]) - 1, cause.get("failed_agent"))
-    step = float(str(record["step"]).replace(",", "."))
-    if not step.is_integer():
-        raise ValueError(f"step {step} is not a whole number")
+    step = _step_number(record["step"])
     agent = as_text(record.get("agent")).strip() or None
     others, faults = (_listed(record.get(column)) for column in ("other_steps", "faults"))
     labelled_by = record.get("labelled_by") or None
-    return _name(record), Label(int(step), agent, labelled_by, tuple(map(int, others)), tuple(map(str, faults)))
+    return _name(record), Label(step, agent, labelled_by, tuple(map(_step_number, others)), tuple(map(str, faults)))
+
+
+def _step_number(value: Any) -> int:
+    step = float(str(value).replace(",", "."))
+    if not step.is_integer():
+        raise ValueError(f"step {step} is not a whole number")
+    return int(step)
 
 
 def _listed(value: Any) -> list[Any]:
