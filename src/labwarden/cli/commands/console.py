@@ -1,0 +1,84 @@
+"""console, metrics, rate."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from labwarden.cli.common import AsJson, StoreOption, open_lab, print_json, print_table, say
+
+app = typer.Typer()
+
+
+def _has_screen() -> bool:
+    """Without one, Python would open a text browser in this terminal."""
+    local = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+    return local and "SSH_CONNECTION" not in os.environ
+
+
+def _has_keyboard() -> bool:
+    """A job in the background would be suspended if it read from its terminal."""
+    return sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+
+
+@app.command(rich_help_panel="Look")
+def console(
+    port: Annotated[int, typer.Option(help="A port on 127.0.0.1. 0 takes a free one.")] = 8765,
+    url: Annotated[str | None, typer.Option(help="The address of an HTTPS proxy in front of the console.")] = None,
+    browser: Annotated[bool, typer.Option(help="Open a browser, if this machine has a screen.")] = True,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Open the lab in a browser: decide, watch and debug."""
+    import webbrowser
+
+    from labwarden.console import Console
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), Console(open_lab(store), port, url) as served:
+        if as_json:
+            print_json({"url": served.url, "link": served.link(), "port": served.port})
+        else:
+            say(f"Open this link, which signs you in once:\n\n    {served.link()}\n")
+            say(f"From another machine, first run: ssh -L {served.port}:127.0.0.1:{served.port} {os.uname().nodename}")
+            say(f"{'Enter gives a new link. ' if _has_keyboard() else ''}Ctrl-C closes the console; runs go on.")
+            sys.stdout.flush()
+            if browser and _has_keyboard() and _has_screen():
+                # A link on a command line could be read by other accounts, so the browser gets it from a file.
+                webbrowser.open(served.link_file().as_uri())
+            while _has_keyboard() and sys.stdin.readline():
+                say(f"    {served.link()}")
+        served.wait()
+
+
+@app.command(rich_help_panel="Look")
+def metrics(
+    campaign: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """How the collaboration is going, from the ledger."""
+    from labwarden.provenance.metrics_wording import findings
+
+    measured = open_lab(store).metrics(campaign)
+    if as_json:
+        return print_json(measured)
+    return print_table(["measure", "value", "from"], [(one.name, one.value, one.basis) for one in findings(measured)])
+
+
+@app.command(rich_help_panel="Decide")
+def rate(
+    request: Annotated[str, typer.Argument(metavar="ID", help="A request's id, or the start of it.")],
+    score: Annotated[int, typer.Argument(help="From 1, of no use, to 5, just right.")],
+    comment: Annotated[str | None, typer.Option(help="What was good or bad about it.")] = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rate what an agent recommended. `labwarden metrics` adds the ratings up."""
+    rating = open_lab(store).rate(request, score, comment)
+    return print_json(rating) if as_json else say(f"You rated request {rating['request']} {score} of 5.")

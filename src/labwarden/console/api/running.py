@@ -1,0 +1,85 @@
+"""Reading, resuming and ending runs."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter, Response
+
+from labwarden.console.api import Body, Why, reply
+from labwarden.console.pages.runs import node_at
+from labwarden.console.site import Visiting
+from labwarden.console.views.reading import outline_of
+from labwarden.console.wording import exact
+
+router = APIRouter(tags=["Run"])
+_COLUMNS = ("path", "label", "agent", "tool", "status", "args", "result", "error", "cost", "walltime_s", "timestamp")
+
+
+class Undo(Body):
+    to: str | None = None
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):  # a spreadsheet would run these as formulas
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
+    return exact(value) if isinstance(value, dict | list) else value
+
+
+def as_csv(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Response:
+    text = io.StringIO()
+    # Quoted throughout, so that a semicolon cannot start a cell where that is the separator.
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerows([columns, *([_cell(row.get(column)) for column in columns] for row in rows)])
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response(text.getvalue().encode("utf-8-sig", "backslashreplace"), media_type="text/csv", headers=headers)
+
+
+@router.get("/runs")
+def runs(visit: Visiting, campaign: str | None = None) -> Response:
+    """The lab's runs, oldest first."""
+    return reply([run.summary() for run in visit.lab.runs(campaign)])
+
+
+@router.get("/runs/{run}")
+def status(visit: Visiting, run: str) -> Response:
+    """What a run is doing, and what it waits for."""
+    return reply(visit.lab.status(run))
+
+
+@router.get("/runs/{run}/log")
+def log(visit: Visiting, run: str, failed: bool = False, format: Literal["json", "csv"] = "json") -> Response:
+    """One row a tool call."""
+    rows = visit.lab.log(run, failed)
+    return as_csv(visit.lab.get(run).id, _COLUMNS, rows) if format == "csv" else reply(rows)
+
+
+@router.get("/runs/{run}/value")
+def value(visit: Visiting, run: str, path: str, part: Literal["args", "result"] = "result") -> Response:
+    """The whole of one call's arguments or result."""
+    outline = outline_of(visit, visit.lab.get(run).id)
+    return reply({part: outline.value(node_at(outline, path), part)})
+
+
+@router.post("/runs/{run}/resume")
+def resume(visit: Visiting, run: str) -> Response:
+    """Go on with a run, in a process of its own."""
+    visit.person.require("run")
+    found = visit.lab.get(run)
+    visit.site.resumer.resume(found.id)
+    return reply(found)
+
+
+@router.post("/runs/{run}/cancel")
+def cancel(visit: Visiting, run: str, body: Why) -> Response:
+    """Stop a run for good."""
+    return reply(visit.lab.cancel(run, body.reason))
+
+
+@router.post("/runs/{run}/undo")
+def undo(visit: Visiting, run: str, body: Undo) -> Response:
+    """Take back a run's reversible calls. The reply is the run that does so."""
+    return reply(visit.lab.undo(run, body.to))

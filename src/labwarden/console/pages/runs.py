@@ -1,0 +1,74 @@
+"""The list of runs, and one run's tree beside its detail."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from labwarden.console.rendering import render
+from labwarden.console.site import Visit, Visiting
+from labwarden.console.views.outline import Node, Outline
+from labwarden.console.views.reading import first_outline, outline_of
+from labwarden.console.views.tree import found_rows, tree_rows
+from labwarden.errors import BadInput, suggest
+
+router = APIRouter()
+PAGE = 100
+
+
+def run_header(visit: Visit, outline: Outline) -> dict[str, Any]:
+    """What every tab of a run shows at its top."""
+    run = visit.lab.get(outline.journal.run)
+    status = run.status
+    going_on = run.live or run.id in visit.site.resumer.busy
+    return {
+        "run": run,
+        "outline": outline,
+        "status": "interrupted" if status == "running" and not going_on else status,
+        "going_on": going_on,
+        "paused": visit.lab.steering(run)["paused"],
+    }
+
+
+def node_at(outline: Outline, path: str) -> Node:
+    path = path if path in outline.nodes else path.removesuffix("/return")  # how a trace names an agent's end
+    if path and path not in outline.nodes:
+        raise BadInput(f"Run {outline.journal.run} has nothing at {path!r}. {suggest(path, outline.nodes)}")
+    return outline.nodes.get(path, outline.root)
+
+
+@router.get("/runs")
+def runs(visit: Visiting, q: str = "", status: str = "", skip: int = 0) -> Response:
+    lab, skip = visit.lab, max(skip, 0)
+    rows = lab.store.query("SELECT id, campaign, agent, status FROM runs ORDER BY started DESC") if lab.exists else []
+    found = [row[0] for row in rows if status in ("", row[3]) and q.casefold() in " ".join(row).casefold()]
+    return render(
+        visit,
+        "runs",
+        runs=[lab.get(run).summary() for run in found[skip : skip + PAGE]],
+        statuses=sorted({row[3] for row in rows}),
+        filters={"q": q, "status": status},
+        skip=skip,
+        page=PAGE,
+        total=len(found),
+    )
+
+
+@router.get("/runs/{run}")
+def run_tree(visit: Visiting, run: str, at: str = "", q: str = "", only: str = "") -> Response:
+    run = visit.lab.get(run).id
+    wants_whole = at or q or only or "x-whole" in visit.request.headers
+    outline = outline_of(visit, run) if wants_whole else first_outline(visit, run)
+    node = node_at(outline, at)
+    found = outline.search(q, only) if q or only else None
+    return render(
+        visit,
+        "run",
+        **run_header(visit, outline),
+        node=node,
+        at=at,
+        rows=tree_rows(outline, node) if found is None else found_rows(found, node),
+        found=found,
+        filters={"q": q, "only": only},
+    )

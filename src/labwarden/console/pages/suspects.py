@@ -1,0 +1,112 @@
+"""Suspects, and the traces that they point into."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Response
+
+from labwarden.console.rendering import render
+from labwarden.console.site import Visit, Visiting
+from labwarden.console.views.candidates import case_agent, find_candidates
+from labwarden.console.views.diagnosis import diagnose
+from labwarden.console.views.reading import outline_of
+from labwarden.errors import BadInput
+
+router = APIRouter()
+PAGE = 200
+_MOST_SOURCES = 50
+_WINDOWS = ("none", "absolute:3", "relative:5", "relative:10", "relative:39", "sliding:1:38", "dynamic:2")
+
+
+def _sources(visit: Visit) -> dict[str, str]:
+    """What can be diagnosed, in words: first runs, newest first, then campaigns of several, then imports."""
+    if not visit.lab.exists:
+        return {}
+    rows = visit.lab.store.query("SELECT id, agent, campaign FROM runs WHERE parent IS NULL ORDER BY started DESC")
+    campaigns = [campaign for _, _, campaign in rows]
+    runs = {run: f"Run {agent} {run}" for run, agent, _ in rows[:_MOST_SOURCES]}
+    several = {name: f"Campaign {name}" for name in dict.fromkeys(campaigns) if campaigns.count(name) > 1}
+    return runs | several | {row["campaign"]: f"Imported {row['campaign']}" for row in visit.lab.imported()}
+
+
+def _is_run(visit: Visit, name: str) -> bool:
+    return bool(visit.lab.store.query("SELECT id FROM runs WHERE id = ?", (name,)))
+
+
+@router.get("/suspects")
+def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", formula: str = "") -> Response:
+    from labwarden.locate.explain import show
+    from labwarden.locate.formulae import FORMULAE
+    from labwarden.locate.report import heat_map
+    from labwarden.locate.windows import Window
+
+    lab, sources = visit.lab, _sources(visit)
+    if not sources:
+        return render(visit, "suspects")
+    troubled = (name for name in sources if not _is_run(visit, name) or lab.get(name).counts()["failed_calls"])
+    source = source or next(troubled, next(iter(sources)))
+    agents: list[str] = []
+    if _is_run(visit, source):
+        outline = outline_of(visit, source)
+        agents = sorted({node.name for node in outline.nodes.values() if node.kind == "agent" and node.parent})
+        by = by if by in (*agents, "-") else case_agent(find_candidates(outline))
+    by = by if by in agents else ""
+    values = {
+        "sources": {source: source} | sources,
+        "agents": agents,
+        "windows": dict.fromkeys([*_WINDOWS, window or "none"]).keys(),
+        "formulae": list(FORMULAE),
+        "filters": {"source": source, "by": by, "window": window, "formula": formula},
+        "labels": {of: lab.labels(of) for of in ("person", "model")},
+    }
+    try:
+        diagnosis = diagnose(visit, source, by, visit.pulse.version, window if formula else "", formula)
+        heat = heat_map(diagnosis.found, Window.parse(window) if window else None)
+    except BadInput as error:
+        return render(visit, "suspects", problem=str(error), **values)
+    return render(visit, "suspects", diagnosis=diagnosis, heat=heat, condition=show, **values)
+
+
+@router.get("/traces")
+def traces(visit: Visiting, q: str = "", skip: int = 0) -> Response:
+    words, skip = q.casefold(), max(skip, 0)
+    rows = [
+        row for row in visit.lab.imported() if words in f"{row['name']} {row['campaign']} {row['outcome']}".casefold()
+    ]
+    return render(visit, "traces", rows=rows[skip : skip + PAGE], q=q, skip=skip, page=PAGE, total=len(rows))
+
+
+@router.get("/trace")
+def trace(visit: Visiting, id: str, step: int | None = None, place: int | None = None, q: str = "") -> Response:
+    """`step` is the source's own index, which several steps may share. `place` counts the rows from 0."""
+    from labwarden.locate import locate
+    from labwarden.locate.explain import excerpt
+
+    found = visit.lab.trace(id)
+    steps, chosen = list(found.steps), place is not None or step is not None
+    short_list = locate([found]).runs[0].short_list() if steps and found.outcome == "fail" else []
+    if place is None:
+        wanted = step if step is not None else short_list[0][0].index if short_list else None
+        place = next((number for number, one in enumerate(steps) if one.index == wanted), 0)
+    places = [
+        number
+        for number, one in enumerate(steps)
+        if not q or q.casefold() in f"{one.agent} {one.action} {excerpt(one, 100_000)}".casefold()
+    ]
+    first = places.index(place) // PAGE * PAGE if place in places else 0
+    labels = [row for of in (visit.lab.labels("person"), visit.lab.labels("model")) for row in of]
+    return render(
+        visit,
+        "trace",
+        trace=found,
+        own_run=(found.id or "").partition("/")[0] if found.source == visit.lab.store.location else None,
+        steps=steps,
+        place=min(max(place, 0), len(steps) - 1),
+        chosen=chosen,
+        q=q,
+        earlier=places[:first],
+        places=places[first : first + PAGE],
+        later=places[first + PAGE :],
+        suspected={(one.index, one.action): (rank, why) for rank, (one, _, why) in enumerate(short_list, 1)},
+        labels=[row for row in labels if row["run"] == found.id],
+        excerpt=excerpt,
+    )

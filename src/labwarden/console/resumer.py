@@ -1,0 +1,114 @@
+"""Makes a run go on after a person has acted on it in the console.
+
+Each run gets a `labwarden resume` process of its own. It loads the code as it is now, a crash in a tool cannot
+take the console down, and closing the console does not cut off a call to an instrument.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from labwarden.errors import Error
+from labwarden.lab.lab import Lab
+from labwarden.ledger.index import ENDED
+
+_EVERY = 0.5
+
+
+class Resumer:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._followed: set[str] = set()
+        self._asked: set[str] = set()
+        self._processes: dict[str, tuple[subprocess.Popen[bytes], int]] = {}
+        self._stirred = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="resumer", daemon=True)
+        #: By run, why it could not go on.
+        self.problems: dict[str, str] = {}
+
+    def follow(self, *runs: str) -> None:
+        """Resume these whenever they are due. Runs that nobody acted on here are left alone."""
+        for run in runs:
+            self.problems.pop(run, None)
+        self._followed.update(runs)
+        self._stirred.set()
+
+    def resume(self, run: str) -> None:
+        """Also if it is not due, as when it was interrupted or its code was mended."""
+        self._asked.add(run)
+        self.follow(run)
+
+    @property
+    def busy(self) -> list[str]:
+        return sorted({*self._processes, *self._asked})
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stirred.set()
+        self._thread.join()
+
+    def _work(self) -> None:
+        while not self._closed:
+            self._stirred.wait(_EVERY)
+            self._stirred.clear()
+            if self._followed:
+                with contextlib.suppress(Error):  # the pages show a store's trouble, and this tries again
+                    self._reap()
+                    self._launch()
+
+    def _file(self, run: str, suffix: str) -> Path:
+        return self._lab.store.folder / "console" / f"{run}.{suffix}"
+
+    def _position(self, run: str) -> int:
+        head = self._lab.store.head(run)
+        return head.seq if head else -1
+
+    def _launch(self) -> None:
+        due = {run.id for run in self._lab.due()} & self._followed
+        for run in (due | self._asked) - self._processes.keys():
+            try:
+                self._file(run, "log").parent.mkdir(exist_ok=True)
+                with self._file(run, "json").open("wb") as report, self._file(run, "log").open("ab") as log:
+                    position = self._position(run)
+                    process = subprocess.Popen(
+                        [sys.executable, "-P", "-m", "labwarden", "resume", run, "--json"],
+                        env={**os.environ, **self._lab.environment()},
+                        stdin=subprocess.DEVNULL,
+                        stdout=report,
+                        stderr=log,
+                        start_new_session=True,
+                    )
+                self._processes[run] = (process, position)
+            except OSError as error:
+                self._give_up(run, f"{error}.")
+            self._asked.discard(run)
+
+    def _reap(self) -> None:
+        for run, (process, position) in list(self._processes.items()):
+            if process.poll() is None:
+                continue
+            found = self._lab.get(run)
+            try:
+                report = json.loads(self._file(run, "json").read_bytes())
+            except (OSError, ValueError):
+                report = {"error": f"Its process ended with code {process.returncode}. See {self._file(run, 'log')}."}
+            lost_a_race = "ok" in report and (found.live or self._position(run) != position)
+            if "status" not in report and not lost_a_race:
+                self._give_up(run, report["error"])
+            elif found.status in ENDED:
+                self._followed.discard(run)
+            del self._processes[run]
+
+    def _give_up(self, run: str, why: str) -> None:
+        self.problems[run] = why
+        self._followed.discard(run)

@@ -1,0 +1,97 @@
+"""Runs the console on loopback."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import uvicorn
+
+from labwarden.console.app import create_app
+from labwarden.console.resumer import Resumer
+from labwarden.console.site import Site
+from labwarden.errors import BadInput, Error
+from labwarden.lab.lab import Lab
+
+
+def _check_url(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and url.rstrip("/").endswith(f"//{parts.netloc}"):
+            return url.rstrip("/")
+    raise BadInput(f"{url!r} is not an address for the console. Give one with no path, as in https://lab.example.org.")
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
+        raise BadInput(f"Cannot listen on port {port}: {cause}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Console:
+    """`with Console(lab) as console:` serves in a thread, and `console.link()` signs one browser in.
+
+    Port 0 takes a free one. `url` is the address of a proxy that stands in front.
+    """
+
+    def __init__(self, lab: Lab, port: int = 0, url: str | None = None) -> None:
+        public_url = _check_url(url) if url else None
+        if lab.exists:
+            lab.whoami()  # a link must not promise more than its maker has
+        self._leftovers = contextlib.ExitStack()
+        self._listener = _listen(port)
+        self.port: int = self._listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.site = Site(lab, Resumer(lab), f"labwarden-{self.port}", public_url)
+        self._server = uvicorn.Server(
+            uvicorn.Config(
+                create_app(self.site),
+                log_level="warning",
+                access_log=False,
+                ws="none",
+                lifespan="off",
+                loop="asyncio",
+                server_header=False,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        self._thread = threading.Thread(target=self._server.run, args=([self._listener],), name="console", daemon=True)
+
+    def link(self) -> str:
+        """It works once, and signs in as whoever this console's `Lab` acts as."""
+        return f"{self.url}/sign-in?code={self.site.sessions.new_code()}"
+
+    def link_file(self) -> Path:
+        """A page, readable by this account alone, that leads a browser to a new link."""
+        folder = self._leftovers.enter_context(tempfile.TemporaryDirectory(prefix="labwarden-"))
+        page = Path(folder, "console.html")
+        page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={self.link()}">')
+        return page
+
+    def wait(self) -> None:
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise Error("The console could not start. The lines above say why.")
+            time.sleep(0.005)
+        self.site.resumer.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+        self.site.resumer.close()
+        self._leftovers.close()

@@ -1,0 +1,208 @@
+// A form with `data-api` posts its fields to the API as JSON.
+//
+// A field's name is its place in the body, as `a.b` or as a JSON list. `data-kind` says how to read it.
+// The form, or the button that was pressed, may have `data-api`, `data-confirm` (words to agree to first),
+// `data-done` (words to show after), `data-then` (where to go; `{run}` comes from the reply) and
+// `data-into` (the id of the element that shows a reply in HTML).
+
+import { go, refresh } from "./live.js";
+
+class Problem extends Error {
+  constructor(message, fields = {}) {
+    super(message);
+    this.fields = fields;
+  }
+}
+
+const pathOf = (field) => (field.name.startsWith("[") ? JSON.parse(field.name) : field.name.split("."));
+
+function isJson(text) {
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+// JSON stays the text that was typed: parsing it here would turn 1.0 into 1, and round a large integer.
+function jsonOf(field) {
+  const kind = field.dataset.kind ?? "text";
+  const text = field.value.trim();
+  if (kind === "lines") return JSON.stringify(text.split("\n").map((line) => line.trim()).filter(Boolean));
+  if (kind === "pair") return `[${text.split(/\s+to\s+/).map((end) => (isJson(end) ? end : JSON.stringify(end)))}]`;
+  if (kind === "text") return JSON.stringify(field.value);
+  if (isJson(text)) return text;
+  if (kind === "value" && !/^[[{"]/.test(text)) return JSON.stringify(text);
+  throw new Problem("That is not valid JSON.", { [pathOf(field).join(".")]: "Check its quotes, commas and brackets." });
+}
+
+function isChanged(field) {
+  if (field instanceof HTMLSelectElement) return !field.selectedOptions[0]?.defaultSelected;
+  return field.value !== field.defaultValue;
+}
+
+function counts(field, submitter) {
+  if (!field.name || field.matches(":disabled") || field instanceof HTMLFieldSetElement) return false;
+  if (field instanceof HTMLButtonElement) return field === submitter;
+  if (["checkbox", "radio"].includes(field.type)) return field.checked;
+  return field.closest("[data-changes]") ? isChanged(field) : field.value.trim() !== "";
+}
+
+function write(value) {
+  if (Array.isArray(value)) return `[${value.join(",")}]`;
+  if (value instanceof Map) return `{${[...value].map(([key, item]) => `${JSON.stringify(key)}:${write(item)}`)}}`;
+  return value;
+}
+
+function bodyOf(form, submitter) {
+  const body = new Map();
+  for (const field of [...form.elements].filter((one) => counts(one, submitter))) {
+    const path = pathOf(field);
+    const name = path.pop();
+    const owner = path.reduce((map, key) => map.get(key) ?? map.set(key, new Map()).get(key), body);
+    owner.set(name, "many" in field.dataset ? [...(owner.get(name) ?? []), jsonOf(field)] : jsonOf(field));
+  }
+  return write(body);
+}
+
+function note(kind, text) {
+  const made = Object.assign(document.createElement("p"), { className: kind, textContent: text });
+  made.setAttribute("role", kind === "toast" ? "status" : "alert");
+  return made;
+}
+
+function toast(text, kind = "toast") {
+  const shown = note(kind, text);
+  document.getElementById("toasts").replaceChildren(shown);
+  setTimeout(() => shown.remove(), kind === "toast" ? 5000 : 15000);
+}
+
+function clearProblems(form) {
+  for (const place of form.querySelectorAll("[data-problem]")) place.replaceChildren();
+  for (const field of form.querySelectorAll("[aria-invalid]")) field.removeAttribute("aria-invalid");
+}
+
+function showProblem(form, problem) {
+  const unplaced = Object.entries(problem.fields ?? {}).filter(([name, message]) => {
+    const fits = (one) => [0, 1].some((from) => `${name}.`.startsWith(`${pathOf(one).slice(from).join(".")}.`));
+    const field = [...form.elements].find((one) => one.name && fits(one));
+    const place = field?.closest(".field")?.querySelector("[data-problem]");
+    place?.append(note("problem", message));
+    if (place) field.setAttribute("aria-invalid", "true");
+    return !place;
+  });
+  const marked = form.querySelector("[aria-invalid]");
+  const text = marked && !unplaced.length ? "Nothing was done. Correct what is marked above." : problem.message;
+  const place = form.querySelector(":scope > [data-problem]");
+  if (place) place.append(note("problem", text));
+  else toast(text, "toast problem");
+  marked?.focus();
+}
+
+function agree(words, verb) {
+  const dialog = document.getElementById("confirm");
+  dialog.querySelector("p").textContent = words;
+  dialog.querySelector("[value=yes]").textContent = verb;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
+}
+
+async function post(address, body) {
+  const token = document.querySelector("meta[name=csrf]")?.content ?? "";
+  const headers = { "Content-Type": "application/json", "X-CSRF-Token": token };
+  const response = await fetch(address, { method: "POST", headers, body }).catch(() => {
+    throw new Problem("The console did not answer, so this may not have been done. Look again once it is back.");
+  });
+  if (response.ok) return response;
+  const said = await response.json().catch(() => ({ error: response.statusText }));
+  throw new Problem(said.error, said.fields);
+}
+
+async function submit(form, submitter) {
+  const { api, confirm, done, then, into } = { ...form.dataset, ...submitter?.dataset };
+  const body = bodyOf(form, submitter);
+  if (confirm && !(await agree(confirm, submitter.textContent.trim()))) return;
+  const response = await post(api, body);
+  if (into) {
+    const place = document.getElementById(into);
+    place.replaceChildren(...new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes);
+    return place.scrollIntoView({ block: "nearest" });
+  }
+  const reply = await response.json();
+  const onward = then?.replace("{run}", encodeURIComponent(reply.run));
+  if (onward && !("soft" in form.dataset)) return location.assign(onward);
+  if (done) toast(done);
+  form.reset();
+  form.closest("details:not([data-stays])")?.removeAttribute("open");
+  await (onward ? go(onward) : refresh());
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.getAttribute("role") === "search") {
+    event.preventDefault();
+    const given = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+    return go(`${form.getAttribute("action")}?${given}`);
+  }
+  if (!form.dataset.api) return;
+  event.preventDefault();
+  if (form.hasAttribute("aria-busy")) return;
+  clearProblems(form);
+  form.setAttribute("aria-busy", "true");
+  try {
+    await submit(form, event.submitter);
+  } catch (problem) {
+    showProblem(form, problem);
+  } finally {
+    form.removeAttribute("aria-busy");
+  }
+});
+
+// The second click of a double click could land on the next request's button.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("[data-shown] button")) event.preventDefault();
+});
+
+// While an edit or a denial is being written, the plain approval beside it would throw that away.
+function guardApproval() {
+  for (const button of document.querySelectorAll("[data-shown] .choices > form > button")) {
+    button.disabled = Boolean(button.closest(".choices").querySelector(":scope > details[open]"));
+  }
+}
+document.addEventListener("toggle", guardApproval, true);
+document.addEventListener("refreshed", guardApproval);
+
+// A preview is of the values that it was made from.
+document.addEventListener("input", ({ target }) => {
+  if (target.form?.dataset.into) document.getElementById(target.form.dataset.into).replaceChildren();
+});
+
+function describeBatch() {
+  const bar = document.getElementById("batch");
+  if (!bar) return;
+  const ticked = [...document.querySelectorAll("[name=requests][form=batch]:checked")];
+  const cost = new Map();
+  for (const [unit, amount] of ticked.flatMap((box) => Object.entries(JSON.parse(box.dataset.cost)))) {
+    cost.set(unit, (cost.get(unit) ?? 0) + amount);
+  }
+  const final = ticked.filter((box) => box.dataset.effect === "irreversible").length;
+  const parts = [...cost].map(([unit, amount]) => `${+amount.toPrecision(6)} ${unit.replaceAll("_", " ")}`);
+  const words = [`${ticked.length} selected`, ...parts, ...(final ? [`${final} cannot be undone`] : [])].join(" · ");
+  bar.hidden = !ticked.length;
+  bar.querySelector("output").textContent = words;
+  bar.querySelector(".primary").dataset.confirm = `${words}. Approve them all?`;
+  for (const all of document.querySelectorAll("[data-all]")) {
+    all.checked = !all.closest("section").querySelector("[name=requests]:not(:checked)");
+  }
+}
+
+document.addEventListener("change", ({ target }) => {
+  if ("all" in target.dataset) {
+    for (const box of target.closest("section").querySelectorAll("[name=requests]")) box.checked = target.checked;
+  }
+  if (target instanceof HTMLSelectElement && target.form?.getAttribute("role") === "search") target.form.requestSubmit();
+  describeBatch();
+});
+document.addEventListener("refreshed", describeBatch);

@@ -1,0 +1,3 @@
+import "./forms.js";
+import "./keys.js";
+import "./live.js";

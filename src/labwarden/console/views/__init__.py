@@ -1,0 +1,1 @@
+"""Read models: what a page shows, worked out from the ledger."""

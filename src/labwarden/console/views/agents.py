@@ -1,0 +1,54 @@
+"""The lab's agents: what each may do, and how its calls have gone."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from labwarden.console.site import Visit
+from labwarden.provenance.metrics import share
+from labwarden.provenance.metrics_history import serves_another_run
+
+RECENT_RUNS = 20
+
+
+@dataclass
+class Record:
+    """Of one run."""
+
+    authority: dict[str, Any]
+    #: By agent, the statuses of the calls that it really made.
+    statuses: dict[str, Counter[str]]
+
+
+def _read(visit: Visit, run: str) -> Record:
+    statuses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for entry in visit.lab.get(run).journal.results.values():
+        if entry["type"] in ("tool", "model") and not (entry.get("reused") or entry.get("rehearsed")):
+            statuses[entry["agent"]][entry["status"]] += 1
+    return Record(visit.lab.authority(run), statuses)
+
+
+def _recent_runs(visit: Visit) -> list[str]:
+    store, found = visit.lab.store, []
+    for (run,) in store.query("SELECT id FROM runs ORDER BY started DESC"):
+        if (start := store.record(run, 0)) and not serves_another_run(start.data):
+            found.append(run)
+        if len(found) == RECENT_RUNS:
+            break
+    return found
+
+
+def describe_team(visit: Visit) -> list[dict[str, Any]]:
+    """One entry a contract: its `file`, its `rules` for the lab, and its `agents` as their newest runs had them."""
+    teams: dict[str | None, dict[str, Any]] = {}
+    for run in _recent_runs(visit) if visit.lab.exists else ():
+        record = _read(visit, run)
+        file = record.authority["file"]
+        team = teams.setdefault(file, {"file": file, "rules": record.authority["lab"], "agents": {}})
+        for agent in record.authority["agents"]:
+            known = team["agents"].setdefault(agent["agent"], {**agent, "run": run, "statuses": Counter()})
+            known["statuses"].update(record.statuses.get(agent["agent"], {}))
+            known["success"] = share(known["statuses"]["ok"], known["statuses"]["ok"] + known["statuses"]["failed"])
+    return list(teams.values())

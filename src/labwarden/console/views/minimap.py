@@ -1,0 +1,68 @@
+"""A run and its forks side by side, with the same step at the same height."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from labwarden.console.views.outline import Node, Outline
+from labwarden.lab.calls import FAILED
+from labwarden.ledger.store import Store
+from labwarden.provenance.metrics_history import serves_another_run
+
+MOST_COLUMNS = 8
+_MOST_MARKS, _TALLEST = 120, 240
+#: Where one mark stands for several steps, the earliest of these shows.
+FATES = ("edited", "failed", "unfinished", "rehearsed", "ran", "reused")
+
+
+@dataclass
+class Mark:
+    y: int
+    height: int
+    fate: str
+    node: Node
+
+
+@dataclass
+class Column:
+    outline: Outline
+    marks: list[Mark]
+    fates: Counter[str]
+
+
+def family(store: Store, run: str) -> list[str]:
+    """The first run and its forks, oldest first. The forks that test a suspect are left out."""
+    sql = "SELECT id, parent FROM runs WHERE campaign = (SELECT campaign FROM runs WHERE id = ?) ORDER BY started"
+    roots: dict[str, str] = {}
+    for found, parent in store.query(sql, (run,)):
+        roots[found] = roots.get(parent, found)
+    starts = (store.record(found, 0) for found, root in roots.items() if root == roots[run])
+    return [start.chain for start in starts if start and (start.chain == run or not serves_another_run(start.data))]
+
+
+def _fate(node: Node) -> str:
+    if node.entry.get("edited") and not node.entry.get("reused"):
+        return "edited"
+    if node.status != "ok":
+        return "failed" if node.status in FAILED else "unfinished"
+    return "reused" if node.entry.get("reused") else "rehearsed" if node.entry.get("rehearsed") else "ran"
+
+
+def columns(outlines: Sequence[Outline]) -> tuple[list[Column], int]:
+    """Also gives their height."""
+    steps = [
+        [node for node in outline.root.walk() if node.kind in ("tool", "model", "message", "question", "plan")]
+        for outline in outlines
+    ]
+    places = {path: place for place, path in enumerate(dict.fromkeys(node.path for run in steps for node in run))}
+    count = max(min(len(places), _MOST_MARKS), 1)
+    size, made = min(_TALLEST // count, 22), []
+    for outline, nodes in zip(outlines, steps, strict=True):
+        marks: dict[int, Mark] = {}
+        for node in sorted(nodes, key=lambda node: FATES.index(_fate(node))):
+            row = places[node.path] * count // len(places)
+            marks.setdefault(row, Mark(row * size, size - (2 if size > 6 else 0), _fate(node), node))
+        made.append(Column(outline, list(marks.values()), Counter(map(_fate, nodes))))
+    return made, count * size

@@ -1,0 +1,88 @@
+"""How numbers, times and values read on a page."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from labwarden.provenance.metrics_wording import duration as duration
+from labwarden.provenance.metrics_wording import plural as plural
+
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Control and direction characters could make a page show something other than what would run."""
+    return _UNSEEN.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, float) or (type(value) is int and abs(value) < 10**300)
+
+
+def number(value: Any, digits: int = 4) -> str:
+    if not is_number(value):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.0%}"
+
+
+def unit_name(unit: str) -> str:
+    return re.sub(r"\b(gpu|cpu|usd)\b", lambda match: match.group().upper(), unit.replace("_", " "))
+
+
+def amounts(cost: Mapping[str, float] | None) -> str:
+    return ", ".join(f"{number(amount)} {unit_name(unit)}" for unit, amount in (cost or {}).items())
+
+
+def _moment(at: float | str) -> float:
+    return datetime.datetime.fromisoformat(at).timestamp() if isinstance(at, str) else at
+
+
+def ago(at: float | str) -> str:
+    gap = time.time() - _moment(at)
+    if gap < -1:
+        return f"in {duration(-gap)}"
+    return "just now" if gap < 60 else f"{duration(gap // 60 * 60)} ago"
+
+
+def utc(at: float | str) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(_moment(at)))
+
+
+def exact(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+
+
+def typed(value: Any) -> str:
+    """As a person would type it: text needs no quotes, unless it would be read as something else."""
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            if value == value.strip() and value and not value.startswith(("{", "[", '"')):
+                return value
+    return exact(value, 2 if len(exact(value)) > 80 else None)
+
+
+def glance(value: Any, widest: int = 90, top: bool = True) -> str:
+    """One rounded line. A value that was left in the store is named and not fetched."""
+    if isinstance(value, dict) and value.keys() in ({"digest"}, {"head", "tail"}):
+        return "…"
+    if isinstance(value, dict):
+        parts = [f"{key}={glance(item, widest, False)}" for key, item in list(value.items())[:8]]
+        text = "  ".join(parts) if top else "{" + ", ".join(parts) + "}"
+    elif isinstance(value, list):
+        text = "[" + ", ".join(glance(item, widest, False) for item in value[:8]) + (", …]" if value[8:] else "]")
+    elif isinstance(value, str):
+        text = " ".join(value[: 2 * widest].split())
+    else:
+        text = f"{value:.4g}" if isinstance(value, float) else exact(value)
+    return text if len(text) <= widest else text[: widest - 1] + "…"

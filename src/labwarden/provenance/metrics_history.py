@@ -1,0 +1,94 @@
+"""The facts that the metrics are worked out from, read from the ledger."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.trust.lab_chain import LabChain
+
+
+def serves_another_run(start: Fields) -> bool:
+    """An undo, a review, a re-check or the test of a suspect is no task of its own."""
+    return any(name in start for name in ("undo_of", "reviews", "recheck_of", "confirms"))
+
+
+@dataclass
+class Task:
+    run: str
+    parent: str | None
+    status: str
+    ended: float
+    calls: int
+    failed_calls: int
+    cost: dict[str, float]
+    is_task: bool
+
+
+@dataclass
+class Asked:
+    request: Fields
+    #: The decisions that people made in person, oldest first.
+    decisions: list[Fields]
+    by_grant: bool
+    #: When it was decided, expired or was withdrawn.
+    closed: float | None
+    #: The status of the call that it let run.
+    outcome: str | None
+
+
+@dataclass
+class History:
+    tasks: list[Task] = field(default_factory=list)
+    asked: list[Asked] = field(default_factory=list)
+    #: Each stated confidence, and whether what it was about succeeded.
+    forecasts: list[tuple[float, bool]] = field(default_factory=list)
+    ratings: list[Fields] = field(default_factory=list)
+    now: float = field(default_factory=time.time)
+
+    @classmethod
+    def read(cls, chain: LabChain, campaign: str | None) -> History:
+        history = cls()
+        for run, its in chain.store.query("SELECT id, campaign FROM runs ORDER BY started"):
+            if campaign in (None, its):
+                history._add(Journal.load(chain.store, run), chain)
+        runs = {task.run for task in history.tasks}
+        for made in chain.of_kind("outcome"):
+            if made.data.get("confidence") is not None and made.data["call"].partition("/")[0] in runs:
+                history.forecasts.append((made.data["confidence"], made.data["held"]))
+        ratings = {(made.data["by"], made.data["request"]): made.data for made in chain.of_kind("rating")}
+        history.ratings = [rating for rating in ratings.values() if campaign in (None, rating["campaign"])]
+        return history
+
+    def _add(self, journal: Journal, chain: LabChain) -> None:
+        start, counts = journal.start, journal.counts()
+        is_rehearsal = start.get("mode") == "rehearse" and journal.parent is None
+        self.tasks.append(
+            Task(
+                run=journal.run,
+                parent=journal.parent.run if journal.parent else None,
+                status=journal.status["status"],
+                ended=journal.status.get("at") or start["at"],
+                cost=dict(chain.store.query("SELECT unit, amount FROM spent WHERE run = ?", (journal.run,))),
+                is_task=not is_rehearsal and not serves_another_run(start),
+                **counts,
+            )
+        )
+        for request in journal.requests.values():
+            if request["type"] != "breakpoint":  # a person who steps through a run asked for those stops
+                self._add_request(journal, request, [made.data for made in chain.decisions(request["id"])])
+
+    def _add_request(self, journal: Journal, request: Fields, decisions: list[Fields]) -> None:
+        last = decisions[-1] if decisions and decisions[-1]["outcome"] else None
+        moments = [last and last["at"], journal.closed.get(request["id"], {}).get("at"), request.get("expires")]
+        closed = min((at for at in moments if at and at <= self.now), default=None)
+        result = journal.results.get(request["path"], {})
+        ran = last and last["outcome"] == "approved" and result.get("executed") and not result.get("rehearsed")
+        outcome = result["status"] if ran and result["status"] in ("ok", "failed") else None
+        in_person = [made for made in decisions if made["via"] not in ("grant", "review")]
+        self.asked.append(Asked(request, in_person, bool(last and last["via"] == "grant"), closed, outcome))
+        if outcome and last and last.get("pick") and not last.get("edit"):
+            option = journal.unpack(request["options"])[last["pick"] - 1]
+            self.forecasts.append((option["confidence"], outcome == "ok"))
