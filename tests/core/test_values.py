@@ -268,12 +268,16 @@ Kelvin = Annotated[float, lw.Unit("K")]
 @dataclasses.dataclass
 class Recipe:
     temperature: Kelvin
+    dose: float = 1
+
+    def __post_init__(self):
+        self.dose *= 1000
 
 
 def test_units_reach_dataclasses_sub_agents_and_defaults(lab):
     @lw.tool(effect="read")
     def heat(recipe: Recipe, grid: np.ndarray):
-        return recipe.temperature + grid.sum()
+        return recipe.temperature + recipe.dose + grid.sum()
 
     @lw.agent
     async def inner(temperature: Kelvin):
@@ -283,4 +287,4 @@ def test_units_reach_dataclasses_sub_agents_and_defaults(lab):
     async def outer(start: Kelvin = "26.85 °C"):
         return [start, await inner("126.85 degC"), await heat(Recipe("226.85 °C"), [1, 2])]
 
-    assert lab.run(outer).result == [300, 400, 503]
+    assert lab.run(outer).result == [300, 400, 1503]

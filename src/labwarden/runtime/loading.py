@@ -49,7 +49,7 @@ def load_file(path: Path) -> ModuleType:
         try:
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))  # no stale bytecode
         except LoadedEnough:
-            pass
+            vars(module)["__cut_short__"] = True
         except (Exception, SystemExit) as error:
             sys.modules.pop(name, None)
             raise BadInput(_explain(path, error)) from None
@@ -114,6 +114,8 @@ def load_agent(target: str) -> Agent[..., Any]:
     hint = "Mark it with @lw.agent." if hasattr(module, name) else suggest(name, agents)
     if not agents and not hasattr(module, name):
         hint = "Define it at the file's top level, before any run starts, or resume from the script with lab.resume."
+    if hasattr(module, "__cut_short__"):
+        hint = 'It was loaded only as far as its first run. Put its runs under `if __name__ == "__main__":`.'
     raise BadInput(f"{where} has no agent {name!r}. {hint}")
 
 

@@ -197,6 +197,11 @@ class AgentLoop(asyncio.BaseEventLoop):
     def _close_generator(self, generator: Any) -> None:
         if not self.unloading:
             self.call_soon(self.create_task, generator.aclose())
+        elif close := getattr(generator.ag_await, "close", None):  # dropping it would not close what it awaits
+            for _ in range(_MOST_TRIES):
+                with contextlib.suppress(BaseException):
+                    close()
+                    break
 
     def _refuse_io(self, *args: Any, **kwargs: Any) -> Any:
         raise _use_a_tool("a socket or a subprocess")

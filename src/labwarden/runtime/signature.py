@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 import sys
 import typing
@@ -18,8 +17,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import Schema
+from labwarden.values.annotated import holds_unit, in_units
 from labwarden.values.encoding import can_encode
-from labwarden.values.units import Unit, units_required
 
 _LENIENT = ConfigDict(arbitrary_types_allowed=True)
 
@@ -64,14 +63,6 @@ def _for_pydantic(kind: Any, depth: int = 0) -> Any:
     return (typing.Union if origin is UnionType else origin)[changed if len(changed) > 1 else changed[0]]
 
 
-def _holds_unit(kind: Any, depth: int = 0) -> bool:
-    parts: Any = typing.get_args(kind)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        with contextlib.suppress(NameError):
-            parts = typing.get_type_hints(kind, include_extras=True).values()
-    return isinstance(kind, Unit) or (depth < 8 and any(_holds_unit(part, depth + 1) for part in parts))
-
-
 class Signature:
     """Methods raise `ValueError`, with a message that names the field."""
 
@@ -110,23 +101,24 @@ class Signature:
         return TypeAdapter(shape)
 
     @cached_property
-    def _with_units(self) -> dict[str, TypeAdapter[tuple[Any]]]:
+    def _with_units(self) -> dict[str, Any]:
         found = {}
         for parameter in self._named:
             with contextlib.suppress(BadInput):
-                if _holds_unit(kind := self._resolve(parameter.annotation)):
-                    found[parameter.name] = _adapter(kind, ConfigDict(**_LENIENT, revalidate_instances="always"))
+                if holds_unit(kind := self._resolve(parameter.annotation)):
+                    found[parameter.name] = kind
         return found
 
     def convert_units(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Only the arguments and defaults that declare units, within dataclasses too, in those units."""
+        """Those of the arguments and defaults that were written in other units, converted."""
         converted = {}
-        for name, adapter in self._with_units.items():
-            if (value := given.get(name, self._defaults.get(name))) is not None:
-                try:
-                    (converted[name],) = adapter.validate_python((value,))
-                except ValidationError as error:
-                    raise ValueError(f"{name}: {_describe(error, skip=1)}") from None
+        for name, kind in self._with_units.items():
+            value = given.get(name, self._defaults.get(name))
+            try:
+                if (new := in_units(kind, value)) is not value:
+                    converted[name] = new
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
         return converted
 
     @cached_property
@@ -180,12 +172,7 @@ class Signature:
                 elif value is not None and hasattr(value, "tolist"):
                     given[name] = value.tolist()
             read = self._arguments.validate_python(given)
-        if "$defs" in self.schema:  # Pydantic takes an instance of a dataclass on trust
-            reset = units_required.set(False)  # what has been converted is a bare number by now
-            try:
-                read |= self.convert_units(read)
-            finally:
-                units_required.reset(reset)
+        read |= self.convert_units(read)  # Pydantic takes an instance of a dataclass on trust
         return {
             name: list(value) if type(value).__name__ == "ValidatorIterator" else value for name, value in read.items()
         }
