@@ -236,6 +236,23 @@ def test_executing_again_reports_the_sandboxed_calls_that_differ_and_charges_for
     assert lab.budget(run)[0]["spent"] == 4
 
 
+def test_calls_are_executed_again_in_the_folder_where_the_run_began(make_lab, write, monkeypatch):
+    @lw.tool(effect="sandboxed")
+    def read_settings() -> str:
+        with open("settings") as file:
+            return file.read()
+
+    @lw.agent
+    async def reader():
+        await read_settings()
+
+    write("settings", "these")
+    lab = make_lab()
+    run = lab.run(reader)
+    monkeypatch.chdir(write("elsewhere/settings", "others").parent)
+    assert lab.replay(run, execute=True).ok
+
+
 def test_with_half_the_budget_early_decisions_hold_and_the_record_runs_out_at_the_cast(lab, run):
     records = lab.store.query("SELECT COUNT(*) FROM records")
     answer = lab.what_if(run, budget="50%")

@@ -97,12 +97,10 @@ def test_a_rehearsal_uses_each_kind_of_stand_in_and_lists_what_would_go_wrong(ma
 
 
 QUEUE = """
-from labwarden.debug.batch_queue import BatchQueue
-
-@lw.tool(effect="sandboxed", rehearse=BatchQueue(lambda job: job, wait=0, runtime="1 h", slots=2, failure_rate=0))
+@lw.tool(effect="sandboxed", rehearse=lw.BatchQueue(lambda job: job, wait=0, runtime="1 h", slots=2, failure_rate=0))
 def steady(job: int) -> int: ...
 
-@lw.tool(effect="sandboxed", rehearse=BatchQueue(wait="30 min", runtime=0, slots=500, failure_rate=0.25))
+@lw.tool(effect="sandboxed", rehearse=lw.BatchQueue(wait="30 min", runtime=0, slots=500, failure_rate=0.25))
 def flaky(job: int) -> int: ...
 
 @lw.agent

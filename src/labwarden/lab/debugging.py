@@ -66,7 +66,7 @@ class Debugging(Rehearsing):
         if execute:
             journal = self._journal(run)
             more: dict[str, Any] = {
-                name: journal.start[name] for name in ("narrow", "requester") if name in journal.start
+                name: journal.start[name] for name in ("narrow", "requester", "cwd") if name in journal.start
             }
             again = recheck.recheck_agent(agent), journal.start["source"], recheck.plan_recheck(journal)
             draft = Draft(*again, contract, journal.campaign, more={**more, "recheck_of": journal.run})
