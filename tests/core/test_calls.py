@@ -464,3 +464,17 @@ def test_a_charge_with_no_estimate_raises_an_alarm(make_lab):
     lab = make_lab("budget: {gpu_hours: 5}\nagents: {batch: {tools: [job]}}")
     lab.run(batch)
     assert ["no estimate" in notice["text"] for notice in lab.notices()] == [True]
+
+
+def test_calls_made_together_start_in_the_order_that_they_were_made(run_with):
+    started = []
+
+    @lw.tool(effect="reversible")
+    async def move(number: int):
+        started.append(number)
+
+    async def body():
+        await asyncio.gather(*map(move, range(5)))
+
+    run_with(body, move)
+    assert started == [0, 1, 2, 3, 4]

@@ -47,7 +47,8 @@ class Dispatcher:
         self._lines[call.name].append(ticket)
         self.stirred = True
         try:
-            if self._session.busy == 1:  # there is no other call to share the commit with
+            # With no other call to share the commit, or to overtake, it need not wait for the run's next turn.
+            if self._session.busy == 1 and sum(map(len, self._lines.values())) == 1:
                 self.commit()
             while ticket.answer is None:
                 await self._session.waits.park(call, firmly=True)
