@@ -201,8 +201,9 @@ def test_the_typescript_client_reaches_the_filesystem_server_only_through_the_ga
         assert hello.get("version") == {"2026": "2026-07-28"}.get(generation)
         assert call("read_text_file", path=str(data / "notes.txt"))["content"][0]["text"] == "raw"
         assert call("write_file", path=str(data / "notes.txt"), content="x")["isError"]
-        assert "timed out" in call("write_file", timeout=1500, **wanted)["thrown"]
-        (request,) = until(lab.inbox)
+        while not lab.inbox():
+            assert "timed out" in call("write_file", timeout=500, **wanted)["thrown"]
+        (request,) = lab.inbox()
         assert not Path(wanted["path"]).exists()
         lab.approve(request.id)
         assert "Successfully wrote" in call("write_file", **wanted)["content"][0]["text"]

@@ -58,6 +58,8 @@ class Gateway(Session):
 
     def call(self, tool: Tool[Any], args: Mapping[str, Any], carried: Any = None) -> OutsideCall:
         """Start a call, or join the parked one that has these arguments."""
+        if not self.released:
+            self.steering.listen()  # a stop that came before this call holds
         if self._crash is not None or self.released or self.stopping:
             raise self._stopped(tool.name)
         call = OutsideCall(self._root_scope, tool, args, carried)
@@ -77,7 +79,6 @@ class Gateway(Session):
         self._unfinished[call.path] = call
         call.finished.add_done_callback(lambda _: self._unfinished.pop(call.path, None))
         self.pending[call.path] = call
-        self.steering.listen()
         return self.spawn(self._see_to(call))
 
     async def wait(self, call: OutsideCall, hold: float | None, *others: asyncio.Future[Any]) -> None:
@@ -156,6 +157,7 @@ class Gateway(Session):
     def _replay(self) -> None:
         """Take up the calls that an earlier process left unfinished or uncollected."""
         self.loop.step()
+        self.steering.listen()
         notes, journal = self.journal.notes, self.journal
         left = [path for path, kind in notes if kind == "parked" and (path, "collected") not in notes]
         for path in dict.fromkeys([*left, *journal.begun]):
