@@ -21,7 +21,7 @@ class Confirming(Forking):
     ) -> None:
         from labwarden.debug.confirm import confirm
         from labwarden.debug.confirm_trials import Bench
-        from labwarden.lab.launching import block_on
+        from labwarden.lab.blocking import block_on
         from labwarden.trust.contract_file import read_narrowing
 
         if type(trials) is not int or trials < 1:

@@ -16,9 +16,10 @@ from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
 from labwarden.debug.corpus.truth import Corpus, Specimen
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, read_contract
+from labwarden.lab.blocking import block_on
 from labwarden.lab.confirming import Confirming
 from labwarden.lab.diagnosing import CorpusOptions
-from labwarden.lab.launching import AnyAgent, Draft, Launch, block_on
+from labwarden.lab.launching import AnyAgent, Draft, Launch
 from labwarden.ledger.records import Fields
 from labwarden.locate import evaluate, locate
 from labwarden.runtime.definitions import known

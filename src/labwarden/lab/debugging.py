@@ -52,7 +52,8 @@ class Debugging(Rehearsing):
         from labwarden.debug import recheck
         from labwarden.debug.replay import Replaying, environment_changes
         from labwarden.debug.scratch import scratch_lab
-        from labwarden.lab.launching import Draft, Launch, agent_of, block_on, remembered_contract
+        from labwarden.lab.blocking import block_on
+        from labwarden.lab.launching import Draft, Launch, agent_of, remembered_contract
         from labwarden.runtime.session import Setup
 
         person, moved = self._person("run"), self._journal(run)

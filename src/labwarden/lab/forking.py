@@ -203,7 +203,7 @@ class Forking(LabBase):
 
         `preview` executes and stores nothing. Without `start`, the fork is stored for `resume` or a worker.
         """
-        from labwarden.lab.launching import block_on
+        from labwarden.lab.blocking import block_on
 
         if preview:
             previewed: Preview = block_on(self._preview(run, edits))

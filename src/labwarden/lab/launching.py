@@ -13,7 +13,6 @@ from typing import Any
 from labwarden.debug.recheck import recheck_agent
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
-from labwarden.lab.blocking import block_on as block_on
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runtime import loading

@@ -41,7 +41,7 @@ class Serving(LabBase):
         self, url: str, *, key: PathLike | None = None, unsigned: bool = False, authority: PathLike | None = None
     ) -> list[Any]:
         """Check an agent's card, pin its key, and offer it to `lw.remote(skill=...)`. Gives its rows."""
-        from labwarden.lab.launching import block_on
+        from labwarden.lab.blocking import block_on
 
         module, person = load_a2a("provider"), self._person("admin", create=True)
         provider = module.Provider(

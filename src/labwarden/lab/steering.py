@@ -56,7 +56,8 @@ class Steering(LabBase):
 
     def _go_on(self, run: Run) -> Run:
         """A live run hears by itself. Another is driven here, if this person may run it."""
-        from labwarden.lab.launching import Launch, block_on
+        from labwarden.lab.blocking import block_on
+        from labwarden.lab.launching import Launch
 
         with contextlib.suppress(NotOwner):
             if "run" in self._person("steer").scopes and (launch := Launch.reopen(self._chain(), run.id)):

@@ -43,7 +43,8 @@ class Supposing(Forking):
         self, agent: Agent[..., Any], model: Any, prompt: str, contract: Contract | None, campaign: str | None
     ) -> Run:
         from labwarden.debug.asking import name_of
-        from labwarden.lab.launching import Draft, Launch, block_on
+        from labwarden.lab.blocking import block_on
+        from labwarden.lab.launching import Draft, Launch
 
         source = {"module": "labwarden.debug.asking", "name": agent.name}
         draft = Draft(agent, source, {"model": name_of(model), "prompt": prompt}, contract, campaign)
@@ -76,7 +77,7 @@ class Supposing(Forking):
         `ask` is a model, or True for the workflow's own. It is given the recorded reasons, in a run of its own.
         """
         from labwarden.debug import what_if, what_if_report
-        from labwarden.lab.launching import block_on
+        from labwarden.lab.blocking import block_on
         from labwarden.lab.steering import contract_in_force
 
         for name in given.keys() - Suppositions.__annotations__.keys():

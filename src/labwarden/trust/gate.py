@@ -115,7 +115,8 @@ class Gate:
     def _apply_contract(self, policy: Policy, contract: Contract, tool: ToolFacts, actor: Actor) -> None:
         rules, where = policy.rules, contract.origin.where("tools", policy.tool, "approvals")
         if rules.approvals:
-            policy.need = Need(rules.approvals, why=[f"the contract asks for {rules.approvals} approval(s) ({where})"])
+            wanted = "an approval" if rules.approvals == 1 else f"{rules.approvals} approvals"
+            policy.need = Need(rules.approvals, why=[f"the contract asks for {wanted} ({where})"])
         elif rules.approvals is None and policy.effect == "irreversible":
             policy.need = policy.need.plus("it is irreversible")
         if rules.options:

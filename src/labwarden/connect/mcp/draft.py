@@ -10,7 +10,7 @@ from typing import Any
 from mcp import types
 
 from labwarden.connect.mcp.upstream import Connection, Target
-from labwarden.lab.launching import block_on
+from labwarden.lab.blocking import block_on
 from labwarden.runtime.foreign import path_name
 
 _PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)

@@ -21,7 +21,7 @@ from mcp.server.stdio import stdio_server
 from labwarden.connect.mcp.proxy import Proxy
 from labwarden.connect.mcp.upstream import Target
 from labwarden.errors import BadInput, Error
-from labwarden.lab.launching import block_on
+from labwarden.lab.blocking import block_on
 
 if TYPE_CHECKING:
     from labwarden.lab.connecting import Connecting
