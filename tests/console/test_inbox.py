@@ -174,3 +174,13 @@ def test_the_second_half_of_a_double_click_approves_nothing(page, press, start, 
     press("Rate it 3 of 5")  # anything that the click sent would have gone before this
     expect(page.get_by_label("Rate it 3 of 5")).to_have_attribute("aria-pressed", "true")
     assert (lab.request(first).state, lab.request(second).state) == ("approved", "open")
+
+
+def test_a_standing_grant_approves_within_its_bounds(page, press, unfold, start, lab):
+    start("react", temperatures=[400, 410, 420])
+    page.goto("/inbox")
+    unfold("Approve ahead")
+    page.get_by_label("At most this many lab hours").fill("8")
+    press("Give the grant")
+    expect(page.locator(".entry")).to_have_count(1)
+    assert lab.grants()[0].cost == {"lab_hours": 8}
