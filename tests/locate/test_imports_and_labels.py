@@ -55,6 +55,14 @@ def test_an_import_outlives_its_file(lab, night):
         lab.confirm("night")
 
 
+def test_a_kept_name_is_never_a_file(lab, night):
+    lab.import_traces(night)
+    Path("night").mkdir()
+    assert len(lab.traces(lab.kept("night"))) == 30
+    with pytest.raises(lw.BadInput, match="no such"):
+        lab.locate(lab.kept("night.jsonl"))
+
+
 def test_a_second_import_can_bring_outcomes(lab, night, write):
     lab.import_traces(night)
     assert lab.import_traces(night, outcomes=write("o.csv", "run,outcome\nr0,fail\n"))["updated"] == 1

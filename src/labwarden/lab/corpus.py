@@ -29,11 +29,11 @@ from labwarden.traces.ledger import LedgerReader
 from labwarden.traces.rule import apply_rule
 
 TASKS = [f"labwarden.campaigns.corpus.{task}:{task}" for task in ("titration", "kinetics", "stiffness")]
-#: What each needs, and the extra that has it.
+#: What each needs, and what to install for it.
 FRAMEWORKS = {
-    "native": ("pydantic_ai", "models"),
-    "pydantic-ai": ("pydantic_ai", "models"),
-    "langgraph": ("langchain", "langchain"),
+    "native": ("pydantic_ai", "'labwarden[models]'"),
+    "pydantic-ai": ("pydantic_ai", "'labwarden[models]'"),
+    "langgraph": ("langchain", "'labwarden[langchain]' langchain"),
 }
 #: The task's own check is that its agent does not raise.
 RAISES = "steps[size(steps) - 1].error != ''"
@@ -73,9 +73,9 @@ def _shipped_tasks(frameworks: Sequence[str]) -> list[tuple[AnyAgent | str, Mapp
     for name in frameworks:
         if name not in FRAMEWORKS:
             raise BadInput(f"There is no framework {name!r}. {suggest(name, FRAMEWORKS)}")
-        module, extra = FRAMEWORKS[name]
+        module, packages = FRAMEWORKS[name]
         if importlib.util.find_spec(module) is None:
-            raise BadInput(f"The {name} tasks need an extra. Install it with: pip install 'labwarden[{extra}]'")
+            raise BadInput(f"The {name} tasks need {module}. Install it with: pip install {packages}")
     return [(task, {"framework": name}) for task in TASKS for name in dict.fromkeys(frameworks)]
 
 
