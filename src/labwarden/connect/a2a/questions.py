@@ -69,6 +69,7 @@ async def attend(call: ToolCall, answerer: Answerer) -> Any:
 class _Place:
     """Parks in place of the call, whose own way of being interrupted then stays as the pipeline set it."""
 
+    kind = "question"
     abandoned = False
     interrupt: Callable[[], Any] | None = None
 
