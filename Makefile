@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench accuracy clean
 
 demo: .venv/demo-ready
 	@$(BIN)/labwarden demo
@@ -18,8 +18,11 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/dev-ready
-	@for script in benchmarks/[!_]*.py; do echo "== $$script"; $(BIN)/python $$script || exit 1; done
+ACCURACY := $(patsubst %,benchmarks/%.py,locate_accuracy locate_corpus locate_statistics planner)
+bench: SCRIPTS := $(filter-out $(ACCURACY) benchmarks/_%,$(sort $(wildcard benchmarks/*.py)))
+accuracy: SCRIPTS := $(ACCURACY)
+bench accuracy: .venv/dev-ready
+	@for script in $(SCRIPTS); do echo "== $$script"; $(BIN)/python $$script || exit 1; done
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -95,8 +95,9 @@ class CallContext:
                 )
 
     def _warn(self, text: str) -> None:
-        if not any(notice["text"] == text for notice in self._session.journal.notices):
-            self._session.recorder.add("notice", {"topic": "alarm", "path": self.path, "text": text})
+        with self._session.recorder.transaction():  # tools in other threads may be saying the same
+            if not any(notice["text"] == text for notice in self._session.journal.notices):
+                self._session.recorder.add("notice", {"topic": "alarm", "path": self.path, "text": text})
 
     def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
         """Say how far the call is, from 0 to 1. `partial` is a result so far."""
