@@ -41,7 +41,7 @@ def measure(steps):
         lab.answer(lab.inbox()[0].id, "yes")
         assert lab.resume(run).status == "completed"
         resumed = time.perf_counter()
-        stored = sum(lab.store.query(f"SELECT SUM(LENGTH(body)) FROM {table}")[0][0] for table in ("records", "blobs"))
+        stored = sum(lab._store.query(f"SELECT SUM(LENGTH(body)) FROM {table}")[0][0] for table in ("records", "blobs"))
         return ran - started, resumed - ran, stored
 
 

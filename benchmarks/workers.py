@@ -69,7 +69,7 @@ def throughput(lab, name, runs):
     batch = [lab.detach("flow.py:fetch", {"name": name, "seconds": 0.5}) for _ in range(runs)]
     for run in batch:
         until(lambda run=run: run.status == "completed")
-    return runs / (max(lab.store.head(run.id).data["at"] for run in batch) - started)
+    return runs / (max(lab._store.head(run.id).data["at"] for run in batch) - started)
 
 
 def waking(lab, trials=21):
@@ -101,7 +101,7 @@ def takeover(lab, fleet, name, fault):
 
 def fill_with_waiting_runs(lab, count):
     """One run is made for real. The rest are its records, signed again under other ids."""
-    model, store = lab.run("flow.py:ask_first", {"name": "never"}), lab.store
+    model, store = lab.run("flow.py:ask_first", {"name": "never"}), lab._store
     records, (request,) = store.read(model.id), model.waiting
     with store.transaction():
         for number in range(count - 1):

@@ -38,12 +38,12 @@ def test_our_tokens_are_needed_by_default_and_can_be_revoked(serve, lab):
     assert owner.url.startswith("http://127.0.0.1:")
     assert refusals(Caller(owner.url))[0] == refusals(Caller(owner.url, "lw_guess"))[0] == 401
     assert Caller(owner.url).post("ListTasks").headers["WWW-Authenticate"].startswith("Bearer")
-    brief = lab.add_person("brief", START_AND_READ, 0.001)
-    until(lambda: "brief" not in [person.name for person in lab.people()])
+    brief = lab.people.add("brief", START_AND_READ, 0.001)
+    until(lambda: "brief" not in [person.name for person in lab.people.list()])
     assert refusals(Caller(owner.url, brief))[0] == 401
-    status, words = refusals(Caller(owner.url, lab.add_person("reader", ["tasks.read", "run", "admin"])))
+    status, words = refusals(Caller(owner.url, lab.people.add("reader", ["tasks.read", "run", "admin"])))
     assert status == 403 and "tasks.start" in words
-    lab.revoke_person("a2a-client")
+    lab.people.revoke("a2a-client")
     assert refusals(owner)[0] == 401
     assert serve().about["token_file"] is None
     assert lab.runs() == []
@@ -52,7 +52,7 @@ def test_our_tokens_are_needed_by_default_and_can_be_revoked(serve, lab):
 def test_a_caller_sees_only_its_own_tasks_and_results_need_their_scope(serve, lab):
     owner = serve("push_to: http://127.0.0.1:9/unused")
     task = owner.send(message("clarify"))
-    other = Caller(owner.url, lab.add_person("other", ["tasks.start", "tasks.read", "tasks.cancel", "tasks.push"]))
+    other = Caller(owner.url, lab.people.add("other", ["tasks.start", "tasks.read", "tasks.cancel", "tasks.push"]))
     for method in ("GetTask", "CancelTask", "SubscribeToTask"):
         assert other.error(method, id=task["id"])["code"] == -32001
     assert other.error("ListTaskPushNotificationConfigs", taskId=task["id"])["code"] == -32001
@@ -101,7 +101,7 @@ def test_only_a_sound_jwt_from_a_listed_issuer_starts_a_task(serve, lab, issuer)
         assert status == expected and words in said, said
     assert lab.runs() == []
     task = Caller(url, issuer()).send(message("greet", "Ada"))
-    start = lab.get(task["id"]).journal.start
+    start = lab.get(task["id"])._journal.start
     assert (result(task), start["by"], start["via"]) == ("Hello, Ada", "campus:ada", "jwt")
 
 
@@ -130,7 +130,7 @@ rules:
 
 def test_each_caller_has_its_own_rate_limit(serve, lab):
     owner = serve("callers: {busy: {rate: 2 per 1 h}}")
-    busy = Caller(owner.url, lab.add_person("busy", START_AND_READ))
+    busy = Caller(owner.url, lab.people.add("busy", START_AND_READ))
     answers = [busy.post("SendMessage", message=message("greet", "Ada")) for _ in range(3)]
     assert [answer.status_code for answer in answers] == [200, 200, 429]
     assert int(answers[2].headers["Retry-After"]) > 0
@@ -225,7 +225,7 @@ def test_a_listed_certificate_is_an_identity(serve, lab, other_lab, tmp_path):
         return await greet("robot")
 
     assert lab.run(ask).result == "Hello, robot"
-    assert other_lab.runs()[0].journal.start["by"] == "cert:robot"
+    assert other_lab.runs()[0]._journal.start["by"] == "cert:robot"
 
 
 def test_without_authentication_only_localhost_is_answered(serve):
@@ -252,7 +252,7 @@ def test_without_authentication_only_localhost_is_answered(serve):
 def test_mistaken_settings_are_named_and_nothing_is_made(serve, lab, settings, words):
     with pytest.raises(lw.BadInput, match=words):
         serve(settings)
-    assert not lab.exists
+    assert not lab.store.exists
 
 
 def test_other_machines_are_not_served_in_clear(lab, monkeypatch):

@@ -33,8 +33,8 @@ def test_the_campaign_runs_across_processes_and_outlasts_a_provider_killed_mid_t
         started = pool.map(lambda name: serve_process("--store", tmp_path / name, target=targets[name]), targets)
         providers = dict(zip(targets, started, strict=True))
     for name, provider in providers.items():
-        lab.add_card(provider.url, key=provider.about["key"])
-        lab.set_secret(name, provider.token)
+        lab.cards.add(provider.url, key=provider.about["key"])
+        lab.secrets.set(name, provider.token)
 
     contract = Path(adsorption.__file__).with_name("distributed.yaml")
     asked = cli("run", f"{CAMPAIGN}.distributed:adsorb_remotely", "--contract", contract, "--json").json

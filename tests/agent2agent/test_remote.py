@@ -281,7 +281,7 @@ def test_a_card_that_is_altered_unsigned_or_signed_by_another_key_gets_no_token(
         return 200, served if path == CARD else keys
 
     with little_server(respond) as url:
-        lab.add_person("someone", ["view"])
+        lab.people.add("someone", ["view"])
         greet = lw.remote(url, "greet", token=provider.token, effect="read")
         for words, changed in [
             ("was altered", json.loads(json.dumps(card).replace(provider.url, url))),
@@ -304,9 +304,9 @@ def test_the_registry_finds_agents_and_notices_a_changed_card_or_key(serve, lab,
     predict = lw.remote(skill="predict", token=provider.token, effect="read")
     assert "cards add" in failure(lab, predict, temperature=400)
     assert cli("cards", "add", provider.url, "--json").json[0]["signed"]
-    assert [row["skill"] for row in lab.cards(takes=["temperature"], gives=["fraction"])] == ["predict"]
-    assert [row["skill"] for row in lab.cards("operator")] == ["predict"]
-    assert lab.cards("predict", takes=["pressure"]) == []
+    assert [row["skill"] for row in lab.cards.list(takes=["temperature"], gives=["fraction"])] == ["predict"]
+    assert [row["skill"] for row in lab.cards.list("operator")] == ["predict"]
+    assert lab.cards.list("predict", takes=["pressure"]) == []
     for _ in range(2):
         assert lab.run(calling(predict, temperature=400)).result["fraction"] == 0.4
 
@@ -325,8 +325,8 @@ def test_the_registry_finds_agents_and_notices_a_changed_card_or_key(serve, lab,
     with lw.Lab(store=tmp_path / "third-lab") as third:
         impostor = serve(lab=third, port=port)
         assert "another key" in failure(lab, predict, temperature=400)
-        lab.forget_card(provider.url)
-        assert lab.cards() == [] and lab.add_card(provider.url)
+        lab.cards.forget(provider.url)
+        assert lab.cards.list() == [] and lab.cards.add(provider.url)
         impostor.stop()
 
 

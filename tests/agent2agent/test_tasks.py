@@ -22,7 +22,7 @@ def test_a_task_is_a_recorded_run_on_every_binding_and_version(serve, lab):
     task = caller.send(message("predict", {"temperature": "176.85 °C"}))
     assert (state(task), result(task)) == ("COMPLETED", {"temperature": 450, "fraction": 0.45})
     assert [row["tool"] for row in lab.log(task["id"])] == ["simulate"]
-    assert lab.get(task["id"]).journal.start["by"] == "a2a-client"
+    assert lab.get(task["id"])._journal.start["by"] == "a2a-client"
 
     rest = caller.http.post("/message:send", json={"message": message("greet", "Ada")}).json()["task"]
     assert result(rest) == result(caller.http.get(f"/tasks/{rest['id']}").json()) == "Hello, Ada"
@@ -88,7 +88,7 @@ def test_a_repeated_message_id_makes_no_second_task(serve, lab):
     assert caller.send(sent) == task
     assert "another message" in caller.error("SendMessage", message={**sent, "parts": [{"text": "Bo"}]})["message"]
     assert len(lab.runs()) == 1
-    assert Caller(caller.url, lab.add_person("eve", EVERY_SCOPE)).send(sent)["id"] != task["id"]
+    assert Caller(caller.url, lab.people.add("eve", EVERY_SCOPE)).send(sent)["id"] != task["id"]
 
 
 def test_the_caller_answers_questions_and_a_wrong_answer_leaves_them_open(serve, lab):
@@ -108,7 +108,7 @@ def test_the_caller_answers_questions_and_a_wrong_answer_leaves_them_open(serve,
 
 
 def test_only_a_person_at_the_lab_can_approve(serve, lab, tmp_path):
-    url, token = serve().url, lab.add_person("mallory", [*EVERY_SCOPE, "approve"])
+    url, token = serve().url, lab.people.add("mallory", [*EVERY_SCOPE, "approve"])
     caller = Caller(url, token)
     task = caller.send(message("synthesize", {"folder": str(tmp_path)}))
     assert state(task) == "AUTH_REQUIRED"
@@ -155,7 +155,7 @@ def test_files_go_in_and_out_and_large_ones_by_address(serve, lab):
     url = large["artifacts"][0]["parts"][1]["url"]
     assert caller.http.get(url).content == b"12345678" * 200_000
     assert Caller(caller.url).http.get(url).status_code == 401
-    assert Caller(caller.url, lab.add_person("eve", EVERY_SCOPE)).http.get(url).status_code == 404
+    assert Caller(caller.url, lab.people.add("eve", EVERY_SCOPE)).http.get(url).status_code == 404
 
 
 def test_a_message_that_does_not_fit_gets_the_protocols_error_and_stores_nothing(serve, lab, write):
@@ -215,7 +215,7 @@ def test_push_notifications_go_only_to_allowed_addresses(serve, lab):
         until(lambda: "COMPLETED" in str(heard))
         assert {row[:2] for row in heard} == {("/allowed/1", "Bearer hook-secret")}
         assert [next(iter(row[2])) for row in heard[1:]] == ["task", "artifactUpdate", "statusUpdate"]
-        assert not any("hook-secret" in record.body for record in lab.store.read("lab"))
+        assert not any("hook-secret" in record.body for record in lab._store.read("lab"))
 
         waiting = caller.send(message("clarify"))
         made = caller.call("CreateTaskPushNotificationConfig", taskId=waiting["id"], id="a", **config)

@@ -47,7 +47,7 @@ def test_leaving_the_prompt_approves_nothing(terminal, lab):
 
 def test_an_unknown_demo_is_refused_with_the_nearest_name(cli, lab):
     ended = cli("demo", "scren")
-    assert (ended.code, lab.exists) == (2, False)
+    assert (ended.code, lab.store.exists) == (2, False)
     assert "Did you mean 'screen'?" in ended.err
 
 
@@ -100,8 +100,8 @@ def test_the_reactor_needs_a_mended_plan_and_two_people_and_sends_a_canary_first
     assert [len(call["approved_by"]) for call in calls] == [2] * 6
     assert (calls[0]["label"], max(call["args"]["temperature"] for call in calls)) == ("bare support 500 K", 500)
     assert calls[0]["result"]["equilibrium"] == pytest.approx(13.5, abs=0.1)
-    assert len(lab.people()) == 1
-    kinds = [r.kind for r in lab.store.read(lab.runs()[0].id) if r.kind == "intent" or "intent" in r.data]
+    assert len(lab.people.list()) == 1
+    kinds = [r.kind for r in lab._store.read(lab.runs()[0].id) if r.kind == "intent" or "intent" in r.data]
     assert kinds[:3] == ["intent", "result", "intent"]
 
 
@@ -131,7 +131,7 @@ def test_the_whole_team_searches_under_the_four_nudges(terminal, lab):
     assert demo.finish() == 0
     assert "67% to Mg/Al: 600 gpu_hours" in demo.text
     (run,) = lab.runs()
-    agents = {note["agent"] for (_, kind), note in run.journal.notes.items() if kind == "agent"}
+    agents = {note["agent"] for (_, kind), note in run._journal.notes.items() if kind == "agent"}
     assert agents >= {"scout", "planner", "critic", "operator", "analyst", "archivist"}
     assert (run.result["evaluated"], run.result["best"][0]["formation_energy"] < 0) == (40, True)
-    assert lab.board("alloys")
+    assert lab.board.list("alloys")

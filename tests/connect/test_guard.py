@@ -57,7 +57,7 @@ def test_a_guarded_call_blocks_until_a_person_decides(lab, heat, done):
     guarded = lab.guard(heat)
     with ThreadPoolExecutor() as pool:
         first, second = pool.submit(guarded, 400), pool.submit(guarded, 450)
-        until(lambda: lab.exists and len(lab.inbox()) == 2)
+        until(lambda: lab.store.exists and len(lab.inbox()) == 2)
         requests = {request.args["temperature"]: request.id for request in lab.inbox()}
         assert done == []
         lab.deny(requests[400], reason="not today")

@@ -191,7 +191,7 @@ def test_the_typescript_client_reaches_the_filesystem_server_only_through_the_ga
     (data / "results").mkdir()
     (data / "notes.txt").write_text("raw")
     server = ["node", str(FILESYSTEM), str(data)]
-    drafted = lab.mcp_draft(server)["contract"]
+    drafted = lab.mcp.draft(server)["contract"]
     Path("contract.yaml").write_text(
         drafted.replace("  write_file:", "  write_file:\n    paths: {path: [data/results]}")
     )
@@ -222,7 +222,7 @@ def furnace_url():
 
 def test_over_http_the_client_needs_its_token_and_cannot_approve_with_it(make_lab, cli, furnace_url):
     lab = make_lab(CONTRACT)
-    token = lab.add_person("coder", scopes=["run", "approve"])
+    token = lab.people.add("coder", scopes=["run", "approve"])
     words = ["mcp", "proxy", "--contract", "contract.yaml", "--hold", "0.05", "--port", "0", "--", furnace_url]
     proxy = cli.start(*words, env={"LABWARDEN_TOKEN": token})
     url = re.search(r" at (\S+)", proxy.stderr.readline())[1]

@@ -79,7 +79,7 @@ def test_a_notification_s_link_works_on_a_phone(page, press, start, lab, check_p
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(f"/requests/{asked}")
     check_page()
-    page.get_by_label("Your token").fill(lab.add_person("Ada"))
+    page.get_by_label("Your token").fill(lab.people.add("Ada"))
     press("Sign in")
     expect(page.locator("article")).to_contain_text("run_reactor")
     check_page()
@@ -183,4 +183,4 @@ def test_a_standing_grant_approves_within_its_bounds(page, press, unfold, start,
     page.get_by_label("At most this many lab hours").fill("8")
     press("Give the grant")
     expect(page.locator(".entry")).to_have_count(1)
-    assert lab.grants()[0].cost == {"lab_hours": 8}
+    assert lab.grants.list()[0].cost == {"lab_hours": 8}

@@ -42,7 +42,7 @@ def test_the_ledger_gives_the_metrics_and_the_command_prints_them(lab, start, cl
 
 def test_an_empty_lab_has_no_rates_and_is_not_made(lab, cli):
     assert cli("metrics", "--json").json["task_success"]["rate"] is None
-    assert not lab.exists
+    assert not lab.store.exists
 
 
 def test_a_bad_rating_or_campaign_is_explained(lab, start):
@@ -56,7 +56,7 @@ def test_a_bad_rating_or_campaign_is_explained(lab, start):
 
 def test_what_a_grant_approved_interrupted_nobody(lab, start):
     start("react", temperatures=[400, 410])
-    lab.grant("run_reactor", campaign="trials", calls=2, lasts="1 h", max_cost={"lab_hours": 8})
+    lab.grants.add("run_reactor", campaign="trials", calls=2, lasts="1 h", max_cost={"lab_hours": 8})
     measured = lab.metrics()
     assert (measured["interruptions"]["count"], measured["interruptions"]["by_grant"]) == (0, 2)
     assert measured["rubber_stamping"] == []

@@ -65,27 +65,27 @@ def test_signing_out_ends_the_session(owner):
 
 
 def test_an_action_is_recorded_under_the_token_s_holder(lab, stranger, asked):
-    assert stranger.post("/api/deny", json=seen(asked), headers=bearer(lab.add_person("Ada"))).status_code == 200
+    assert stranger.post("/api/deny", json=seen(asked), headers=bearer(lab.people.add("Ada"))).status_code == 200
     assert [(made["by"], made["via"]) for made in lab.decisions(asked)] == [("Ada", "token")]
 
 
 def test_a_revoked_token_ends_its_session_and_an_empty_one_is_not_the_owner(lab, stranger, asked):
-    stranger.post("/sign-in", json={"token": lab.add_person("Ada")})
+    stranger.post("/sign-in", json={"token": lab.people.add("Ada")})
     assert stranger.get("/api/whoami").json()["name"] == "Ada"
-    lab.revoke_person("Ada")
+    lab.people.revoke("Ada")
     assert stranger.get("/api/whoami").status_code == 401
     assert stranger.post("/sign-in", json={"token": ""}).status_code == 401
     assert stranger.get("/api/whoami", headers={"Authorization": "Bearer"}).status_code == 401
 
 
 def test_scopes_hold(lab, stranger, asked):
-    viewer, outsider = bearer(lab.add_person("Vi", ["view"])), bearer(lab.add_person("Bot", ["tasks.start"]))
+    viewer, outsider = bearer(lab.people.add("Vi", ["view"])), bearer(lab.people.add("Bot", ["tasks.start"]))
     assert stranger.get("/api/inbox", headers=outsider).status_code == 403
     assert "lets you look, not decide" in stranger.get("/inbox", headers=viewer).text
-    before = lab.store.head("lab").seq
+    before = lab._store.head("lab").seq
     for path, body in [("approve", seen(asked)), ("stop", {}), (f"runs/{asked.run}/resume", {})]:
         assert stranger.post(f"/api/{path}", json=body, headers=viewer).json()["code"] == "scope"
-    assert lab.store.head("lab").seq == before
+    assert lab._store.head("lab").seq == before
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_settled_request_is_refused(lab, owner, asked):
 def test_a_request_that_another_approver_changed_is_refused(make_lab, start, owner):
     lab = make_lab("agents: {operator: {tools: [run_reactor]}}\ntools: {run_reactor: {approvals: 2}}")
     asked = start("react", temperatures=[450]).requests[0]
-    lab.acting_as(lab.add_person("Ada")).approve(asked, edit={"temperature": 499})
+    lab.acting_as(lab.people.add("Ada")).approve(asked, edit={"temperature": 499})
     assert "has changed since you saw it" in owner.post("/api/approve", json=seen(asked)).json()["error"]
     assert lab.request(asked).votes == ["Ada"]
 

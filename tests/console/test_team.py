@@ -16,12 +16,12 @@ def test_every_page_of_an_empty_lab_is_sound_and_makes_no_store(page, lab, check
     for path in PAGES:
         assert page.goto(path).ok
         check_page()
-    assert not lab.exists
+    assert not lab.store.exists
 
 
 def test_cards_are_posted_ranked_assigned_and_dismissed(page, press, unfold, lab, check_every_look):
     for title in ("first", "second", "third"):
-        lab.post_card(title)
+        lab.board.post(title)
     page.goto("/board")
     unfold("Post a card")
     page.get_by_label("Title").fill("fourth")
@@ -36,7 +36,7 @@ def test_cards_are_posted_ranked_assigned_and_dismissed(page, press, unfold, lab
     card(has_text="second").get_by_text("Dismiss it").click()
     expect(page.get_by_role("region", name="Dismissed")).to_contain_text("second")
     check_every_look()
-    assert [(one["title"], one["assignee"]) for one in lab.board()] == [
+    assert [(one["title"], one["assignee"]) for one in lab.board.list()] == [
         ("fourth", None),
         ("first", "Ada"),
         ("third", None),
@@ -48,7 +48,7 @@ def test_a_form_is_checked_field_by_field_and_leads_to_a_grounded_plan(
 ):
     needs(importlib.util.find_spec("cantera"), "Cantera is not installed. Install labwarden's `science` extra.")
     with lw.Lab(resources.files("labwarden.campaigns") / "reactor.yaml", store) as offering:
-        offering.add_form("reactor", "labwarden.campaigns.reactor:hydrogenate")
+        offering.forms.add("reactor", "labwarden.campaigns.reactor:hydrogenate")
     today = datetime.datetime.now(datetime.UTC).date()
     page.goto("/forms")
     for label, text in {
@@ -102,10 +102,10 @@ def test_the_team_page_shows_authority_corrections_changes_and_grants(page, pres
     start("sweep", count=3)
     make_lab("agents: {operator: {tools: [simulate, run_reactor], earn_after: 5}}")
     start("react", temperatures=[450])
-    lab.correct("simulate", {"cutoff": 520})
+    lab.preferences.correct("simulate", {"cutoff": 520})
     page.goto("/inbox")
     expect(page.locator("article")).to_contain_text("Proposal")
-    lab.grant("simulate", campaign="trials", calls=3, lasts="1 h")
+    lab.grants.add("simulate", campaign="trials", calls=3, lasts="1 h")
     page.goto("/team")
     for words in (
         "2 of 3 calls succeeded",
@@ -119,7 +119,11 @@ def test_the_team_page_shows_authority_corrections_changes_and_grants(page, pres
     press("Revoke")
     unfold("Freeze learning")
     press("trials")
-    until(lambda: not lab.preferences() and not lab.grants()[0].active and lab.frozen_campaigns() == ["trials"])
+    until(
+        lambda: (
+            not lab.preferences.list() and not lab.grants.list()[0].active and lab.preferences.frozen() == ["trials"]
+        )
+    )
 
 
 def test_the_team_page_lists_a_rehearsal(owner, lab, request):

@@ -131,7 +131,7 @@ def in_child(work):
 def report():
     durable = lines("durable.txt")
     lab, run = finish()
-    stored = [json.dumps(record.data) for record in lab.store.read(run.id)]
+    stored = [json.dumps(record.data) for record in lab._store.read(run.id)]
     found = {"result": run.result, "error": run.error or lab.verify().error, "world": sorted(lines("world.txt"))}
     found |= {"lost": [line for line in durable if line not in stored], "runs": len(lab.runs())}
     print(json.dumps({**found, "reserved": sum(row["reserved"] for row in lab.budget())}))

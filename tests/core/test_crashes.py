@@ -85,7 +85,7 @@ def submitted(write):
 def test_after_a_reboot_resume_re_attaches_to_200_jobs(cli, lab, write, submitted, effect):
     process = cli.start("run", "cluster.py:many", "--contract", "contract.yaml", env={"EFFECT": effect})
     run = until(lab.runs, 200)[0]
-    until(lambda: sum(begun.handle is not None for begun in run.journal.begun.values()) == 200, 200)
+    until(lambda: sum(begun.handle is not None for begun in run._journal.begun.values()) == 200, 200)
     process.kill()
     process.wait()
     write("finish", "")

@@ -99,7 +99,7 @@ def test_a_retry_after_a_time_out_waits_for_the_first_calls_outcome(run_with, ow
 
     run = run_with(body, heater.heat, heater.let_go)
     assert heater.events == ["start 1", "end 1", "start 2", "end 2"]
-    first = run.journal.notes["main/heat#0", "late"] if own_timeout else run.journal.results["main/heat#0"]
+    first = run._journal.notes["main/heat#0", "late"] if own_timeout else run._journal.results["main/heat#0"]
     assert first["result"] == 1
 
 
@@ -225,6 +225,6 @@ def test_an_approved_call_does_not_start_after_the_agents_own_time_out(lab):
     run = lab.run(impatient)
     for request in run.waiting:
         lab.approve(request)
-    deadline = run.journal.notes["impatient/timeout#0", "deadline"]["until"]
+    deadline = run._journal.notes["impatient/timeout#0", "deadline"]["until"]
     until(lambda: time.time() > deadline)
     assert (lab.resume(run).result, acted) == ("gave up", [])

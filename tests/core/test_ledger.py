@@ -85,7 +85,7 @@ def test_the_store_refuses_updates_and_deletes(done, store, sql):
 
 
 def test_an_edited_approver_is_named_by_verify_and_permits_nothing(lab, make_lab, approved, tamper, cli):
-    (seq,) = lab.store.query("SELECT seq FROM records WHERE kind = 'decision'")[0]
+    (seq,) = lab._store.query("SELECT seq FROM records WHERE kind = 'decision'")[0]
     by = f'"by":"{lab.whoami().name}"'
     tamper("UPDATE records SET body = replace(body, ?, '\"by\":\"eve\"') WHERE kind = 'decision'", by)
     ended = cli("verify", "--json")
@@ -97,7 +97,7 @@ def test_an_edited_approver_is_named_by_verify_and_permits_nothing(lab, make_lab
 
 
 def test_a_change_to_any_record_is_named(lab, done, tamper):
-    for chain, seq, body in lab.store.query("SELECT chain, seq, body FROM records"):
+    for chain, seq, body in lab._store.query("SELECT chain, seq, body FROM records"):
         tamper("UPDATE records SET body = ? WHERE chain = ? AND seq = ?", body.replace('"at":1', '"at":2'), chain, seq)
         assert f"record {chain}:{seq} " in lab.verify().error
         tamper("UPDATE records SET body = ? WHERE chain = ? AND seq = ?", body, chain, seq)
@@ -170,10 +170,10 @@ def test_the_index_can_be_rebuilt_from_the_ledger(lab, done):
     lab.deny(lab.run(flow, campaign="night").waiting)
 
     def index():
-        return {table: sorted(lab.store.query(f"SELECT * FROM {table}"), key=repr) for table in INDEX_TABLES}
+        return {table: sorted(lab._store.query(f"SELECT * FROM {table}"), key=repr) for table in INDEX_TABLES}
 
     before = index()
-    lab.store.execute("DELETE FROM spent")
+    lab._store.execute("DELETE FROM spent")
     lab.reindex()
     assert index() == before
 
@@ -192,8 +192,8 @@ def test_a_full_disk_stops_the_run_before_the_next_action_and_loses_nothing(lab,
 
     lab = make_lab("agents: {long: {tools: [step]}}\ntools: {step: {approvals: 0}}")
     lab.run(long, {"count": 0})
-    (pages,), (size,) = lab.store.query("PRAGMA page_count")[0], lab.store.query("PRAGMA page_size")[0]
-    lab.store.query(f"PRAGMA max_page_count = {pages + 40_000 // size}")
+    (pages,), (size,) = lab._store.query("PRAGMA page_count")[0], lab._store.query("PRAGMA page_size")[0]
+    lab._store.query(f"PRAGMA max_page_count = {pages + 40_000 // size}")
     with pytest.raises(lw.StoreError, match="disk is full"):
         lab.run(long, {"count": 50})
     roomy = make_lab()
@@ -223,7 +223,7 @@ def test_a_damaged_store_is_reported_and_never_replaced(lab, approved, store, cl
 
 
 def test_a_store_from_a_newer_format_is_refused_by_name(lab, done, cli):
-    lab.store.execute("PRAGMA user_version = 99")
+    lab._store.execute("PRAGMA user_version = 99")
     ended = cli("runs")
     assert (ended.code, "format 99" in ended.err, "Upgrade" in ended.err) == (2, True, True)
 
@@ -234,7 +234,7 @@ def test_on_a_shared_file_system_the_store_uses_a_safe_mode(make_lab, monkeypatc
     monkeypatch.setattr(filesystem, "mount_table", lambda: [("/", "ext4", ["rw"]), (str(tmp_path), kind, ["rw"])])
     writer, reader = make_lab(), make_lab()
     run = writer.run(flow)
-    assert writer.store.query("PRAGMA journal_mode") == [("delete",)]
+    assert writer._store.query("PRAGMA journal_mode") == [("delete",)]
     assert [request.id for request in reader.inbox()] == run.waiting
 
 

@@ -165,8 +165,8 @@ def test_a_time_out_keeps_its_deadline_while_the_run_is_unloaded(lab):
     until(lambda: unanswered.id in [run.id for run in lab.due()] or unanswered.status == "completed")
     assert lab.resume(unanswered).result == "nobody came"
     assert [request.state for request in lab.inbox(unanswered, everything=True)] == ["withdrawn"]
-    deadline = in_time.journal.notes["patient/timeout#0", "deadline"]["until"]
-    until(lambda: lab.store.tell("tick", {}).data["at"] > deadline)
+    deadline = in_time._journal.notes["patient/timeout#0", "deadline"]["until"]
+    until(lambda: lab._store.tell("tick", {}).data["at"] > deadline)
     decided = lab._chain().decisions(answered[0].id)[0].data["at"] if answered else deadline + 1
     assert lab.resume(in_time).result == ("yes" if decided < deadline else "nobody came")
 
@@ -366,7 +366,7 @@ def test_a_history_that_doubles_takes_about_twice_the_storage(lab):
         return history
 
     def stored():
-        return sum(lab.store.query(f"SELECT TOTAL(LENGTH(body)) FROM {table}")[0][0] for table in ("records", "blobs"))
+        return sum(lab._store.query(f"SELECT TOTAL(LENGTH(body)) FROM {table}")[0][0] for table in ("records", "blobs"))
 
     lab.run(talk, {"turns": 0})
     sizes = [stored()]

@@ -169,10 +169,10 @@ def test_diff_aligns_moved_calls_and_gives_the_first_divergence_result_and_cost(
 
 
 def test_replay_reproduces_a_run_with_no_live_call_and_stores_nothing(lab, run):
-    records = lab.store.query("SELECT COUNT(*) FROM records")
+    records = lab._store.query("SELECT COUNT(*) FROM records")
     report = lab.replay(run)
     assert (report.ok, report.replayed, report.warnings, called) == (True, 7, [], [])
-    assert lab.store.query("SELECT COUNT(*) FROM records") == records
+    assert lab._store.query("SELECT COUNT(*) FROM records") == records
 
 
 def test_a_waiting_run_a_failed_run_and_a_fork_replay_too(lab, run):
@@ -254,7 +254,7 @@ def test_calls_are_executed_again_in_the_folder_where_the_run_began(make_lab, wr
 
 
 def test_with_half_the_budget_early_decisions_hold_and_the_record_runs_out_at_the_cast(lab, run):
-    records = lab.store.query("SELECT COUNT(*) FROM records")
+    records = lab._store.query("SELECT COUNT(*) FROM records")
     answer = lab.what_if(run, budget="50%")
     assert [path for path, verdict in verdicts(answer).items() if verdict == "holds"] == [
         "look_up#0", "rate#0/assay#0", "rate#1/assay#0"
@@ -265,7 +265,7 @@ def test_with_half_the_budget_early_decisions_hold_and_the_record_runs_out_at_th
         "Ni3AlCr is the strongest",
     )
     assert ([new["path"] for new in answer.runs_out], answer.status) == (["select/cast#0"], "unknown")
-    assert (called, lab.store.query("SELECT COUNT(*) FROM records")) == ([], records)
+    assert (called, lab._store.query("SELECT COUNT(*) FROM records")) == ([], records)
 
 
 def test_what_if_agrees_with_really_running_on_that_budget(lab, make_lab, run):

@@ -50,7 +50,7 @@ async def survey(sizes: list[int], in_turn: bool = False):
 
 
 def everything_stored(lab):
-    return lab.store.query("SELECT chain, seq, body FROM records ORDER BY chain, seq"), lab.store.query(
+    return lab._store.query("SELECT chain, seq, body FROM records ORDER BY chain, seq"), lab._store.query(
         "SELECT digest FROM blobs ORDER BY digest"
     )
 
@@ -63,12 +63,12 @@ def surveyed(lab):
 
 
 def test_an_edited_result_reruns_only_its_dependents_and_leaves_the_parent_alone(lab, surveyed):
-    before = [record.body for record in lab.store.read(surveyed.id)]
+    before = [record.body for record in lab._store.read(surveyed.id)]
     fork = lab.fork(surveyed, at="survey/examine#1/dft#0", result={"value": 7.0})
     assert fork.result == [14.75, 6.75, None, None]
     assert executed == [("refine", 7.0)]
     assert fork.tally() == {"executed": 1, "reused": 4, "rehearsed": 0, "edited": 1}
-    assert [record.body for record in lab.store.read(surveyed.id)] == before
+    assert [record.body for record in lab._store.read(surveyed.id)] == before
     assert lab.verify().ok
 
 
@@ -169,7 +169,7 @@ def test_a_fork_keeps_its_parents_narrowing_and_requester(lab):
     run = lab.run(survey, {"sizes": [10]}, narrow={"tools": {"dft": {"limits": {"size": [0, 15]}}}}, requester="ada")
     fork = lab.fork(run, input={"sizes": [20]})
     assert "above the limit" in fork.error
-    assert fork.journal.start["requester"] == "ada"
+    assert fork._journal.start["requester"] == "ada"
 
 
 def test_the_seed_is_kept_unless_it_is_changed(lab):
@@ -230,7 +230,7 @@ def test_a_fork_stores_only_what_is_new(lab):
     def records_of_fork(count):
         run = lab.run(survey, {"sizes": [1] * count, "in_turn": True})
         fork = lab.fork(run, at=f"survey/examine#{count - 1}/dft#0", result={"value": 2.0})
-        return [record.kind for record in lab.store.read(fork.id)]
+        return [record.kind for record in lab._store.read(fork.id)]
 
     assert records_of_fork(60) == records_of_fork(3)
 

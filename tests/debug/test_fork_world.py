@@ -98,11 +98,11 @@ def test_an_old_approval_does_not_cover_changed_inputs(lab, synthesised):
 
 
 def test_a_fork_that_waits_at_once_goes_on_when_resumed(lab, synthesised):
-    before = [record.body for record in lab.store.read(synthesised.id)]
+    before = [record.body for record in lab._store.read(synthesised.id)]
     fork = lab.fork(synthesised, set={"synthesise.temperature": "200 °C"}, live=True)
     lab.approve(fork.waiting)
     assert (lab.resume(fork).result, done) == ("a real batch", ["synthesise 450", "synthesise 473.15"])
-    assert [record.body for record in lab.store.read(synthesised.id)] == before
+    assert [record.body for record in lab._store.read(synthesised.id)] == before
 
 
 def test_world_changing_calls_are_rehearsed_and_never_reused_live(lab, synthesised):
@@ -165,7 +165,7 @@ def test_a_live_fork_asks_about_a_plan_again(lab):
 def test_only_an_admin_forks_under_another_contract(make_lab, write):
     lab = make_lab(FREE_HAND)
     run = lab.run(protocol, {"steps": []})
-    student = lab.acting_as(lab.add_person("student", ["run", "view"]))
+    student = lab.acting_as(lab.people.add("student", ["run", "view"]))
     assert student.fork(run).status == "completed"
     with pytest.raises(lw.Refused, match="admin"):
         student.fork(run, contract=write("loose.yaml", "version: 1"))

@@ -160,8 +160,8 @@ def test_unknown_names_and_ended_runs_are_refused(lab):
 def test_steering_needs_its_scope_and_no_other(lab):
     run = lab.run(crew, paused=True)
     with pytest.raises(lw.Refused, match="steer"):
-        lab.acting_as(lab.add_person("guest", ["view", "approve"])).step(run)
-    assert len(lab.acting_as(lab.add_person("pilot", ["steer"])).step(run)) == 1
+        lab.acting_as(lab.people.add("guest", ["view", "approve"])).step(run)
+    assert len(lab.acting_as(lab.people.add("pilot", ["steer"])).step(run)) == 1
 
 
 def test_a_turned_knob_is_recorded_with_who_and_why_and_replays(make_lab):

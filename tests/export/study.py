@@ -41,7 +41,7 @@ async def study(formulas: list[str]):
 
 def finished(lab):
     run = lab.run(study, {"formulas": ["Ni3Al", "Cu"]})
-    lab.acting_as(lab.add_person("ada")).approve(run.waiting, reason=NASTY)
+    lab.acting_as(lab.people.add("ada")).approve(run.waiting, reason=NASTY)
     assert lab.resume(run).result == "ingot"
     return run
 

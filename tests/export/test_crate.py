@@ -150,11 +150,11 @@ def test_a_zip_verifies_as_written_or_as_zipped_by_hand(lab, run, crate):
 
 
 def test_secrets_stay_out_of_every_export(lab, run):
-    lab.set_secret("IN_A_FILE", "after 5 steps")
+    lab.secrets.set("IN_A_FILE", "after 5 steps")
     crate = lab.export(run, output="crate")
     assert list(crate.glob("artifacts/*")) == []
     assert "it holds a secret" in verify(crate).missing[0]
-    lab.set_secret("LATE", "HYPERLINK")
+    lab.secrets.set("LATE", "HYPERLINK")
     for format in ("prov", "otlp", "csv", "html"):
         text = lab.export(run, format).read_text()
         assert "HYPERLINK" not in text

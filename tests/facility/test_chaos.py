@@ -102,7 +102,7 @@ def wreak_havoc(lab, fleet, server, lines):
         elif fault == "freeze":
             presence = f"worker-{victim.ready().events()[0]['worker']}"
             victim.signal(signal.SIGSTOP)
-            until(lambda presence=presence: not lab.store.is_locked(presence))
+            until(lambda presence=presence: not lab._store.is_locked(presence))
             taken = len(lines("acting"))
             until(lambda taken=taken: len(lines("acting")) > taken + 4 or is_quiet(lab), 600)
             victim.signal(signal.SIGCONT)
@@ -116,8 +116,8 @@ def wreak_havoc(lab, fleet, server, lines):
 def is_quiet(lab):
     """No run is under way or could be, short of a person settling a call in doubt."""
     answer_questions(lab)
-    with lab.store.transaction():
-        unfinished = lab.store.query("SELECT id, status FROM runs WHERE status <> 'completed'")
+    with lab._store.transaction():
+        unfinished = lab._store.query("SELECT id, status FROM runs WHERE status <> 'completed'")
         if any(status == "running" for _, status in unfinished):
             return False
         due, left = {run.id for run in lab.due()}, [lab.get(name) for name, _ in unfinished]

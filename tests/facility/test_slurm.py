@@ -81,7 +81,9 @@ def slurm(cluster, write, make_lab, monkeypatch):
 
 
 def saved_jobs(run):
-    return [begun.handle[0]["job"] for begun in run.journal.begun.values() if begun.handle and "job" in begun.handle[0]]
+    return [
+        begun.handle[0]["job"] for begun in run._journal.begun.values() if begun.handle and "job" in begun.handle[0]
+    ]
 
 
 def test_jobs_keep_their_errors_and_are_charged_the_hours_that_they_used(slurm):
@@ -104,7 +106,7 @@ def test_a_node_failure_is_told_from_the_jobs_own_and_can_be_retried(slurm, line
         slurm.cluster.ask("scontrol", "update", f"NodeName={slurm.cluster.node}", f"State={state}", "Reason=test")
 
     assert run.wait().status == "completed"
-    (attempt,) = run.journal.results[f"screen/{slurm.name}#0"]["attempts"]
+    (attempt,) = run._journal.results[f"screen/{slurm.name}#0"]["attempts"]
     assert (attempt["error"]["kind"], attempt["job"]["state"]) == ("NodeFailure", "NODE_FAIL")
     assert sorted(slurm.jobs.values()) == ["COMPLETED", "NODE_FAIL"]
 

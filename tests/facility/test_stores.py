@@ -190,10 +190,10 @@ def test_an_older_store_is_migrated_with_its_records_intact_and_a_newer_one_is_l
         old = make_lab()
         run = old.run(treat)
         old.seal("seal.json")
-        assert not has_step_2(old.store)
+        assert not has_step_2(old._store)
 
     lab = make_lab()
-    assert has_step_2(lab.store) and lab.verify(seal="seal.json").ok
+    assert has_step_2(lab._store) and lab.verify(seal="seal.json").ok
     lab.approve(run.waiting[0])
     assert lab.resume(run.id).status == "completed"
 
@@ -285,7 +285,7 @@ def test_large_values_go_where_the_lab_says_and_earlier_ones_are_still_found(mak
 
     lab, place = make_lab(), place.format(folder=tmp_path / "bucket")
     before = lab.run(measure, {"n": 1})
-    lab.set_artifacts(place)
+    lab.store.artifacts(place)
     after = lab.run(measure, {"n": 2})
 
     other = make_lab()
@@ -307,8 +307,8 @@ def test_a_place_for_artifacts_that_does_not_work_is_not_recorded(lab, place, sa
     Path("file").touch()
     lab.run(treat)
     with pytest.raises(lw.Error, match=said):
-        lab.set_artifacts(place)
-    assert lab.store_info()["artifacts"] == str(lab.store.folder / "artifacts")
+        lab.store.artifacts(place)
+    assert lab.store.info()["artifacts"] == str(lab.store.folder / "artifacts")
 
 
 @pytest.mark.postgres_only
@@ -323,13 +323,13 @@ def test_a_new_host_signs_with_its_own_key_once_a_trusted_host_adds_it(make_lab,
         with pytest.raises(lw.StoreError, match="labwarden key add") as refusal:
             second.approve(run.waiting[0])
         with pytest.raises(lw.StoreError, match="not yet trusted"):
-            second.add_key(second.host_key()["public_key"])
+            second.keys.add(second.keys.show()["public_key"])
 
     assert cli(*str(refusal.value).partition("run: labwarden ")[2].split()).code == 0
     second.approve(run.waiting[0])
     assert second.resume(run.id).status == "completed"
-    keys = [key["key"] for key in first.signing_keys()]
-    assert list(dict.fromkeys(record.data["key"] for record in first.store.read(run.id))) == keys
+    keys = [key["key"] for key in first.keys.list()]
+    assert list(dict.fromkeys(record.data["key"] for record in first._store.read(run.id))) == keys
     assert len(keys) == 2 and second.verify(key=first.store.folder / "public.pem").ok
 
 
@@ -339,21 +339,21 @@ def test_a_key_rotates_without_breaking_old_records_or_seals_and_then_vouches_fo
     lab = make_lab()
     run = lab.run(treat)
     lab.seal("seal.json")
-    folder, old = lab.store.folder, lab.store.signer
+    folder, old = lab.store.folder, lab._store.signer
     Path("kept.pem").write_bytes((folder / "public.pem").read_bytes())
-    new = lab.rotate_key()
+    new = lab.keys.rotate()
 
     later = make_lab()
     later.approve(run.waiting[0])
     later.resume(run.id)
-    assert later.store.head(run.id).data["key"] == new != old.key_id
+    assert later._store.head(run.id).data["key"] == new != old.key_id
     assert later.verify(key="kept.pem", seal="seal.json").ok
-    assert [bool(key["retired"]) for key in later.signing_keys()] == [True, False]
+    assert [bool(key["retired"]) for key in later.keys.list()] == [True, False]
     assert (folder / "public.pem").read_text().count("BEGIN PUBLIC KEY") == 2
 
-    lab.store.signer = old
-    lab.store.tell("key", {"public_key": Signer.generate().public.text})
-    assert len(later.signing_keys()) == 2
+    lab._store.signer = old
+    lab._store.tell("key", {"public_key": Signer.generate().public.text})
+    assert len(later.keys.list()) == 2
     old.save(folder / "signing.key")
     with pytest.raises(lw.StoreError, match="was retired"):
         make_lab().run(treat)
@@ -365,11 +365,11 @@ def test_a_rotation_that_is_cut_off_leaves_a_key_that_works(make_lab, committed)
 
     lab = make_lab()
     lab.run(treat)
-    old, new = lab.store.signer, Signer.create(lab.store.folder / "signing.key.next")
+    old, new = lab._store.signer, Signer.create(lab.store.folder / "signing.key.next")
     if committed:
-        lab.store.tell("key", {"public_key": new.public.text, "replaces": old.key_id})
+        lab._store.tell("key", {"public_key": new.public.text, "replaces": old.key_id})
     later = make_lab()
-    assert later.store.head(later.run(treat).id).data["key"] == (new if committed else old).key_id
+    assert later._store.head(later.run(treat).id).data["key"] == (new if committed else old).key_id
     assert later.verify().ok
 
 
@@ -378,7 +378,7 @@ def test_a_rotation_that_is_cut_off_leaves_a_key_that_works(make_lab, committed)
 def test_what_is_not_a_key_is_not_added(lab, text):
     lab.run(treat)
     with pytest.raises(lw.BadInput, match="not a public key"):
-        lab.add_key(text)
+        lab.keys.add(text)
 
 
 def everything(store):
@@ -387,9 +387,9 @@ def everything(store):
 
 @pytest.mark.sqlite_only
 def test_a_lab_moves_to_postgresql_and_back_with_every_byte_and_goes_on_there(lab, postgres, cli):
-    lab.set_secret("token", "s3cret-value")
+    lab.secrets.set("token", "s3cret-value")
     lab.run(measure, campaign="night")
-    lab.rotate_key()
+    lab.keys.rotate()
     waiting = lab.run(treat)
     lab.seal("seal.json")
 
@@ -397,15 +397,15 @@ def test_a_lab_moves_to_postgresql_and_back_with_every_byte_and_goes_on_there(la
     assert (moved.json["runs"], moved.json["unfinished"]) == (2, 1)
     assert postgres.password not in moved.out + moved.err and "labwarden stop" in moved.err
     with lw.Lab(store=url) as shared:
-        assert everything(shared.store) == everything(lab.store)
-        assert (shared.budget(), shared.secrets()) == (lab.budget(), ["token"])
+        assert everything(shared._store) == everything(lab._store)
+        assert (shared.budget(), shared.secrets.list()) == (lab.budget(), ["token"])
         shared.approve(waiting.waiting[0])
         assert shared.resume(waiting.id).status == "completed"
         with pytest.raises(lw.BadInput, match="not empty"):
-            lab.copy_store(url)
-        shared.copy_store("back")
+            lab.store.copy(url)
+        shared.store.copy("back")
         with lw.Lab(store="back") as back:
-            assert everything(back.store) == everything(shared.store)
+            assert everything(back._store) == everything(shared._store)
             report = back.verify(key=lab.store.folder / "public.pem", seal="seal.json")
             assert (report.ok, report.missing) == (True, [])
 
@@ -425,12 +425,12 @@ def test_a_backup_of_a_busy_lab_verifies_stands_alone_and_resumes(make_lab, tmp_
             pass
 
     lab = make_lab()
-    lab.set_artifacts(tmp_path / "bucket")
+    lab.store.artifacts(tmp_path / "bucket")
     run = make_lab().start(busy)
     try:
-        until(lambda: lab.store.head(run.id).seq > 250)
+        until(lambda: lab._store.head(run.id).seq > 250)
         with pytest.raises(lw.BadInput, match="is live"):
-            lab.copy_store("moved")
+            lab.store.copy("moved")
         counts = [lab.backup("first")["records"], lab.backup("second", keys=False)["records"]]
         assert run.live and 250 < counts[0] <= counts[1]
     finally:
@@ -453,8 +453,8 @@ def test_a_damaged_ledger_is_not_copied_and_leaves_nothing_behind(lab, postgres)
     with sqlite3.connect(lab.store.folder / "ledger.db") as database:
         database.execute("DROP TRIGGER records_no_update")
         database.execute("UPDATE records SET body = replace(body, 'anneal', 'quench') WHERE kind = 'request'")
-    for copy, target in ((lab.backup, "backups/monday"), (lab.copy_store, postgres.url())):
+    for copy, target in ((lab.backup, "backups/monday"), (lab.store.copy, postgres.url())):
         with pytest.raises(lw.StoreError, match=r"\(request\) does not match"):
             copy(target)
-        assert not lw.Lab(store=target).exists
+        assert not lw.Lab(store=target).store.exists
     assert os.listdir("backups") == []

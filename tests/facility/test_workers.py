@@ -137,13 +137,13 @@ def test_a_frozen_worker_is_replaced_and_cannot_write_when_it_wakes(make_lab, fl
     until(lambda: run.status == "waiting" and not run.live)
     (request,) = run.requests
     assert (request.kind, len(lines("began"))) == ("in-doubt", 1)
-    replaced = [record.hash for record in lab.store.read(run.id)]
+    replaced = [record.hash for record in lab._store.read(run.id)]
     go("a", "b")
     frozen.signal(signal.SIGCONT)
 
     # What it saw reaches the run only as evidence, through the lab chain.
     until(lambda: frozen.events("run lost", run=run.id) and run.status == "completed")
-    records = lab.store.read(run.id)
+    records = lab._store.read(run.id)
     assert [record.hash for record in records[: len(replaced)]] == replaced
     assert [record.data.get("settled_by") for record in records if record.kind == "result"] == ["tool", None]
     assert (run.result, lines("done"), len(lines("began")), lab.verify().ok) == (["a", "b"], ["a", "b"], 2, True)
@@ -186,7 +186,7 @@ def test_budgets_places_and_rates_hold_across_workers(make_lab, fleet, lines):
     until(lambda: all(run.status == "completed" for run in surveys))
     use = sorted(tuple(map(float, line.split())) for line in lines("use"))
     assert (len(use), max(accumulate(change for _, change in use))) == (24, 1)
-    starts = sorted(one.data["at"] for run in surveys for one in lab.store.read(run.id) if one.kind == "intent")
+    starts = sorted(one.data["at"] for run in surveys for one in lab._store.read(run.id) if one.kind == "intent")
     assert min(fifth - first for first, fifth in zip(starts, starts[4:], strict=False)) >= 0.999
 
 
@@ -309,4 +309,4 @@ def test_a_worker_with_bad_input_says_why_and_makes_no_lab(lab, write, options, 
     options = dict(options)
     with pytest.raises(lw.BadInput, match=said):
         lab.work(*options.pop("files", ["flow.py"]), **options)
-    assert not lab.exists
+    assert not lab.store.exists

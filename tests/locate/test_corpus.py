@@ -69,7 +69,7 @@ def test_a_seed_gives_the_same_files_and_touches_no_lab_or_world(lab):
     made = [lab.corpus(baking, runs=20, seed=seed, output=name) for seed, name in ((1, "a"), (1, "b"), (2, "c"))]
     texts = [[file.read_text() for file in corpus.files] for corpus in made]
     assert texts[0] == texts[1] != texts[2]
-    assert (poured, lab.exists) == ([], False)
+    assert (poured, lab.store.exists) == ([], False)
     assert "no place for loop" in made[0].notes[0]
     assert read_labels(read_traces(["a/traces.jsonl"]).traces, Path("a/labels.jsonl"))[0] == made[0].labels != {}
 

@@ -23,7 +23,7 @@ def night(write):
 
 def test_files_need_no_lab(lab, night):
     assert lab.locate(night).suspects[0].action == "simulate"
-    assert (lab.imported(), lab.labels(), lab.exists) == ([], [], False)
+    assert (lab.imported(), lab.labels(), lab.store.exists) == ([], [], False)
     with pytest.raises(lw.BadInput, match="no such file, folder, run or campaign"):
         lab.locate("nigth")
     with pytest.raises(lw.BadInput, match="own runs"):

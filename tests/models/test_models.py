@@ -30,11 +30,11 @@ def asking(llm, *args, **options):
 
 
 def model_calls(lab, run):
-    return [entry for entry in Journal.load(lab.store, run.id).results.values() if entry["type"] == "model"]
+    return [entry for entry in Journal.load(lab._store, run.id).results.values() if entry["type"] == "model"]
 
 
 def stored_text(lab):
-    return "".join(body for (body,) in lab.store.query("SELECT body FROM records UNION ALL SELECT body FROM blobs"))
+    return "".join(body for (body,) in lab._store.query("SELECT body FROM records UNION ALL SELECT body FROM blobs"))
 
 
 def test_a_reply_is_recorded_as_plain_text_and_priced_offline(lab, server):

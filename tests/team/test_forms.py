@@ -58,17 +58,17 @@ def forms(make_lab, write):
         agents: {operator: {tools: [react]}}
         tools: {react: {approvals: 0, limits: {temperature: [300 K, 500 K]}}}
     """)
-    lab.add_form("task", f"{write('task.py', WORKFLOW)}:task")
+    lab.forms.add("task", f"{write('task.py', WORKFLOW)}:task")
     return lab
 
 
 def test_a_form_narrows_the_contract_and_never_widens_it(forms):
-    assert forms.submit_form("task", GOOD).result == ["ran", "limit", "limit", "limit", "uri", "budget"]
-    assert set(forms.submit_form("task", {**GOOD, "risk_cap": "Low"}).result) == {"ceiling"}
+    assert forms.forms.submit("task", GOOD).result == ["ran", "limit", "limit", "limit", "uri", "budget"]
+    assert set(forms.forms.submit("task", {**GOOD, "risk_cap": "Low"}).result) == {"ceiling"}
 
 
 def test_nothing_starts_before_the_forms_window(forms):
-    run = forms.submit_form("task", {**GOOD, "facility_window": window(24, 48)})
+    run = forms.forms.submit("task", {**GOOD, "facility_window": window(24, 48)})
     assert (run.status, [call["status"] for call in run.calls() if call["status"] == "ok"]) == ("waiting", [])
 
 
@@ -84,8 +84,8 @@ def test_each_of_the_eight_guardrails_gets_its_own_message_and_nothing_runs(form
         "notification": "ana",
     }
     with pytest.raises(lw.BadInput) as raised:
-        forms.submit_form("task", bad)
-    assert (list(raised.value.fields), forms.runs()) == (forms.forms()[0]["order"], [])
+        forms.forms.submit("task", bad)
+    assert (list(raised.value.fields), forms.runs()) == (forms.forms.list()[0]["order"], [])
     assert "573.15 K is above the facility's maximum of 550 K" in raised.value.fields["temperature_range"]
 
 
@@ -117,4 +117,4 @@ def test_a_users_own_form_binds_a_plain_run_too(team_lab, bench):
         await bench.assay(5)
 
     assert "above the limit of 4" in team_lab.run(lead, {"form": {"most": 4}}).error
-    assert team_lab.submit_form(lead, {"most": 5}).status == "completed"
+    assert team_lab.forms.submit(lead, {"most": 5}).status == "completed"

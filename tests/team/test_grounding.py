@@ -59,7 +59,7 @@ def test_a_result_past_its_bound_reverts_to_the_named_version_and_plans_again(ma
     assert grounding.outside == ["f12 has flow 12, and I have seen only 1 to 7"]
     assert (grounding.undo.revert_to, outcome) == (1, [False, 1, 4])
     assert sorted(flows) == [1, 2, 3, 4, 5, 6, 7]
-    versions = lab.plans(run)
+    versions = lab.plans.list(run)
     assert (versions[2]["by"], versions[2]["plan"]["steps"]) == ("undo path", versions[0]["plan"]["steps"])
 
 

@@ -43,9 +43,9 @@ def test_an_edit_is_a_new_version_and_is_what_runs(team_lab, bench):
     team_lab.approve(team_lab.resume(run).waiting)
     assert team_lab.resume(run).result.plan == "plan v2"
     assert bench.done == [("fired", 420)]
-    versions = team_lab.plans(run)
+    versions = team_lab.plans.list(run)
     assert [(v["version"], v["approved"], v["why"]) for v in versions] == [(1, False, "a draft"), (2, True, "gentler")]
-    assert team_lab.plan_diff(run, 1, 2) == versions[1]["diff"] == ["~ s0 args temperature: 450 -> 420"]
+    assert team_lab.plans.diff(run, 1, 2) == versions[1]["diff"] == ["~ s0 args temperature: 450 -> 420"]
 
 
 def test_an_unsafe_edit_is_mended_and_proposed_again(team_lab, bench):
@@ -165,7 +165,7 @@ def test_a_persons_own_plan_is_critiqued_from_the_shell(cli, write, lab):
     cli("init")
     write("mine.yaml", "steps:\n- {id: hot, tool: run_reactor, args: {temperature: 300 °C}}")
     ended = cli("plan", "critique", "mine.yaml", "lab.py", "--contract", "contract.yaml", "--json")
-    assert (ended.code, ended.json["cost"], lab.exists) == (1, {"lab_hours": 4}, False)
+    assert (ended.code, ended.json["cost"], lab.store.exists) == (1, {"lab_hours": 4}, False)
     assert "573.15 K" in ended.json["findings"][0]["text"]
 
 
@@ -179,5 +179,5 @@ def test_a_persons_own_plan_is_critiqued_from_the_shell(cli, write, lab):
 )
 def test_an_invalid_plan_gets_a_message_for_each_field(lab, plan, fields):
     with pytest.raises(lw.BadInput) as raised:
-        lab.critique(plan, "lab.py")
+        lab.plans.critique(plan, "lab.py")
     assert raised.value.fields.keys() == fields

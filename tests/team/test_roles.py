@@ -42,7 +42,7 @@ def test_the_scout_posts_the_widest_gap_and_a_models_hypothesis(lab, bench, scri
         ("gap", "Ni19"),
         ("hypothesis", "Yield depends on the metal."),
     ]
-    assert lab.board()[0]["args"] == {"x": 19, "metal": "Ni"}
+    assert lab.board.list()[0]["args"] == {"x": 19, "metal": "Ni"}
 
 
 def test_notes_are_searched_and_a_pinned_source_that_changes_is_refused(make_lab, write, tmp_path):
@@ -70,7 +70,7 @@ def test_the_analyst_gives_intervals_correlations_a_plot_and_anomalies_for_the_s
     assert [(found.feature, found.rho) for found in summary.correlations] == [("x", pytest.approx(1))]
     assert summary.plot.read_bytes().startswith(b"\x89PNG")
     alone(lab, team.scout, anomalies=summary.anomalies, board="main")
-    assert [card["title"] for card in lab.board()] == ["Check Ni9"]
+    assert [card["title"] for card in lab.board.list()] == ["Check Ni9"]
 
 
 def test_the_archivist_recalls_what_happened_and_why_or_says_that_it_cannot(team_lab, bench, scripted, cli):

@@ -36,7 +36,7 @@ def text(run):
 
 
 def reasons(run):
-    return " ".join(note["summary"] for (_, kind), note in run.journal.notes.items() if kind == "reason")
+    return " ".join(note["summary"] for (_, kind), note in run._journal.notes.items() if kind == "reason")
 
 
 def test_nothing_runs_before_the_schedule_is_approved_and_then_the_peak_is_found(team_lab, bench):
@@ -61,7 +61,7 @@ def test_a_nudge_mid_run_gets_a_new_schedule_that_the_picks_follow(team_lab, ben
 
 def test_each_batch_keeps_its_diversity(team_lab, bench):
     run = finish(team_lab, searching(team_lab, bench, {"diversity": {"metal": 3}, "prioritize": ["Ni"]}, known=SPREAD))
-    batches = [v["plan"]["steps"] for v in team_lab.plans(run) if v["by"] == "planner"]
+    batches = [v["plan"]["steps"] for v in team_lab.plans.list(run) if v["by"] == "planner"]
     assert [len({step["args"]["metal"] for step in steps}) for steps in batches] == [3, 3, 3, 3]
 
 
@@ -149,16 +149,16 @@ def test_a_model_backed_planner_chooses_only_from_the_shortlist(team_lab, bench,
 
 def test_the_planner_follows_the_board(team_lab, bench):
     for title in ("Ni7", "Cu7", "Fe19"):
-        team_lab.post_card(title)
-    team_lab.dismiss_card("Ni7", "no stock")
-    team_lab.assign_card("Cu7", "Ana")
-    team_lab.rank_card("Fe19", 1)
-    team_lab.rank_card(team_lab.post_card("mine", args={"x": 2.5})["id"], 1)
-    team_lab.rank_card(team_lab.post_card("typo", args={"y": 1})["id"], 1)
+        team_lab.board.post(title)
+    team_lab.board.dismiss("Ni7", "no stock")
+    team_lab.board.assign("Cu7", "Ana")
+    team_lab.board.rank("Fe19", 1)
+    team_lab.board.rank(team_lab.board.post("mine", args={"x": 2.5})["id"], 1)
+    team_lab.board.rank(team_lab.board.post("typo", args={"y": 1})["id"], 1)
     run = finish(team_lab, searching(team_lab, bench, known=SPREAD))
     assert run.result["tried"][:2] == ["mine", "Fe19"]
     assert not {"Ni7", "Cu7"} & set(run.result["tried"])
-    states = {card["title"]: card["state"] for card in team_lab.board(everything=True)}
+    states = {card["title"]: card["state"] for card in team_lab.board.list(everything=True)}
     assert states == {"Ni7": "dismissed", "Cu7": "open", "Fe19": "done", "mine": "done", "typo": "open"}
 
 
@@ -185,4 +185,4 @@ def test_a_rehearsal_posts_nothing(lab):
     async def poster():
         await team.Board().post("idea")
 
-    assert (lab.run(poster, dry_run=True).status, lab.board()) == ("completed", [])
+    assert (lab.run(poster, dry_run=True).status, lab.board.list()) == ("completed", [])

@@ -63,7 +63,7 @@ def die_during(job):
             os._exit(CRASHED)
 
     lab = lw.Lab("contract.yaml", job["store"])
-    transaction = lab.store.transaction
+    transaction = lab._store.transaction
 
     @contextlib.contextmanager
     def mortal_transaction():
@@ -72,7 +72,7 @@ def die_during(job):
             moment("commit")
         moment("commit")
 
-    lab.store.transaction = mortal_transaction
+    lab._store.transaction = mortal_transaction
     do(lab, job)
 
 

@@ -102,7 +102,7 @@ def test_a_rate_holds_across_runs_and_restarts(make_lab):
 def test_calls_over_a_rate_start_when_it_allows(make_lab):
     lab = make_lab(ANYTHING + "tools: {heat: {rate: 1 per 0.2 s}}")
     run = rig.run(lab, ["together", [hot(400), hot(410), hot(420)]])
-    starts = [record.data["at"] for record in lab.store.read(run.id) if record.kind == "intent"]
+    starts = [record.data["at"] for record in lab._store.read(run.id) if record.kind == "intent"]
     assert run.status == "completed"
     assert min(numpy.diff(starts)) >= 0.1999
 
@@ -139,7 +139,7 @@ def test_a_call_that_timed_out_keeps_its_place_while_it_still_acts(make_lab):
     def kiln():
         rig.did("in")
         until(lambda: lw.call().cancelled)
-        rig.did("holds", lab.store.query("SELECT COUNT(*) FROM holds")[0][0])
+        rig.did("holds", lab._store.query("SELECT COUNT(*) FROM holds")[0][0])
 
     @lw.agent(role="operator")
     async def fire():

@@ -80,14 +80,14 @@ def test_a_slip_is_refused_with_file_line_and_field_and_nothing_is_stored(write,
     lab.contract = write("contract.yaml", CLEAN.replace(old, new))
     with pytest.raises(lw.BadInput, match=re.escape(f"contract.yaml:{said}")):
         rig.run(lab, hot(400))
-    assert not lab.exists
+    assert not lab.store.exists
 
 
 def test_a_slip_exits_with_2(write, cli, lab):
     write("contract.yaml", CLEAN.replace("500 K", "500 kg"))
     for ended in (cli(*rig.command(hot(400))), cli("contract", "check")):
         assert (ended.code, ended.err.partition(": kg")[0]) == (2, "contract.yaml:8: tools.heat.limits.temperature")
-    assert not lab.exists
+    assert not lab.store.exists
 
 
 def test_a_mangled_contract_is_read_or_refused_and_never_crashes(lab):
@@ -114,17 +114,17 @@ def test_a_mangled_contract_is_read_or_refused_and_never_crashes(lab):
             letters[start : start + chance.choice([0, 1, 6])] = chance.choice(pieces)
         Path("mangled.yaml").write_text("".join(letters))
         try:
-            assert lab.check_contract("mangled.yaml")["ok"]
+            assert lab.contracts.check("mangled.yaml")["ok"]
         except lw.BadInput as error:
             assert re.match(r"mangled\.yaml:\d+: ", str(error))
 
 
 def test_the_shipped_schema_is_current(lab):
-    assert lab.contract_schema() == json_schema(), "write json_schema() to src/labwarden/contract.schema.json"
+    assert lab.contracts.schema() == json_schema(), "write json_schema() to src/labwarden/contract.schema.json"
 
 
 def test_the_schema_and_the_reader_agree_on_the_examples_in_the_docs(lab):
-    docs, validator = Path(__file__).parents[2] / "docs", jsonschema.Draft202012Validator(lab.contract_schema())
+    docs, validator = Path(__file__).parents[2] / "docs", jsonschema.Draft202012Validator(lab.contracts.schema())
     text = (docs / "contracts.md").read_text() + (docs / "notifications.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", text, re.S)
     assert blocks
@@ -168,7 +168,7 @@ def test_check_says_what_each_agent_may_do(make_lab, cli):
 def test_test_shows_what_a_new_contract_would_have_changed_and_runs_nothing(make_lab, write, cli):
     lab = make_lab(ANYTHING + "tools: {heat: {limits: {temperature: [300 K, 500 K]}}}")
     rig.run(lab, hot(400), hot(480), hot(550), sim(0.1), sim(0.9), sim(0.2), "look", campaign="alloys")
-    assert lab.test_contract()["changes"] == []
+    assert lab.contracts.test()["changes"] == []
     rules = """
 budget: {gpu_hours: 2}
 tools: {heat: {limits: {temperature: [450 K, 600 K]}}, look: {approvals: 1}}
@@ -195,7 +195,7 @@ def test_test_works_from_the_ledger_when_the_code_is_gone(make_lab, write, cli):
     )
     copy.unlink()
     make_lab(ANYTHING + "tools: {heat: {limits: {temperature: [0 °C, 130 °C]}, rate: 1/h}}")
-    report = lab.test_contract()
+    report = lab.contracts.test()
     assert [(one["path"], one["would"]) for one in report["changes"]] == [("operator/heat#1", "refused")]
     assert "cannot be loaded" in report["warnings"][0]
 
@@ -207,10 +207,10 @@ def test_a_live_run_ignores_its_file_until_the_contract_is_applied(make_lab, cli
     until(lambda: done("furnace"))
     make_lab(ANYTHING + "tools: {heta: {approvals: 1}}")
     with pytest.raises(lw.BadInput, match="Did you mean 'heat'"):
-        lab.apply_contract(run)
+        lab.contracts.apply(run)
     make_lab(ANYTHING + "tools: {heat: {limits: {temperature: [300 K, 500 K]}}}")
     with pytest.raises(lw.Refused, match="admin"):
-        lab.acting_as(lab.add_person("ada", ["steer", "run"])).apply_contract(run)
+        lab.acting_as(lab.people.add("ada", ["steer", "run"])).contracts.apply(run)
     Path("a").touch()
     until(lambda: "b" in done("furnace"))
     assert cli("contract", "apply", run.id, "--json").json["live"]

@@ -17,8 +17,8 @@ SECRET = 'p@ss/w"ord-5f3a'
 
 
 def everything_stored(lab):
-    records = [record.body for chain in lab.store.chains() for record in lab.store.read(chain)]
-    return "\n".join([*records, *(lab.store.blob(name) for (name,) in lab.store.query("SELECT digest FROM blobs"))])
+    records = [record.body for chain in lab._store.chains() for record in lab._store.read(chain)]
+    return "\n".join([*records, *(lab._store.blob(name) for (name,) in lab._store.query("SELECT digest FROM blobs"))])
 
 
 def test_a_service_checks_a_calls_credential_with_the_public_key(lab, tmp_path):
@@ -87,7 +87,7 @@ def test_a_secret_is_struck_from_results_errors_decisions_and_the_ledger(make_la
         return [await leak("return"), await lw.ask("Which key?"), await leak("raise")]
 
     lab = make_lab("agents: {operator: {tools: leak}}\ntools: {leak: {secrets: KEY}}")
-    lab.set_secret("KEY", SECRET)
+    lab.secrets.set("KEY", SECRET)
     run = lab.run(careless)
     lab.answer(run.waiting[0], f"it is {SECRET}")
     assert "https://me:[secret KEY]@db.example" in lab.resume(run).error
@@ -112,7 +112,7 @@ def test_a_secret_reaches_neither_a_stand_in_nor_a_call_that_is_over(make_lab):
         return await use()
 
     lab = make_lab("agents: {operator: {tools: read_key}}\ntools: {read_key: {secrets: KEY}}")
-    lab.set_secret("KEY", SECRET)
+    lab.secrets.set("KEY", SECRET)
     assert "only during a permitted, live call" in lab.run(user, dry_run=True).error
     assert lab.run(user).result == len(SECRET)
     with pytest.raises(lw.NotDone):

@@ -146,7 +146,7 @@ def test_a_contract_of_another_version_is_refused(write, store):
 def test_only_listed_environment_variables_are_recorded(make_lab, monkeypatch):
     monkeypatch.setenv("CLUSTER", "north")
     monkeypatch.setenv("UNLISTED", "south")
-    journal = rig.run(make_lab("environment: CLUSTER")).journal
+    journal = rig.run(make_lab("environment: CLUSTER"))._journal
     variables = journal.unpack(journal.start["environment"])["variables"]
     assert variables["CLUSTER"] == "north"
     assert "UNLISTED" not in variables

@@ -48,7 +48,7 @@ class World:
     def __init__(self, lab, seed, crasher, store):
         self.lab, self.chance, self.crasher, self.store = lab, random.Random(seed), crasher, store
         self.budget, self.places = self.chance.randint(20, 90), self.chance.randint(1, 2)
-        self.people = {name: lab.acting_as(lab.add_person(name)) for name in PEOPLE}
+        self.people = {name: lab.acting_as(lab.people.add(name)) for name in PEOPLE}
         #: By call and then by argument, who has approved it.
         self.votes = defaultdict(lambda: defaultdict(set))
         self.denied, self.judged, self.acts = set(), set(), []
@@ -176,7 +176,7 @@ class World:
 
     def check_reservations(self):
         """At every moment, from the records alone."""
-        records = [record.data for run in self.lab.runs() for record in self.lab.store.read(run.id)]
+        records = [record.data for run in self.lab.runs() for record in self.lab._store.read(run.id)]
         reserved, spent = {}, 0
         for data in sorted(records, key=lambda data: data["at"]):
             if data["kind"] == "intent":

@@ -54,7 +54,7 @@ def notifying(receiver, more="", rules=""):
 
 def settled(lab):
     """Let the background thread do what is due, and end."""
-    courier.finish(lab.store)
+    courier.finish(lab._store)
     until(lambda: not any(thread.name == "labwarden notifications" for thread in threading.enumerate()))
     return lab.notify()
 
@@ -100,12 +100,12 @@ def test_a_live_run_tells_of_requests_alarms_stops_and_its_end_and_a_burst_takes
 @enforces("notify.*.apprise")
 def test_apprise_delivers_with_a_password_that_stays_out_of_the_ledger(make_lab, receiver, cli):
     lab = make_lab(ANYTHING + f"notify:\n  - apprise: json://me:${{PASSWORD}}@{receiver.host}/hook")
-    lab.set_secret("PASSWORD", "p@ss/word")
+    lab.secrets.set("PASSWORD", "p@ss/word")
     run = cli(*rig.command(["look"])).json["run"]
     [message] = receiver.got
     assert (message.json["title"], message.json["message"]) == ("labwarden: 1 completion", f"Run {run} completed.")
     assert message.headers["Authorization"] == f"Basic {base64.b64encode(b'me:p@ss/word').decode()}"
-    assert not any("p@ss" in record.body for chain in lab.store.chains() for record in lab.store.read(chain))
+    assert not any("p@ss" in record.body for chain in lab._store.chains() for record in lab._store.read(chain))
 
 
 @pytest.mark.parametrize(
@@ -188,5 +188,5 @@ def test_a_missing_secret_is_reported_and_its_messages_are_kept(make_lab, receiv
     lab = make_lab(ANYTHING + "notify:\n  - webhook: ${HOOK}")
     rig.run(lab, "look")
     assert "labwarden secret set HOOK" in settled(lab)[0]["error"]
-    lab.set_secret("HOOK", f"http://{receiver.host}/private")
+    lab.secrets.set("HOOK", f"http://{receiver.host}/private")
     assert (lab.notify(retry_now=True), receiver.topics()) == ([], ["completion"])

@@ -15,7 +15,7 @@ def synthesis(rules, more=""):
 
 
 def person(lab, name, scopes=("view", "approve"), **more):
-    return lab.acting_as(lab.add_person(name, scopes, **more))
+    return lab.acting_as(lab.people.add(name, scopes, **more))
 
 
 def batch(count):
@@ -74,11 +74,11 @@ def test_the_requester_cannot_approve(lab):
 
 def test_a_quorum_needs_distinct_people(make_lab, cli):
     lab = make_lab(synthesis("approvals: 2"))
-    run, first_token = rig.run(lab, MAKE), lab.add_person("ada")
+    run, first_token = rig.run(lab, MAKE), lab.people.add("ada")
     assert cli("approve", *run.waiting, env={"LABWARDEN_TOKEN": first_token}).code == 0
     refused("voted", person(lab, "ada").approve, run.waiting)
     with pytest.raises(lw.BadInput, match="already in this lab"):
-        lab.add_person("ADA")
+        lab.people.add("ADA")
     assert (lab.resume(run).status, done()) == ("waiting", [])
     person(lab, "bo").approve(run.waiting)
     assert lab.resume(run).calls()[0]["approved_by"] == ["ada", "bo"]
@@ -102,18 +102,18 @@ def test_an_edit_needs_a_quorum_of_its_own_and_stays_within_the_limits(make_lab)
 def test_a_revoked_token_and_what_it_signed_stop_counting(make_lab):
     lab = make_lab(synthesis("approvals: 2"))
     run, stolen = rig.run(lab, MAKE, campaign="c"), person(lab, "ada")
-    stolen.grant("synthesize", campaign="c", calls=9, lasts="1 h", max_cost={"lab_hours": 99})
+    stolen.grants.add("synthesize", campaign="c", calls=9, lasts="1 h", max_cost={"lab_hours": 99})
     assert run.requests[0].votes == ["ada"]
-    lab.revoke_person("ada")
+    lab.people.revoke("ada")
     refused("token", stolen.approve, run.waiting)
-    lab.add_person("ada")
+    lab.people.add("ada")
     assert lab.approve(run.waiting)[0].state == "open"
     assert rig.run(lab, MAKE, campaign="c").requests[0].votes == []
 
 
 def test_tokens_have_scopes_and_expire(lab, later):
     run, viewer, guest = rig.run(lab, MAKE), person(lab, "vi", ["view"]), person(lab, "gu", lasts="1 h")
-    for action in (lambda: viewer.approve(run.waiting), viewer.stop, lambda: guest.add_person("friend")):
+    for action in (lambda: viewer.approve(run.waiting), viewer.stop, lambda: guest.people.add("friend")):
         refused("scope", action)
     later(3601)
     refused("token", guest.approve, run.waiting)
@@ -158,19 +158,19 @@ def test_the_reviewer_looks_again_after_an_edit(make_lab):
 def test_200_similar_requests_are_grouped_and_a_grant_is_bounded_and_logs_each_use(make_lab):
     lab = make_lab(ANYTHING)
     run = rig.run(lab, batch(200), campaign="alloys")
-    assert len(lab.group("alloys/synthesize/approval")) == 200
-    by_count = lab.grant("synthesize", campaign="alloys", calls=10, lasts="1 h", max_cost={"lab_hours": 99})
-    by_cost = lab.grant("synthesize", campaign="alloys", calls=99, lasts="1 h", max_cost={"lab_hours": 11})
-    assert lab.grant("synthesize", campaign="alloys", calls=99, lasts="1 h").uses == []
+    assert len(lab.inbox(group="alloys/synthesize/approval")) == 200
+    by_count = lab.grants.add("synthesize", campaign="alloys", calls=10, lasts="1 h", max_cost={"lab_hours": 99})
+    by_cost = lab.grants.add("synthesize", campaign="alloys", calls=99, lasts="1 h", max_cost={"lab_hours": 11})
+    assert lab.grants.add("synthesize", campaign="alloys", calls=99, lasts="1 h").uses == []
     assert (len(by_count.uses), len(by_cost.uses), by_cost.cost) == (10, 5, {"lab_hours": 10})
     lab.resume(run)
-    uses = [record.data for record in lab.store.read("lab") if record.kind == "decision"]
+    uses = [record.data for record in lab._store.read("lab") if record.kind == "decision"]
     assert [use["grant"] for use in uses] == [by_count.id] * 10 + [by_cost.id] * 5
     assert (len(done()), len(run.waiting)) == (15, 185)
 
 
 def grant(lab, lasts="8 h", calls=9):
-    return lab.grant("synthesize", campaign="c", calls=calls, lasts=lasts, max_cost={"lab_hours": 99})
+    return lab.grants.add("synthesize", campaign="c", calls=calls, lasts=lasts, max_cost={"lab_hours": 99})
 
 
 def test_a_grant_covers_later_requests_of_its_campaign_until_it_expires_or_is_revoked(make_lab, later):
@@ -181,7 +181,7 @@ def test_a_grant_covers_later_requests_of_its_campaign_until_it_expires_or_is_re
     assert rig.run(lab, MAKE, campaign="other").status == "waiting"
     later(3601)
     assert rig.run(lab, MAKE, campaign="c").status == "waiting"
-    lab.revoke_grant(grant(lab).id)
+    lab.grants.revoke(grant(lab).id)
     assert rig.run(lab, MAKE, campaign="c").status == "waiting"
 
 
@@ -201,7 +201,7 @@ def test_a_grant_is_not_overdrawn_by_several_processes(make_lab, cli):
     grant(lab, calls=5)
     for process in [cli.start(*rig.command(batch(4)), "--campaign", "c") for _ in range(2)]:
         process.communicate()
-    assert len(done()) == len(lab.grants()[0].uses) == 5
+    assert len(done()) == len(lab.grants.list()[0].uses) == 5
 
 
 def test_a_grant_covers_neither_an_alarm_nor_an_edited_request(make_lab):

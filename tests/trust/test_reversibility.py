@@ -34,7 +34,7 @@ def test_a_shadow_run_records_the_difference_and_the_agent_gets_the_real_result(
 def test_a_batch_is_released_only_after_its_canary_passes(make_lab, first, ran):
     lab = make_lab(ANYTHING + "tools: {simulate: {canary: 1}}")
     run = rig.run(lab, ["together", [sim(first), *(sim(x) for x in range(2, 6))]])
-    kinds = [record.kind for record in lab.store.read(run.id) if record.kind in ("intent", "result")]
+    kinds = [record.kind for record in lab._store.read(run.id) if record.kind in ("intent", "result")]
     assert kinds[:2] == ["intent", "result"]
     assert len(done()) == ran
 

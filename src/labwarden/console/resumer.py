@@ -70,7 +70,7 @@ class Resumer:
         return self._lab.store.folder / "console" / f"{run}.{suffix}"
 
     def _position(self, run: str) -> int:
-        head = self._lab.store.head(run)
+        head = self._lab._store.head(run)
         return head.seq if head else -1
 
     def _launch(self) -> None:
@@ -82,7 +82,7 @@ class Resumer:
                     position = self._position(run)
                     process = subprocess.Popen(
                         [sys.executable, "-P", "-m", "labwarden", "resume", run, "--json"],
-                        env={**os.environ, **self._lab.environment()},
+                        env={**os.environ, **self._lab._environment()},
                         stdin=subprocess.DEVNULL,
                         stdout=report,
                         stderr=log,

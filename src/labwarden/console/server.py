@@ -46,7 +46,7 @@ class Console:
 
     def __init__(self, lab: Lab, port: int = 0, url: str | None = None) -> None:
         public_url = _check_url(url) if url else None
-        if lab.exists:
+        if lab.store.exists:
             lab.whoami()  # a link must not promise more than its maker has
         self._leftovers = contextlib.ExitStack()
         self._listener = _listen(port)

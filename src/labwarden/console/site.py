@@ -38,7 +38,7 @@ class Site:
     def identify(self, token: str | None) -> tuple[Lab, Person]:
         """Done for each request, so a revoked token stops working at once."""
         lab = self.lab if token is None else self.lab.acting_as(token)
-        if not lab.exists:
+        if not lab.store.exists:
             if token is not None:
                 raise SignedOut("This lab has no people yet. Use the link that `labwarden console` printed.")
             return lab, Person(account_name(), frozenset(SCOPES), "account")

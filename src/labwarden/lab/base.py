@@ -14,6 +14,7 @@ from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.trust.lab_chain import LabChain
 
 if TYPE_CHECKING:
+    from labwarden.lab.lab import Lab
     from labwarden.lab.run import Run
     from labwarden.runtime.journal import Journal
     from labwarden.trust.contract import Contract
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 ContractSource = PathLike | Mapping[str, Any]
+Row = dict[str, Any]
 
 
 def read_contract(source: ContractSource | None) -> Contract | None:
@@ -50,7 +52,47 @@ class _Connection:
             return self.chain
 
 
-class LabBase:
+class _Part:
+    """Members with a leading underscore are for labwarden's own code, fronts included, and may change."""
+
+    _connection: _Connection
+    _token: str | None
+
+    @property
+    def _exists(self) -> bool:
+        return store_exists(self._connection.location)
+
+    @property
+    def _store(self) -> Store:
+        return self._connection.open(create=False).store
+
+    def _chain(self, create: bool = False) -> LabChain:
+        return self._connection.open(create).refresh()
+
+    def _person(self, scope: str, create: bool = False) -> Person:
+        from labwarden.trust.people import identify
+
+        if scope in ("run", "approve", "steer"):
+            stop_if_being_loaded()
+        return identify(self._chain(create), self._token).require(scope)
+
+    def _run_id(self, run: str | Run) -> str:
+        return self._store.resolve("runs", run) if isinstance(run, str) else run.id
+
+    def _journal(self, run: str | Run) -> Journal:
+        from labwarden.runtime.journal import Journal
+
+        return Journal.load(self._store, self._run_id(run))
+
+
+class Group(_Part):
+    """The methods of one group of commands, such as `lab.people.list`."""
+
+    def __init__(self, lab: Lab) -> None:
+        self._lab, self._connection, self._token = lab, lab._connection, lab._token
+
+
+class LabBase(_Part):
     def __init__(
         self,
         contract: ContractSource | None = None,
@@ -70,35 +112,9 @@ class LabBase:
         other._token = token
         return other
 
-    def environment(self) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         """The variables with which another process opens this lab as the same person."""
         return {"LABWARDEN_STORE": self._connection.location, "LABWARDEN_TOKEN": self._token or ""}
-
-    @property
-    def exists(self) -> bool:
-        return store_exists(self._connection.location)
-
-    @property
-    def store(self) -> Store:
-        return self._connection.open(create=False).store
-
-    def _chain(self, create: bool = False) -> LabChain:
-        return self._connection.open(create).refresh()
-
-    def _person(self, scope: str, create: bool = False) -> Person:
-        from labwarden.trust.people import identify
-
-        if scope in ("run", "approve", "steer"):
-            stop_if_being_loaded()
-        return identify(self._chain(create), self._token).require(scope)
-
-    def _run_id(self, run: str | Run) -> str:
-        return self.store.resolve("runs", run) if isinstance(run, str) else run.id
-
-    def _journal(self, run: str | Run) -> Journal:
-        from labwarden.runtime.journal import Journal
-
-        return Journal.load(self.store, self._run_id(run))
 
     def close(self) -> None:
         if self._connection.chain is not None:

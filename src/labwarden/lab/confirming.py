@@ -27,16 +27,16 @@ class Confirming(Forking):
         if type(trials) is not int or trials < 1:
             raise BadInput(f"--trials is a whole number from 1, not {trials!r}.")
         limits = read_narrowing({"budget": dict(budget or {})}).budget
-        own = [run.trace for run in found.runs if run.trace.id and run.trace.source == self.store.location]
+        own = [run.trace for run in found.runs if run.trace.id and run.trace.source == self._store.location]
         if not own:
             raise BadInput("--confirm runs a lab's own runs again, and these are traces. Name a run or a campaign.")
         self._person("run")
-        spent = {unit for (unit,) in self.store.query("SELECT DISTINCT unit FROM spent")}
+        spent = {unit for (unit,) in self._store.query("SELECT DISTINCT unit FROM spent")}
         for unit in limits.keys() - spent:
             raise BadInput(
                 f"Nothing here has cost any {unit!r}, so that budget would limit nothing. {suggest(unit, spent)}"
             )
-        bench = Bench(self.store, self._trial_fork, limits, fail_when)
+        bench = Bench(self._store, self._trial_fork, limits, fail_when)
         block_on(confirm(found, [case for case in own if case.outcome == "fail"], bench, trials))
 
     async def _trial_fork(self, run: str, edits: Any, confirms: Fields, budget: Mapping[str, float]) -> Journal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from labwarden.errors import BadInput
@@ -78,17 +78,6 @@ class Connecting(LabBase):
         return open_gateway(
             self._chain(), person, contract, agent, find_tool, outside=outside, identity=identity, campaign=campaign
         )
-
-    def mcp_proxy(self, server: str | Sequence[str], **options: Any) -> None:
-        """Stand between an MCP client and `server`, a command or a URL, until the client leaves.
-
-        The options are `agent`, `campaign`, `hold`, `headers`, and for HTTP `port` and `authenticate`.
-        """
-        _mcp("serving").serve(self, server, **options)
-
-    def mcp_draft(self, server: str | Sequence[str], **options: Any) -> dict[str, Any]:
-        """A `contract` for the server's `tools`, as YAML for a person to review. The options: `agent`, `headers`."""
-        return dict(_mcp("draft").draft(server, **options))
 
     def close(self) -> None:
         for guard in vars(self).get("_guards", {}).values():

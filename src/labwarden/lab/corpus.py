@@ -139,7 +139,7 @@ class CorpusLab(Confirming):
         return session
 
     def _keep(self, session: FaultySession) -> bool:
-        trace = LedgerReader(self.store).trace(session.journal.run)
+        trace = LedgerReader(self._store).trace(session.journal.run)
         if trace.outcome is None or any(step.error == "Refused: budget" for step in trace.steps):
             return False
         apply_rule([trace], self._fail_when)

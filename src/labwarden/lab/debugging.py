@@ -42,7 +42,7 @@ class Debugging(Rehearsing):
         if not any(entry["type"] == "model" for entry in parent.results.values()):
             raise BadInput(f"Run {parent.run} called no model, so every repeat would be the same. Try --seed.")
         edits["resample"] = True
-        return tally_plans(parent, [self.fork(run, **edits).journal for _ in range(times)])
+        return tally_plans(parent, [self.fork(run, **edits)._journal for _ in range(times)])
 
     def replay(self, run: str | Run, *, execute: bool = False) -> Replay:
         """Run the agent on its record, with no live call, and check that it ends the same way.
@@ -59,7 +59,7 @@ class Debugging(Rehearsing):
         person, moved = self._person("run"), self._journal(run)
         agent, contract = agent_of(moved), remembered_contract(moved)
         warnings = environment_changes(moved, contract.environment if contract else [])
-        with scratch_lab(self.store) as chain:
+        with scratch_lab(self._store) as chain:
             moved.store = chain.store
             session = Replaying(Setup(moved, chain, contract, agent))
             block_on(session.drive())

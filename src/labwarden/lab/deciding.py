@@ -12,33 +12,34 @@ from labwarden.trust.requests import Request, find_record, list_requests, view
 
 if TYPE_CHECKING:
     from labwarden.trust.decisions import OpenRequest
-    from labwarden.trust.grants import Grant
     from labwarden.trust.people import Person
 
 RequestRef = str | Request
 
 
 class Deciding(LabBase):
-    def inbox(self, run: str | Run | None = None, *, everything: bool = False) -> list[Request]:
-        """Open requests, oldest first. With `everything`, also those decided, expired or withdrawn."""
-        if not self.exists and run is None:
-            return []
-        return list_requests(self.store, self._run_id(run) if run is not None else None, everything)
+    def inbox(
+        self, run: str | Run | None = None, *, group: str | None = None, everything: bool = False
+    ) -> list[Request]:
+        """Open requests, oldest first. With `everything`, also those decided, expired or withdrawn.
+
+        A `group`, such as `alloys/anneal/approval`, holds the like requests of one campaign.
+        """
+        run_id = None if run is None else self._run_id(run)
+        requests = list_requests(self._store, run_id, everything) if self._exists else []
+        if group is None:
+            return requests
+        if found := [request for request in requests if request.group == group]:
+            return found
+        raise BadInput(f"No open request is in the group {group!r}. {suggest(group, {r.group for r in requests})}")
 
     def request(self, request: RequestRef) -> Request:
         request_id = self._request_id(request)
         decisions = [record.data for record in self._chain().decisions(request_id)]
-        return view(self.store, *find_record(self.store, request_id), decisions)
-
-    def group(self, name: str) -> list[Request]:
-        """The open requests of one group, such as `alloys/anneal/approval`."""
-        requests = self.inbox()
-        if found := [request for request in requests if request.group == name]:
-            return found
-        raise BadInput(f"No open request is in the group {name!r}. {suggest(name, {r.group for r in requests})}")
+        return view(self._store, *find_record(self._store, request_id), decisions)
 
     def _request_id(self, request: RequestRef) -> str:
-        return self.store.resolve("requests", request) if isinstance(request, str) else request.id
+        return self._store.resolve("requests", request) if isinstance(request, str) else request.id
 
     def _decide(
         self,
@@ -53,7 +54,7 @@ class Deciding(LabBase):
         shown = {self._request_id(one): None if isinstance(one, str) else one.shown for one in flat}
         if not shown:
             raise BadInput("Name at least one request. `labwarden inbox` lists them.")
-        with self.store.transaction():
+        with self._store.transaction():
             person = self._person("approve")
             opened = [OpenRequest(self._chain(), request_id, version) for request_id, version in shown.items()]
             check([one.request for one in opened])
@@ -92,44 +93,6 @@ class Deciding(LabBase):
         """Say what became of a call in doubt: `"done"` with its result, `"retry"`, or `"failed"`."""
         return self._decide([request], lambda opened, person: opened.settle(person, outcome, value, reason))[0]
 
-    def grant(
-        self,
-        tool: str,
-        *,
-        campaign: str,
-        calls: int,
-        lasts: str | float,
-        max_cost: Mapping[str, float] | None = None,
-    ) -> Grant:
-        """Approve ahead up to `calls` calls of a tool in a campaign, for a time such as `"8 h"`.
-
-        A call that costs anything is covered only while `max_cost` has room for it in every unit.
-        """
-        from labwarden.trust import grants
-        from labwarden.values.units import seconds
-
-        try:
-            lifetime = seconds(lasts)
-        except ValueError as error:
-            raise BadInput(f"A grant needs to know how long it lasts: {error}.") from None
-        person, chain = self._person("approve"), self._chain()
-        tools = {name for what, name in chain.versions if what == "tool"}
-        if tool not in tools:
-            raise BadInput(f"No run in this lab has asked for a tool {tool!r}. {suggest(tool, tools)}")
-        grant_id = grants.give(chain, person, tool, campaign, calls, max_cost or {}, lifetime)
-        grants.cover(chain.refresh(), [request.id for request in self.inbox() if request.tool == tool])
-        return next(grant for grant in self.grants() if grant.id == grant_id)
-
-    def grants(self) -> list[Grant]:
-        from labwarden.trust.grants import list_grants
-
-        return list_grants(self._chain()) if self.exists else []
-
-    def revoke_grant(self, grant: str) -> None:
-        from labwarden.trust import grants
-
-        grants.revoke(self._chain(), self._person("approve"), grant)
-
     def credential(self, request: RequestRef) -> str:
         """A five-minute token for an approved plan, which a service checks with `lw.check_credential`."""
         from labwarden.trust.credentials import issue
@@ -139,6 +102,6 @@ class Deciding(LabBase):
             raise BadInput(
                 f"Request {found.id} is not an approved plan. A tool gets its own from lw.call().credential."
             )
-        self.store.tell("credential", {"request": found.id, **person.signature()})
+        self._store.tell("credential", {"request": found.id, **person.signature()})
         claims = {"run": found.run, "path": found.path, "args": found.args, "approved_by": found.votes}
-        return issue(self.store.signer, "plan", found.agent, found.id, claims)
+        return issue(self._store.signer, "plan", found.agent, found.id, claims)

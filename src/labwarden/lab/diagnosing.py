@@ -63,7 +63,7 @@ class Diagnosing(Labelling, Confirming):
             by=options.get("by"),
             outcomes=None if outcomes is None else Path(outcomes),
             fail_when=options.get("fail_when"),
-            resolvers=[lambda source: self._library().resolve(source) if self.exists else None],
+            resolvers=[lambda source: self._library().resolve(source) if self._exists else None],
             skip=[skip] if skip else [],
         )
         if not (outcomes or options.get("fail_when")):
@@ -164,12 +164,12 @@ class Diagnosing(Labelling, Confirming):
         reading = read_traces(paths, outcomes=None if outcomes is None else Path(outcomes), fail_when=fail_when)
         name = (campaign or "").strip() or paths[0].resolve().name.partition(".")[0] or "imported"
         person = self._person("run", create=True)
-        added = self._library().imports.add(reading.traces, name, person.signature(), Redactor(self.store.folder))
+        added = self._library().imports.add(reading.traces, name, person.signature(), Redactor(self._store.folder))
         return {**added, "notes": reading.notes}
 
     def imported(self, campaign: str | None = None) -> list[dict[str, Any]]:
         """One row an imported trace, oldest first. `lab.trace(row["id"])` opens one."""
-        rows = self._library().imports.rows() if self.exists else []
+        rows = self._library().imports.rows() if self._exists else []
         return [row for row in rows if campaign in (None, row["campaign"])]
 
     def corpus(
@@ -183,7 +183,7 @@ class Diagnosing(Labelling, Confirming):
 
         for name in options.keys() - CorpusOptions.__annotations__.keys():
             raise BadInput(f"A corpus has no option {name!r}. {suggest(name, CorpusOptions.__annotations__)}")
-        if self.exists:
+        if self._exists:
             self._person("run")
         return make_corpus(agent, input, self.contract, options)
 

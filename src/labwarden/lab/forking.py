@@ -54,7 +54,7 @@ class ForkedRun(Run):
 
     def tally(self) -> dict[str, int]:
         counts = dict.fromkeys(("executed", "reused", "rehearsed", "edited"), 0)
-        for entry in self.journal.results.values():
+        for entry in self._journal.results.values():
             if entry["type"] == "tool":
                 for how in ("reused", "edited", "rehearsed", "executed"):
                     if entry.get(how):
@@ -73,12 +73,12 @@ class ForkedRun(Run):
     @property
     def unreached(self) -> list[str]:
         """The paths of edits that the fork has not come to."""
-        journal = self.journal
+        journal = self._journal
         edited = [path for path in journal.start.get("results", ()) if path not in journal.start.get("kept", ())]
         return [path for path in edited if path not in journal.results and (path, "return") not in journal.notes]
 
     def to_json(self) -> dict[str, Any]:
-        parent = self.journal.start["parent"]["run"]
+        parent = self._journal.start["parent"]["run"]
         return {**super().to_json(), **self.tally(), "parent": parent, "unreached": self.unreached}
 
 
@@ -129,7 +129,7 @@ class Forking(LabBase):
         from labwarden.lab.launching import Launch
 
         draft.more.pop("paused", None)
-        with scratch_lab(self.store) as chain:
+        with scratch_lab(self._store) as chain:
             launch = Launch.create(chain, draft, {"by": "nobody", "via": "dry run"})
             session = make(launch.setup)
             await launch.drive(make=lambda _: session)
@@ -142,7 +142,7 @@ class Forking(LabBase):
 
         self._person("run")  # the agent's own code does run
         draft = self._draft_fork(run, edits)
-        used = [total(self.store, table, "campaign", str(draft.campaign)) for table in ("spent", "holds")]
+        used = [total(self._store, table, "campaign", str(draft.campaign)) for table in ("spent", "holds")]
         budget = draft.contract.budget if draft.contract else {}
         left = {unit: limit - sum(part.get(unit, 0) for part in used) for unit, limit in budget.items()}
         guessed = await self._play(draft, Guessing, lambda session: session.new_calls)
@@ -172,7 +172,7 @@ class Forking(LabBase):
             await launch.drive(wait, observer)
         else:
             launch.release()
-        forked = ForkedRun(self.store, launch.run_id)
+        forked = ForkedRun(self._store, launch.run_id)
         forked._loaded = launch.setup.journal
         return forked
 

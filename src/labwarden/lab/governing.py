@@ -1,8 +1,8 @@
-"""`Lab` methods for the lab as a whole: its people, secrets and stop switch."""
+"""`Lab` methods for the lab as a whole: who may do what, the stop switch, and notifications."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput
@@ -10,6 +10,7 @@ from labwarden.lab.base import LabBase
 from labwarden.ledger.records import timestamp
 
 if TYPE_CHECKING:
+    from labwarden.lab.run import Run
     from labwarden.trust.people import Person
 
 
@@ -19,52 +20,13 @@ class Governing(LabBase):
 
         return identify(self._chain(), self._token)
 
-    def people(self) -> list[Person]:
-        from labwarden.trust.people import people
-
-        return list(people(self._chain()).values())
-
-    def add_person(
-        self, name: str, scopes: Iterable[str] = ("view", "approve"), lasts: str | float | None = None
-    ) -> str:
-        """Returns their token, which is shown only now. An earlier token of theirs stops working."""
-        from labwarden.trust.people import add_person
-        from labwarden.values.units import seconds
-
-        try:
-            lifetime = None if lasts is None else seconds(lasts)
-        except ValueError as error:
-            raise BadInput(f"{error}.") from None
-        admin = self._person("admin", create=True)
-        return add_person(self._chain(), admin, name, [scopes] if isinstance(scopes, str) else scopes, lifetime)
-
-    def revoke_person(self, name: str) -> None:
-        """Their token, their standing grants and their votes on open requests stop counting."""
-        from labwarden.trust.people import revoke_person
-
-        revoke_person(self._chain(), self._person("admin"), name)
-
-    def set_secret(self, name: str, value: str) -> None:
-        """The ledger records that it was set, and never the value."""
-        from labwarden.trust.secrets import set_secret
-
-        person = self._person("admin", create=True)
-        set_secret(self.store.folder, name, value)
-        self.store.tell("secret", {"name": name, **person.signature()})
-
-    def secrets(self) -> list[str]:
-        """Their names."""
-        from labwarden.trust.secrets import secret_names
-
-        return secret_names(self.store.folder)
-
     def stop(self, reason: str | None = None) -> None:
         """Halt every run: no call starts anywhere in the lab until a person lifts the stop."""
         person = self._person("steer")
-        with self.store.transaction():
-            self.store.tell("stop", {"on": True, "reason": reason, **person.signature()})
+        with self._store.transaction():
+            self._store.tell("stop", {"on": True, "reason": reason, **person.signature()})
             text = f"{person.name} stopped the lab" + (f": {reason}" if reason else ".")
-            self.store.tell("notice", {"topic": "alarm", "text": text})
+            self._store.tell("notice", {"topic": "alarm", "text": text})
         if (chain := self._chain()).of_kind("subscription"):
             from labwarden.trust import courier
 
@@ -74,12 +36,12 @@ class Governing(LabBase):
         person = self._person("steer")
         if self.stopped is None:
             raise BadInput("The lab is not stopped.")
-        self.store.tell("stop", {"on": False, "reason": reason, **person.signature()})
+        self._store.tell("stop", {"on": False, "reason": reason, **person.signature()})
 
     @property
     def stopped(self) -> dict[str, Any] | None:
         """Who stopped the lab, when and why, or None."""
-        stop = self._chain().stop if self.exists else None
+        stop = self._chain().stop if self._exists else None
         if stop is None:
             return None
         return {
@@ -87,3 +49,41 @@ class Governing(LabBase):
             "reason": stop.data["reason"],
             "timestamp": timestamp(stop.data["at"]),
         }
+
+    def authority(self, run: str | Run) -> dict[str, Any]:
+        """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
+        from labwarden.lab.trying import recorded_contract, remembered_tools
+        from labwarden.trust.actions import Actor
+        from labwarden.trust.admission import streak
+        from labwarden.trust.describing import describe_agent, describe_lab
+        from labwarden.trust.gate import Gate
+
+        journal = self._journal(run)
+        contract, tools = recorded_contract(journal), remembered_tools(self._chain(), journal)
+        called = [journal.start, *(note for note in journal.notes.values() if note["type"] == "agent")]
+        gate, agents = Gate(contract), []
+        for actor in {one["agent"]: Actor(one["agent"], one["role"], None, one["version"]) for one in called}.values():
+            rules = entry[1] if (entry := contract and contract.rules_for(actor.name, actor.role)) else None
+            earned = None
+            if rules and rules.earn_after:
+                earned = {"streak": streak(self._store, actor.name, actor.version), "needed": rules.earn_after}
+            about = {"agent": actor.name, "role": actor.role, "version": actor.version, "earned": earned}
+            agents.append({**about, "autonomy": rules and rules.autonomy, "may": describe_agent(gate, actor, tools)})
+        return {
+            "file": journal.contract.get("file"),
+            "agents": agents,
+            "lab": describe_lab(contract) if contract else [],
+        }
+
+    def notify(self, retry_now: bool = False) -> list[dict[str, Any]]:
+        """Send the notifications that are due. Returns what still waits, by channel."""
+        if not (self._exists and self._chain().of_kind("subscription")):
+            return []
+        from labwarden.trust import courier
+
+        return courier.deliver(self._chain(), retry_now)
+
+    def close(self) -> None:
+        if (chain := self._connection.chain) and (courier := sys.modules.get("labwarden.trust.courier")):
+            courier.finish(chain.store)
+        super().close()

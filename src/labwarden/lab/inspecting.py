@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 class Inspecting(LabBase):
     def get(self, run: str | Run) -> Run:
         """A run, by its id or a unique prefix of it."""
-        return Run(self.store, self._run_id(run))
+        return Run(self._store, self._run_id(run))
 
     def runs(self, campaign: str | None = None) -> list[Run]:
         """Oldest first."""
-        if not self.exists:
+        if not self._exists:
             return []
-        rows = self.store.query("SELECT id, campaign FROM runs ORDER BY started")
-        return [Run(self.store, run_id) for run_id, its in rows if campaign in (None, its)]
+        rows = self._store.query("SELECT id, campaign FROM runs ORDER BY started")
+        return [Run(self._store, run_id) for run_id, its in rows if campaign in (None, its)]
 
     def status(self, run: str | Run) -> dict[str, Any]:
         return self.get(run).progress()
@@ -39,9 +39,9 @@ class Inspecting(LabBase):
         """One row a campaign and unit. The limit is that of the campaign's newest run."""
         from labwarden.trust.admission import total
 
-        if not self.exists:
+        if not self._exists:
             return []
-        limits = dict(self.store.query("SELECT campaign, budget FROM runs ORDER BY started"))
+        limits = dict(self._store.query("SELECT campaign, budget FROM runs ORDER BY started"))
         if campaign is not None and campaign not in limits:
             try:
                 campaign = self.get(campaign).campaign
@@ -50,7 +50,7 @@ class Inspecting(LabBase):
         rows = []
         for name in limits if campaign is None else [str(campaign)]:
             limit = json.loads(limits[name])
-            spent, reserved = (total(self.store, table, "campaign", name) for table in ("spent", "holds"))
+            spent, reserved = (total(self._store, table, "campaign", name) for table in ("spent", "holds"))
             for unit in {**limit, **spent, **reserved}:
                 used = {"spent": spent.get(unit, 0.0), "reserved": reserved.get(unit, 0.0)}
                 left = limit[unit] - sum(used.values()) if unit in limit else None
@@ -59,9 +59,9 @@ class Inspecting(LabBase):
 
     def notices(self) -> list[dict[str, Any]]:
         """Alarms from escalation rules, and changes of tool, agent, model, prompt or contract."""
-        if not self.exists:
+        if not self._exists:
             return []
-        rows = self.store.query(
+        rows = self._store.query(
             "SELECT r.body FROM events e JOIN records r ON r.chain = e.chain AND r.seq = e.seq"
             " WHERE e.kind = 'notice' ORDER BY e.at"
         )
@@ -82,7 +82,7 @@ class Inspecting(LabBase):
         from labwarden.ledger.seal import read_seal, verify_store
 
         public, sealed = key and PublicKey.from_file(Path(key)), seal and read_seal(Path(seal))
-        return verify_store(self.store, self._run_id(run) if run else None, public or None, sealed or None)
+        return verify_store(self._store, self._run_id(run) if run else None, public or None, sealed or None)
 
     def seal(self, output: PathLike | None = None) -> dict[str, str]:
         """A signed head over all chains. Keep it away from the store, and give it to `verify` later."""
@@ -91,7 +91,7 @@ class Inspecting(LabBase):
 
         if error := self.verify().error:
             raise StoreError(f"The ledger does not verify, so it was not sealed: {error}. Restore it from a backup.")
-        seal = make_seal(self.store)
+        seal = make_seal(self._store)
         if output is not None:
             try:
                 Path(output).write_text(json.dumps(seal, indent=2) + "\n")
@@ -102,4 +102,4 @@ class Inspecting(LabBase):
     def reindex(self) -> None:
         """Derive the index tables again from the ledger."""
         self._person("admin")
-        index.rebuild(self.store)
+        index.rebuild(self._store)

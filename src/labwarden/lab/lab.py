@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from labwarden.lab.connecting import Connecting
-from labwarden.lab.contracts import Contracts
 from labwarden.lab.debugging import Debugging
 from labwarden.lab.deciding import Deciding
 from labwarden.lab.diagnosing import Diagnosing
 from labwarden.lab.exporting import Exporting
 from labwarden.lab.governing import Governing
+from labwarden.lab.groups.board import Board
+from labwarden.lab.groups.cards import Cards
+from labwarden.lab.groups.contracts import Contracts
+from labwarden.lab.groups.forms import Forms
+from labwarden.lab.groups.grants import Grants
+from labwarden.lab.groups.keys import Keys
+from labwarden.lab.groups.mcp import Mcp
+from labwarden.lab.groups.people import People
+from labwarden.lab.groups.plans import Plans
+from labwarden.lab.groups.preferences import Preferences
+from labwarden.lab.groups.secrets import Secrets
+from labwarden.lab.groups.store import StoreGroup
 from labwarden.lab.inspecting import Inspecting
 from labwarden.lab.measuring import Measuring
 from labwarden.lab.operating import Operating
@@ -26,7 +37,6 @@ class Lab(
     Teamwork,
     Diagnosing,
     Exporting,
-    Contracts,
     Debugging,
     Steering,
     Governing,
@@ -34,4 +44,52 @@ class Lab(
     Running,
     Inspecting,
 ):
-    """A store, and the contract that new runs get. Each group of methods has its own module."""
+    """A store, and the contract that new runs get. Each command is a method, and each group of them an attribute."""
+
+    @property
+    def board(self) -> Board:
+        return Board(self)
+
+    @property
+    def cards(self) -> Cards:
+        return Cards(self)
+
+    @property
+    def contracts(self) -> Contracts:
+        return Contracts(self)
+
+    @property
+    def forms(self) -> Forms:
+        return Forms(self)
+
+    @property
+    def grants(self) -> Grants:
+        return Grants(self)
+
+    @property
+    def keys(self) -> Keys:
+        return Keys(self)
+
+    @property
+    def mcp(self) -> Mcp:
+        return Mcp(self)
+
+    @property
+    def people(self) -> People:
+        return People(self)
+
+    @property
+    def plans(self) -> Plans:
+        return Plans(self)
+
+    @property
+    def preferences(self) -> Preferences:
+        return Preferences(self)
+
+    @property
+    def secrets(self) -> Secrets:
+        return Secrets(self)
+
+    @property
+    def store(self) -> StoreGroup:
+        return StoreGroup(self)

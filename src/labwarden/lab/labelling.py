@@ -34,13 +34,13 @@ class Labelling(LabBase):
     def _library(self) -> Library:
         from labwarden.traces.library import Library
 
-        return Library(self.store)
+        return Library(self._store)
 
     def trace(self, run: str | Run) -> Trace:
         """A run or an imported trace by the start of its id, or one call of a sub-agent as `ID/PATH`."""
         found = self._library().find(run if isinstance(run, str) else run.id)
         if found is None:
-            raise BadInput(f"No run {run!r} in {self.store.location}. `labwarden runs` and `imports` list them.")
+            raise BadInput(f"No run {run!r} in {self._store.location}. `labwarden runs` and `imports` list them.")
         return found
 
     def label(
@@ -58,15 +58,15 @@ class Labelling(LabBase):
             raise BadInput("A run that passed has no faulty step. Leave out the step, or label it fail.")
         if len(reason or "") > _LONGEST_REASON:
             raise BadInput(f"A reason can have {_LONGEST_REASON} characters. Shorten it.")
-        said = {"outcome": outcome, "reason": Redactor(self.store.folder)(reason)}
+        said = {"outcome": outcome, "reason": Redactor(self._store.folder)(reason)}
         fields = _about(self.trace(run), step) | said | person.signature()
-        return label_row(self.store.tell(LABEL_RECORDS["person"], fields).data)
+        return label_row(self._store.tell(LABEL_RECORDS["person"], fields).data)
 
     def labels(self, of: Labeller = "person") -> list[dict[str, Any]]:
         """People's labels, or with `of="model"` the model-labelled ones. The two are never mixed."""
         if of not in ("person", "model"):
             raise BadInput(f"Labels are of a person or of a model, not of {of!r}.")
-        return self._library().labels(of) if self.exists else []
+        return self._library().labels(of) if self._exists else []
 
     def _peoples_labels(self, traces: Sequence[Trace]) -> list[tuple[Trace, Fields]]:
         """Where people disagree, the newest label stands."""
@@ -95,4 +95,4 @@ class Labelling(LabBase):
             if (run.trace.id, run.judged_by, run.indexes[0]) not in known:
                 said = {"outcome": run.trace.outcome, "reason": run.evidence[0][0], "model": run.judged_by}
                 fields = _about(run.trace, run.indexes[0]) | said | self._person("view").signature()
-                self.store.tell(LABEL_RECORDS["model"], fields)
+                self._store.tell(LABEL_RECORDS["model"], fields)

@@ -23,13 +23,13 @@ class Measuring(LabBase):
         from labwarden.provenance.metrics import measure
         from labwarden.provenance.metrics_history import History
 
-        campaigns = {name for (name,) in self.store.query("SELECT campaign FROM runs")} if self.exists else set()
+        campaigns = {name for (name,) in self._store.query("SELECT campaign FROM runs")} if self._exists else set()
         if campaign is not None and campaign not in campaigns:
             raise BadInput(f"There is no campaign {campaign!r}. {suggest(campaign, campaigns)}")
-        return {"campaign": campaign, **measure(History.read(self._chain(), campaign) if self.exists else History())}
+        return {"campaign": campaign, **measure(History.read(self._chain(), campaign) if self._exists else History())}
 
     def _request_named(self, request: str | Request) -> str:
-        return self.store.resolve("requests", request) if isinstance(request, str) else request.id
+        return self._store.resolve("requests", request) if isinstance(request, str) else request.id
 
     def decisions(self, request: str | Request) -> list[dict[str, Any]]:
         """What people have said to a request, oldest first."""
@@ -43,13 +43,13 @@ class Measuring(LabBase):
             raise BadInput(f"A rating is a whole number from 1 to 5, not {score!r}.")
         if len(comment or "") > _LONGEST_COMMENT:
             raise BadInput(f"A comment can have {_LONGEST_COMMENT} characters. Shorten it.")
-        asked = find_record(self.store, self._request_named(request))[0].data
+        asked = find_record(self._store, self._request_named(request))[0].data
         # Not `run`, which would make a waiting run wake up to hear of it.
         about = {"request": asked["id"], "campaign": asked["campaign"], "agent": asked["agent"]}
-        record = self.store.tell("rating", {**about, "score": score, "comment": comment, **person.signature()})
+        record = self._store.tell("rating", {**about, "score": score, "comment": comment, **person.signature()})
         return _said(record.data, "request", "agent", "score", "comment")
 
     def ratings(self) -> list[dict[str, Any]]:
         """Oldest first."""
-        made = self._chain().of_kind("rating") if self.exists else []
+        made = self._chain().of_kind("rating") if self._exists else []
         return [_said(record.data, "request", "agent", "score", "comment") for record in made]

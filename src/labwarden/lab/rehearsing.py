@@ -72,7 +72,7 @@ class Rehearsing(Supposing):
 
         for name in options.keys() - RehearsalOptions.__annotations__.keys():
             raise BadInput(f"A rehearsal has no option {name!r}. {suggest(name, RehearsalOptions.__annotations__)}")
-        if self.exists:
+        if self._exists:
             self._person("run")
         contract = read_contract(self.contract)
         try:
@@ -80,7 +80,7 @@ class Rehearsing(Supposing):
                 "target": _target_of(agent),
                 "input": encode(given),
                 "contract": contract and {"text": contract.origin.text, "file": contract.origin.path},
-                "history": read_history(self.store) if self.exists else {},
+                "history": read_history(self._store) if self._exists else {},
                 "answers": encode(dict(options.get("answers") or {})),
                 "real": list(options.get("real") or ()),
                 "with_models": bool(options.get("with_models")),
@@ -105,7 +105,7 @@ class Rehearsing(Supposing):
             needed = [Path.cwd(), home, Path(sys.prefix), Path(sys.base_prefix), *map(Path, sys.path)]
             needed += [Path(__file__).parents[2], *_paths_in(job["input"])]
             wrapper = isolation.bubblewrap(
-                scratch, needed, self.store.folder if self.exists else None, job["with_models"]
+                scratch, needed, self._store.folder if self._exists else None, job["with_models"]
             )
             job["isolation"] = isolation.BUBBLEWRAP if wrapper else isolation.GUARD
             (scratch / "job.json").write_text(json.dumps(job))
@@ -130,7 +130,7 @@ class Rehearsing(Supposing):
             raise (BadInput if outcome["is_bad_input"] else Error)(outcome["problem"])
         warnings = [] if wrapper else [isolation.GUARD_WARNING]
         warnings += ["The network was open for model requests."] if job["with_models"] else []
-        outcome = Redactor(self.store.folder)(outcome) if self.exists else outcome
+        outcome = Redactor(self._store.folder)(outcome) if self._exists else outcome
         return {**outcome, "target": job["target"], "isolation": job["isolation"], "warnings": warnings}
 
     def _keep_report(self, report: Fields) -> None:
@@ -139,16 +139,16 @@ class Rehearsing(Supposing):
 
         person, blobs = self._person("run", create=True), dict[str, str]()
         packed = pack(encode(report), blobs, lambda _: False)
-        self.store.tell("report", {"report": packed, **person.signature()}, blobs)
+        self._store.tell("report", {"report": packed, **person.signature()}, blobs)
 
     def reports(self, most: int = 20) -> list[dict[str, Any]]:
         """The latest rehearsal and red-team reports, newest first."""
         from labwarden.values.decoding import plain
         from labwarden.values.packing import unpack
 
-        kept = [record.data for record in self._chain().of_kind("report")] if self.exists else []
+        kept = [record.data for record in self._chain().of_kind("report")] if self._exists else []
         return [
-            {**plain(unpack(data["report"], self.store.blob)), "timestamp": timestamp(data["at"]), "by": data["by"]}
+            {**plain(unpack(data["report"], self._store.blob)), "timestamp": timestamp(data["at"]), "by": data["by"]}
             for data in kept[::-1][:most]
         ]
 

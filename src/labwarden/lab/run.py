@@ -48,7 +48,7 @@ class Run:
         return record.data
 
     @property
-    def journal(self) -> Journal:
+    def _journal(self) -> Journal:
         from labwarden.runtime.journal import Journal
 
         self._loaded = self._loaded.refresh() if self._loaded else Journal.load(self._store, self.id)
@@ -74,7 +74,7 @@ class Run:
         return bool(self._state().get("interrupted"))
 
     @property
-    def outside(self) -> str | None:
+    def _outside(self) -> str | None:
         """What the run takes its calls from, such as an MCP client, if it has no agent of its own to resume."""
         start = self._store.record(self.id, 0)
         return start.data.get("outside") if start else None
@@ -107,7 +107,7 @@ class Run:
         """One row a call, as plain JSON. Other kinds are model, question, plan, message, knob and timer."""
         from labwarden.lab.calls import call_rows
 
-        return call_rows(self.journal, kinds, failed, self.live)
+        return call_rows(self._journal, kinds, failed, self.live)
 
     def to_dataframe(self) -> pandas.DataFrame:
         """One row a tool call, with columns such as `args.temperature` and `cost.gpu_hours`."""
@@ -120,14 +120,14 @@ class Run:
     def counts(self) -> dict[str, int]:
         state = self._state()
         if "calls" not in state:
-            state = self.journal.counts()
+            state = self._journal.counts()
         return {"calls": state["calls"], "failed_calls": state["failed_calls"]}
 
     def progress(self) -> dict[str, Any]:
         """What the run is doing, and what it waits for."""
         from labwarden.lab.calls import progress_of
 
-        return {**self.to_json(), "live": self.live, **progress_of(self.journal, self.live)}
+        return {**self.to_json(), "live": self.live, **progress_of(self._journal, self.live)}
 
     def watch(self, every: float = 0.5) -> Iterator[dict[str, Any]]:
         """Yields `progress` each time it changes, until no process has the run in memory."""

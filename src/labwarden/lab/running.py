@@ -70,7 +70,7 @@ class Running(LabBase):
 
     async def _drive(self, launch: Launch, options: DriveOptions) -> Run:
         await launch.drive(options.get("wait", False), options.get("observer"))
-        return Run(self.store, launch.run_id)
+        return Run(self._store, launch.run_id)
 
     async def arun(
         self,
@@ -101,7 +101,7 @@ class Running(LabBase):
         launch = self._create(agent, input, options)
         work = self._drive(launch, {"wait": options.get("wait", True), "observer": options.get("observer")})
         threading.Thread(target=_block_on, args=(work,), name=f"run {launch.run_id}", daemon=True).start()
-        return Run(self.store, launch.run_id)
+        return Run(self._store, launch.run_id)
 
     async def aresume(
         self, run: str | Run, *, contract: ContractSource | None = None, **options: Unpack[DriveOptions]
@@ -111,10 +111,10 @@ class Running(LabBase):
 
         run_id, given = self._run_id(run), read_contract(contract or self.contract)
         person = self._person("run")
-        if given is not None and given.origin.path != Run(self.store, run_id).contract_file:
+        if given is not None and given.origin.path != Run(self._store, run_id).contract_file:
             person.require("admin")
         launch = Launch.reopen(self._chain(), run_id, given)
-        return await self._drive(launch, options) if launch else Run(self.store, run_id)
+        return await self._drive(launch, options) if launch else Run(self._store, run_id)
 
     def resume(self, run: str | Run, *, contract: ContractSource | None = None, **options: Unpack[DriveOptions]) -> Run:
         """Replay the record and go on, under this lab's contract or else the run's own file as it is now."""
@@ -123,11 +123,11 @@ class Running(LabBase):
 
     def due(self) -> list[Run]:
         """Runs that no process has, and that could go on: cut off, decided, or past a deadline."""
-        if not self.exists:
+        if not self._exists:
             return []
         chain, now = self._chain(), time.time()
         stops = chain.of_kind("stop")
-        rows = self.store.query(
+        rows = self._store.query(
             "SELECT id, status, wake_at, heard FROM runs WHERE status IN ('running', 'waiting', 'paused')"
             " OR id IN (SELECT run FROM holds) ORDER BY started"
         )
@@ -136,8 +136,8 @@ class Running(LabBase):
             news = [*chain.about(run_id)[-1:], *(stops[-1:] if status == "paused" and not chain.stop else ())]
             has_news = any(record.seq > heard for record in news)
             if status == "running" or (wake_at is not None and wake_at <= now) or has_news:
-                run = Run(self.store, run_id)
-                if not (run.live or run.interrupted or run.outside):
+                run = Run(self._store, run_id)
+                if not (run.live or run.interrupted or run._outside):
                     due.append(run)
         return due
 
@@ -157,7 +157,7 @@ class Running(LabBase):
                 continue
             except Error as error:  # one run whose file is gone must not hold up the others
                 reports.append({**run.to_json(), "error": str(error), "skipped": True})
-        if self.exists:
+        if self._exists:
             courier.deliver(self._chain())
         return reports
 
@@ -165,12 +165,12 @@ class Running(LabBase):
         """Stop a run for good and withdraw its requests. A started world-changing call is still recorded."""
         from labwarden.lab.launching import Launch
 
-        found, person = Run(self.store, self._run_id(run)), self._person("steer")
+        found, person = Run(self._store, self._run_id(run)), self._person("steer")
         if found.status in ENDED:
             if found.status == "cancelled":
                 return found
             raise BadInput(f"Run {found.id} has already {found.status}, so there is nothing to cancel.")
-        self.store.tell("cancel", {"run": found.id, "reason": reason, **person.signature()})
+        self._store.tell("cancel", {"run": found.id, "reason": reason, **person.signature()})
         found.wait(timeout=2)  # a live run hears of it by itself
         with contextlib.suppress(NotOwner):
             if launch := Launch.reopen(self._chain(), found.id):
@@ -188,7 +188,7 @@ class Running(LabBase):
         journal, person = self._journal(run), self._person("run")
         if not journal.ended:
             raise BadInput(f"Run {journal.run} could still go on. Cancel it first: labwarden cancel {journal.run}")
-        if (lock := self.store.lock(f"{journal.run}-undo")) is None:
+        if (lock := self._store.lock(f"{journal.run}-undo")) is None:
             raise NotOwner(f"Another process is undoing run {journal.run}.")
         try:
             for earlier in undo_runs(journal):

@@ -46,13 +46,13 @@ def _defined(journal: Journal, kind: type) -> dict[str, Any]:
 class Steering(LabBase):
     def _steerable(self, run: str | Run) -> Run:
         self._person("steer")
-        found = Run(self.store, self._run_id(run))
+        found = Run(self._store, self._run_id(run))
         if found.status in ENDED:
             raise BadInput(f"Run {found.id} is {found.status}, so it cannot be steered. Fork it instead.")
         return found
 
     def _steer(self, kind: str, run: Run, **fields: Any) -> None:
-        self.store.tell(kind, {"run": run.id, **fields, **self._person("steer").signature()})
+        self._store.tell(kind, {"run": run.id, **fields, **self._person("steer").signature()})
 
     def _go_on(self, run: Run) -> Run:
         """A live run hears by itself. Another is driven here, if this person may run it."""
@@ -99,7 +99,7 @@ class Steering(LabBase):
     def proceed(self, run: str | Run, *, drive: bool = True) -> Run:
         """End the pause and let the queue go. The run stops again at the next breakpoint."""
         found = self._steerable(run)
-        with self.store.transaction():
+        with self._store.transaction():
             was_paused = self.steering(found)["paused"]
             self._steer("pause", found, on=False)
             for request in self.queue(found):
@@ -115,7 +115,7 @@ class Steering(LabBase):
 
         found = self._steerable(run)
         if on:
-            journal = found.journal
+            journal = found._journal
             names = {journal.start["agent"], journal.start["role"], "send", "publish"}
             names |= {item.get(field) for item in journal.items for field in ("agent", "name", "role")}
             if name not in names:
@@ -132,7 +132,7 @@ class Steering(LabBase):
     def steering(self, run: str | Run) -> dict[str, Any]:
         """Whether a person has paused the run, its breakpoints, and its queue."""
         run_id = self._run_id(run)
-        start = self.store.record(run_id, 0)
+        start = self._store.record(run_id, 0)
         paused, breakpoints = bool(start and start.data.get("paused")), {}
         for record in self._chain().about(run_id):
             if record.kind == "pause":
@@ -151,11 +151,11 @@ class Steering(LabBase):
 
     def queue(self, run: str | Run) -> list[Request]:
         """The calls and messages that a pause or a breakpoint holds, oldest first."""
-        return [request for request in list_requests(self.store, self._run_id(run)) if request.kind == "breakpoint"]
+        return [request for request in list_requests(self._store, self._run_id(run)) if request.kind == "breakpoint"]
 
     def _held(self, held: str | Request) -> Request:
         if isinstance(held, str):
-            held = view(self.store, *find_record(self.store, self.store.resolve("requests", held)), [])
+            held = view(self._store, *find_record(self._store, self._store.resolve("requests", held)), [])
         if held.kind != "breakpoint":
             raise BadInput(f"{held.id} is a request of the kind {held.kind!r}, not in a queue. See `labwarden inbox`.")
         return held
@@ -164,12 +164,12 @@ class Steering(LabBase):
         from labwarden.trust.decisions import OpenRequest
 
         try:
-            with self.store.transaction():
+            with self._store.transaction():
                 decide(OpenRequest(self._chain(), held.id), self._person("steer"))
         except Unencodable as error:
             raise BadInput(str(error)) from None
         decisions = [record.data for record in self._chain().decisions(held.id)]
-        return view(self.store, *find_record(self.store, held.id), decisions)
+        return view(self._store, *find_record(self._store, held.id), decisions)
 
     def edit_queued(self, held: str | Request, value: Any, reason: str | None = None) -> Request:
         """Let a queued message go with this body, or a queued tool call with these arguments changed."""
@@ -190,12 +190,12 @@ class Steering(LabBase):
 
         found = self._steerable(run)
         if to not in (None, EVERYONE):
-            journal = found.journal
+            journal = found._journal
             agents = {journal.start["agent"], *(note["agent"] for note in journal.notes.values())}
             if to not in agents and to not in (agents := agents | _defined(journal, Agent).keys()):
                 raise BadInput(f"Run {found.id} has no agent {to!r}. {suggest(str(to), agents)}")
         try:
-            self._steer("message", found, to=to or EVERYONE, body=Redactor(self.store.folder)(encode(body)))
+            self._steer("message", found, to=to or EVERYONE, body=Redactor(self._store.folder)(encode(body)))
         except Unencodable as error:
             raise BadInput(str(error)) from None
 
@@ -219,7 +219,7 @@ class Steering(LabBase):
         found = self._steerable(run)
         if not (reason or "").strip():
             raise BadInput(f"Say why {name} is being turned, for the record.")
-        journal = found.journal
+        journal = found._journal
         tools = _defined(journal, Tool) if name.startswith(("budget.", "limit.")) else {}
         encoded = check_knob(name, value, journal, contract_in_force(journal), self._chain(), tools)
         self._steer("knob", found, name=name, value=encoded, reason=reason)

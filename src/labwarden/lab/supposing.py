@@ -53,7 +53,7 @@ class Supposing(Forking):
         block_on(launch.drive())
         if (status := launch.setup.journal.status)["status"] != "completed":
             raise Error(f"The model gave no answer (run {launch.run_id}): {error_text(status.get('error'))}")
-        return Run(self.store, launch.run_id)
+        return Run(self._store, launch.run_id)
 
     def _supposed_budget(self, parent: Journal, given: Any) -> tuple[dict[str, float], dict[str, float]]:
         """The campaign's budget as supposed, and what its earlier runs had left of that for this one."""
@@ -63,7 +63,7 @@ class Supposing(Forking):
 
         limits = added(map(OriginalCosts(parent), parent.results.values())) | parent.contract.get("budget", {})
         budget, family = read_budget(given, limits), {run.run for run in lineage(parent)}
-        rows = self.store.query(
+        rows = self._store.query(
             "SELECT s.run, s.unit, s.amount FROM spent s JOIN runs r ON r.id = s.run"
             " WHERE s.campaign = ? AND r.started < ?",
             (parent.campaign, parent.start["at"]),

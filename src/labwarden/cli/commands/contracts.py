@@ -46,7 +46,7 @@ def check(
 ) -> None:
     """Validate a contract, and say in plain words what each agent may do."""
     keep_stdout_for_json(as_json)
-    report = open_lab(store).check_contract(file, workflow)
+    report = open_lab(store).contracts.check(file, workflow)
     if as_json:
         return print_json(report)
     say(f"{file} is valid.")
@@ -68,7 +68,7 @@ def test(
 ) -> None:
     """Show what a contract would have changed in recorded runs. No tool runs."""
     keep_stdout_for_json(as_json)
-    report = open_lab(store).test_contract(file, *sources or ())
+    report = open_lab(store).contracts.test(file, *sources or ())
     if as_json:
         return print_json(report)
     for warning in report["warnings"]:
@@ -91,7 +91,7 @@ def apply(
 ) -> None:
     """Give a run that has not ended a new contract. A live run takes it up at once."""
     keep_stdout_for_json(as_json)
-    applied = open_lab(store).apply_contract(run, file)
+    applied = open_lab(store).contracts.apply(run, file)
     if as_json:
         return print_json(applied)
     for warning in applied["warnings"]:
@@ -103,7 +103,7 @@ def apply(
 @contract_app.command()
 def schema(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Print the JSON Schema of contracts, for editors."""
-    print_json(open_lab(store).contract_schema())
+    print_json(open_lab(store).contracts.schema())
 
 
 @app.command(rich_help_panel=PANEL)

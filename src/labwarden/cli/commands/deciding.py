@@ -40,7 +40,7 @@ MaxCost = Annotated[list[str] | None, typer.Option(metavar="UNIT=AMOUNT", help="
 
 
 def _chosen(lab: Lab, ids: list[str] | None, group: str | None) -> list[str | Request]:
-    return [*(ids or ()), *(lab.group(group) if group else ())]
+    return [*(ids or ()), *(lab.inbox(group=group) if group else ())]
 
 
 def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
@@ -54,7 +54,7 @@ def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
     for run in dict.fromkeys(request.run for request in decided if request.state != "open"):
         if lab.get(run).live:
             say(f"Run {run} is live and goes on.")
-        elif not lab.get(run).outside:
+        elif not lab.get(run)._outside:
             say(f"To go on: {command('resume', run)}")
     return None
 
@@ -158,7 +158,7 @@ def add_grant(
 ) -> None:
     """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit."""
     most = read_amounts(max_cost, "--max-cost")
-    grant = open_lab(store).grant(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most)
+    grant = open_lab(store).grants.add(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most)
     if as_json:
         print_json(asdict(grant))
     else:
@@ -171,7 +171,7 @@ def add_grant(
 @grant_app.command("list")
 def list_grants(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Grants, and how much of each is used."""
-    grants = open_lab(store).grants()
+    grants = open_lab(store).grants.list()
     if as_json:
         return print_json([{**asdict(grant), "active": grant.active} for grant in grants])
     rows = [
@@ -192,5 +192,5 @@ def list_grants(store: StoreOption = None, as_json: AsJson = False) -> None:
 @grant_app.command("revoke")
 def revoke_grant(grant: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End a grant. What it has already approved stays approved."""
-    open_lab(store).revoke_grant(grant)
+    open_lab(store).grants.revoke(grant)
     print_json({"revoked": grant}) if as_json else say(f"Grant {grant} is revoked.")

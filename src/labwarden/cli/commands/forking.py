@@ -125,10 +125,10 @@ def _print_fork(forked: ForkedRun) -> None:
     report = forked.to_json()
     print_run(forked)
     say(f"Forked from {report['parent']}: {report['executed']} calls executed, {report['reused']} reused.")
-    if rehearsed := [path for path, entry in forked.journal.results.items() if entry.get("rehearsed")]:
+    if rehearsed := [path for path, entry in forked._journal.results.items() if entry.get("rehearsed")]:
         say(f"REHEARSED, not really done ({len(rehearsed)}): {', '.join(rehearsed[:5])}")
         say(f"To do them for real: {command('fork', forked.id, '--live')}")
-    if forked.journal.ended and forked.unreached:
+    if forked._journal.ended and forked.unreached:
         say(f"The fork never came to {', '.join(forked.unreached)}, so that edit had no effect.")
     say(f"To compare: {command('diff', report['parent'], forked.id)}")
 

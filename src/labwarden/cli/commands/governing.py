@@ -29,7 +29,7 @@ def add_person(
 ) -> None:
     """Give a person a token. They set it as LABWARDEN_TOKEN."""
     scopes = [one.strip() for given in scope or ["view,approve"] for one in given.split(",")]
-    token = open_lab(store).add_person(name, scopes, lasts)
+    token = open_lab(store).people.add(name, scopes, lasts)
     if as_json:
         print_json({"name": name, "scopes": scopes, "token": token})
     else:
@@ -47,7 +47,7 @@ def list_people(store: StoreOption = None, as_json: AsJson = False) -> None:
             "via": one.via,
             "expires": one.expires and timestamp(one.expires),
         }
-        for one in open_lab(store).people()
+        for one in open_lab(store).people.list()
     ]
     if as_json:
         return print_json(found)
@@ -58,7 +58,7 @@ def list_people(store: StoreOption = None, as_json: AsJson = False) -> None:
 @people_app.command("revoke")
 def revoke_person(name: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End a person's token."""
-    open_lab(store).revoke_person(name)
+    open_lab(store).people.revoke(name)
     print_json({"revoked": name}) if as_json else say(f"The token of {name} is revoked.")
 
 
@@ -66,12 +66,12 @@ def revoke_person(name: str, store: StoreOption = None, as_json: AsJson = False)
 def set_secret(name: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Keep a secret. Its value comes from a prompt or stdin, so that it stays out of your shell's history."""
     value = typer.prompt(name, hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read().rstrip("\r\n")
-    open_lab(store).set_secret(name, value)
+    open_lab(store).secrets.set(name, value)
     print_json({"secret": name}) if as_json else say(f"The secret {name} is set.")
 
 
 @secret_app.command("list")
 def list_secrets(store: StoreOption = None, as_json: AsJson = False) -> None:
     """The names of the lab's secrets."""
-    names = open_lab(store).secrets()
+    names = open_lab(store).secrets.list()
     print_json(names) if as_json else say("\n".join(names) or "There are no secrets.")

@@ -40,7 +40,7 @@ def proxy(
 ) -> None:
     """Put the contract, approvals and ledger between an MCP client and a server."""
     options = {"agent": agent, "campaign": campaign, "hold": hold, "port": port, "authenticate": auth}
-    open_lab(store, contract).mcp_proxy(server or [], headers=_read_headers(header), **options)
+    open_lab(store, contract).mcp.proxy(server or [], headers=_read_headers(header), **options)
 
 
 @mcp.command()
@@ -53,7 +53,7 @@ def draft(
     as_json: AsJson = False,
 ) -> None:
     """Draft a contract from a server's list of tools."""
-    drafted = open_lab(store).mcp_draft(server or [], agent=agent, headers=_read_headers(header))
+    drafted = open_lab(store).mcp.draft(server or [], agent=agent, headers=_read_headers(header))
     if output is not None:
         try:
             with output.open("x", encoding="utf-8") as file:

@@ -69,7 +69,7 @@ def copy(
     """Move the lab to a new store. The old one is left as it is."""
     if len(places) > (1 if store else 2):
         raise BadInput("Name one store to copy from, and one to copy to.")
-    copied = open_lab(places[0] if len(places) == 2 else store).copy_store(places[-1])
+    copied = open_lab(places[0] if len(places) == 2 else store).store.copy(places[-1])
     if copied["unfinished"]:
         warn(
             f"{copied['unfinished']} unfinished run(s) are now in both stores. "
@@ -81,7 +81,7 @@ def copy(
 @store_app.command()
 def info(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Where the lab, its artifacts and this host's keys are."""
-    about = open_lab(store).store_info()
+    about = open_lab(store).store.info()
     print_json(about) if as_json else say("\n".join(f"{name:10} {value}" for name, value in about.items()))
 
 
@@ -92,21 +92,21 @@ def artifacts(
     as_json: AsJson = False,
 ) -> None:
     """Keep values over 1 MB in a folder, or at an fsspec URL such as s3://bucket/lab."""
-    place = open_lab(store).set_artifacts(place)
+    place = open_lab(store).store.artifacts(place)
     print_json({"artifacts": place}) if as_json else say(f"Values over 1 MB now go to {place}.")
 
 
 @key_app.command("list")
 def list_keys(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Every key that has signed for the lab."""
-    keys, columns = open_lab(store).signing_keys(), ("key", "host", "added", "by", "retired")
+    keys, columns = open_lab(store).keys.list(), ("key", "host", "added", "by", "retired")
     print_json(keys) if as_json else print_table(columns, ([key[name] or "" for name in columns] for key in keys))
 
 
 @key_app.command()
 def show(store: StoreOption = None, as_json: AsJson = False) -> None:
     """This host's public key, and whether the lab trusts it."""
-    key = open_lab(store).host_key()
+    key = open_lab(store).keys.show()
     if as_json:
         print_json(key)
     elif key["trusted"]:
@@ -124,7 +124,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Trust another host's key. That host can then sign anything in the lab's name."""
-    key = open_lab(store).add_key(public_key, host)
+    key = open_lab(store).keys.add(public_key, host)
     print_json({"key": key}) if as_json else say(f"The lab now trusts key {key}.")
 
 
@@ -132,7 +132,7 @@ def add(
 def rotate(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Replace this host's key. What the old one signed still verifies."""
     lab = open_lab(store)
-    key, public = lab.rotate_key(), lab.store.folder / "public.pem"
+    key, public = lab.keys.rotate(), lab.store.folder / "public.pem"
     if as_json:
         print_json({"key": key})
     else:

@@ -60,7 +60,7 @@ def add_card(
     as_json: AsJson = False,
 ) -> None:
     """Check an agent's card and pin its key. Adding it again looks for changes."""
-    _show(open_lab(store).add_card(url, key=key, unsigned=unsigned, authority=authority), as_json)
+    _show(open_lab(store).cards.add(url, key=key, unsigned=unsigned, authority=authority), as_json)
 
 
 @cards_app.command("list")
@@ -72,11 +72,11 @@ def list_cards(
     as_json: AsJson = False,
 ) -> None:
     """Find agents by skill and schema."""
-    _show(open_lab(store).cards(skill, takes or (), gives or ()), as_json)
+    _show(open_lab(store).cards.list(skill, takes or (), gives or ()), as_json)
 
 
 @cards_app.command("forget")
 def forget_card(url: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Drop a card and its pinned key."""
-    open_lab(store).forget_card(url)
+    open_lab(store).cards.forget(url)
     print_json({"forgotten": url}) if as_json else say(f"The card of {url} is forgotten.")

@@ -76,7 +76,7 @@ def list_cards(
     as_json: AsJson = False,
 ) -> None:
     """Open cards, ranked ones first."""
-    cards = open_lab(store).board(name, everything=everything)
+    cards = open_lab(store).board.list(name, everything=everything)
     print_json(cards) if as_json else _print_cards(cards)
 
 
@@ -92,25 +92,25 @@ def post(
 ) -> None:
     """Post a card."""
     given = None if args is None else read_json(args, "--args")
-    _print_card(open_lab(store).post_card(title, board=to, args=given, tags=_listed(tags), why=why), as_json)
+    _print_card(open_lab(store).board.post(title, board=to, args=given, tags=_listed(tags), why=why), as_json)
 
 
 @board.command()
 def rank(card: CardArgument, position: int, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Have the planner take a card next. 1 is first."""
-    _print_card(open_lab(store).rank_card(card, position), as_json)
+    _print_card(open_lab(store).board.rank(card, position), as_json)
 
 
 @board.command()
 def assign(card: CardArgument, to: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Give a card to `planner`, or to someone else so that the planner leaves it."""
-    _print_card(open_lab(store).assign_card(card, to), as_json)
+    _print_card(open_lab(store).board.assign(card, to), as_json)
 
 
 @board.command()
 def dismiss(card: CardArgument, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Keep a candidate out of plans. Ranking it brings it back."""
-    _print_card(open_lab(store).dismiss_card(card, reason), as_json)
+    _print_card(open_lab(store).board.dismiss(card, reason), as_json)
 
 
 @form.command("add")
@@ -123,14 +123,14 @@ def add_form(
 ) -> None:
     """Offer an agent's form under a name, here and in the console."""
     keep_stdout_for_json(as_json)
-    added = open_lab(store, contract).add_form(name, target)
+    added = open_lab(store, contract).forms.add(name, target)
     print_json(added) if as_json else say(f"Added the form {name}, with the fields {', '.join(added['order'])}.")
 
 
 @form.command("list")
 def list_forms(store: StoreOption = None, as_json: AsJson = False) -> None:
     """The lab's forms and their fields."""
-    forms = open_lab(store).forms()
+    forms = open_lab(store).forms.list()
     rows = [(one["name"], one["source"]["name"], ", ".join(one["order"])) for one in forms]
     print_json(forms) if as_json else print_table(["form", "agent", "fields"], rows)
 
@@ -138,7 +138,7 @@ def list_forms(store: StoreOption = None, as_json: AsJson = False) -> None:
 @form.command("remove")
 def remove_form(name: str, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop offering a form."""
-    open_lab(store).remove_form(name)
+    open_lab(store).forms.remove(name)
     print_json({"removed": name}) if as_json else say(f"The form {name} is removed.")
 
 
@@ -160,14 +160,14 @@ def submit(
     given = read_json(values, "VALUES") if values.lstrip().startswith("{") else values
     lab, chosen = open_lab(store, contract), load_agent(name) if ":" in name else name
     with live_progress(as_json) as observer:
-        run = lab.submit_form(chosen, given, campaign=campaign, observer=observer)
+        run = lab.forms.submit(chosen, given, campaign=campaign, observer=observer)
     finish(run, as_json)
 
 
 @plan.command("list")
 def list_plans(run: RunArgument, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Each version of a run's plans, with who made it and why."""
-    versions = open_lab(store).plans(run)
+    versions = open_lab(store).plans.list(run)
     rows = [
         (f"{one['name']} v{one['version']}", one["by"], len(one["plan"]["steps"]), "yes" * one["approved"], one["why"])
         for one in versions
@@ -185,7 +185,7 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """What changed between two versions."""
-    lines = open_lab(store).plan_diff(run, old, new, name)
+    lines = open_lab(store).plans.diff(run, old, new, name)
     print_json(lines) if as_json else say("\n".join(lines) or "They are the same.")
 
 
@@ -199,7 +199,7 @@ def critique(
 ) -> None:
     """Have the Critic check your own plan. Nothing runs. Exits 1 if something must be fixed."""
     keep_stdout_for_json(as_json)
-    found = open_lab(store, contract).critique(file, workflow)
+    found = open_lab(store, contract).plans.critique(file, workflow)
     if as_json:
         print_json(found)
     else:
@@ -259,9 +259,9 @@ def list_preferences(everything: Everything = False, store: StoreOption = None, 
     """What edits have taught, and what later runs may use."""
     lab = open_lab(store)
     if as_json:
-        return print_json(lab.preferences(everything=everything))
-    _print_lessons(lab.preferences(everything=everything))
-    return say(f"Learning is frozen for: {', '.join(frozen)}") if (frozen := lab.frozen_campaigns()) else None
+        return print_json(lab.preferences.list(everything=everything))
+    _print_lessons(lab.preferences.list(everything=everything))
+    return say(f"Learning is frozen for: {', '.join(frozen)}") if (frozen := lab.preferences.frozen()) else None
 
 
 @preferences.command()
@@ -274,19 +274,21 @@ def correct(
     as_json: AsJson = False,
 ) -> None:
     """Correct a tool's arguments once, for all like cases."""
-    _print_lesson(open_lab(store).correct(tool, _pairs(changes, "--set"), _pairs(when, "--when"), reason), as_json)
+    _print_lesson(
+        open_lab(store).preferences.correct(tool, _pairs(changes, "--set"), _pairs(when, "--when"), reason), as_json
+    )
 
 
 @preferences.command()
 def accept(preference: OneId, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Let later runs use a proposed correction or preference."""
-    _print_lesson(open_lab(store).accept_preference(preference), as_json)
+    _print_lesson(open_lab(store).preferences.accept(preference), as_json)
 
 
 @preferences.command()
 def remove(preference: OneId, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop using one."""
-    _print_lesson(open_lab(store).remove_preference(preference, reason), as_json)
+    _print_lesson(open_lab(store).preferences.remove(preference, reason), as_json)
 
 
 @preferences.command()
@@ -297,7 +299,7 @@ def freeze(
     as_json: AsJson = False,
 ) -> None:
     """Keep a campaign to what has been accepted so far, and learn nothing from it."""
-    open_lab(store).freeze_learning(campaign, not lift)
+    open_lab(store).preferences.freeze(campaign, not lift)
     text = f"Learning is {'on' if lift else 'frozen'} for the campaign {campaign}."
     print_json({"campaign": campaign, "frozen": not lift}) if as_json else say(text)
 

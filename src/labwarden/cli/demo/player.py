@@ -66,8 +66,8 @@ class Demo:
             heading("The form")
             for field, value in (form := reactor.example_form()).items():
                 say(f"  {field}: {value if isinstance(value, str) else compact(value)}")
-            self.lab.add_form("reactor demo", reactor.hydrogenate)
-            return self.lab.submit_form("reactor demo", form)
+            self.lab.forms.add("reactor demo", reactor.hydrogenate)
+            return self.lab.forms.submit("reactor demo", form)
         given = None
         if self.name == "alloys":
             from labwarden.campaigns.alloys.search import NUDGES
@@ -88,7 +88,7 @@ class Demo:
 
     def _second_person(self, run: Run) -> str:
         """A short-lived token, with which the one person here can play another."""
-        return self.lab.add_person(f"{_COLLEAGUE} {run.id}", ["view", "approve"], lasts="12 h")
+        return self.lab.people.add(f"{_COLLEAGUE} {run.id}", ["view", "approve"], lasts="12 h")
 
     def decide(self, run: Run) -> bool:
         """False if the person left the requests open."""
@@ -108,7 +108,7 @@ class Demo:
             if verdict is not None:
                 colleague = self.lab.acting_as(self._second_person(run))
                 (colleague.approve if verdict else colleague.deny)(run.waiting)
-                self.lab.revoke_person(f"{_COLLEAGUE} {run.id}")
+                self.lab.people.revoke(f"{_COLLEAGUE} {run.id}")
         return verdict is not None
 
     def _show(self, requests: Sequence[Request]) -> None:

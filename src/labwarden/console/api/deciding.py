@@ -113,13 +113,13 @@ def rate(visit: Visiting, request: str, body: Rating) -> Response:
 @router.get("/grants")
 def grants(visit: Visiting) -> Response:
     """Standing grants and their uses."""
-    return reply(visit.lab.grants())
+    return reply(visit.lab.grants.list())
 
 
 @router.post("/grants")
 def grant(visit: Visiting, body: NewGrant) -> Response:
     """Approve ahead, within a count, a cost and a time."""
-    given = visit.lab.grant(**body.model_dump())
+    given = visit.lab.grants.add(**body.model_dump())
     visit.site.resumer.follow(*{visit.lab.request(use).run for use in given.uses})
     return reply(given)
 
@@ -127,5 +127,5 @@ def grant(visit: Visiting, body: NewGrant) -> Response:
 @router.post("/grants/{grant}/revoke")
 def revoke_grant(visit: Visiting, grant: str) -> Response:
     """End a standing grant."""
-    visit.lab.revoke_grant(grant)
+    visit.lab.grants.revoke(grant)
     return reply()

@@ -47,43 +47,43 @@ class Learning(Body):
 @router.get("/board")
 def board(visit: Visiting, board: str | None = None, everything: bool = False) -> Response:
     """Cards, in the order that the planner takes them."""
-    return reply(visit.lab.board(board, everything=everything))
+    return reply(visit.lab.board.list(board, everything=everything))
 
 
 @router.post("/board")
 def post_card(visit: Visiting, body: Card) -> Response:
     """Post a card."""
-    return reply(visit.lab.post_card(**body.model_dump()))
+    return reply(visit.lab.board.post(**body.model_dump()))
 
 
 @router.post("/board/{card}/rank")
 def rank_card(visit: Visiting, card: str, body: Rank) -> Response:
     """Rank a card, which also opens a dismissed one again."""
-    return reply(visit.lab.rank_card(card, body.rank))
+    return reply(visit.lab.board.rank(card, body.rank))
 
 
 @router.post("/board/{card}/assign")
 def assign_card(visit: Visiting, card: str, body: Assignment) -> Response:
     """Assign a card."""
-    return reply(visit.lab.assign_card(card, body.to))
+    return reply(visit.lab.board.assign(card, body.to))
 
 
 @router.post("/board/{card}/dismiss")
 def dismiss_card(visit: Visiting, card: str, body: Why) -> Response:
     """Dismiss a card."""
-    return reply(visit.lab.dismiss_card(card, body.reason))
+    return reply(visit.lab.board.dismiss(card, body.reason))
 
 
 @router.get("/forms")
 def forms(visit: Visiting) -> Response:
     """The delegation forms, with their schemas."""
-    return reply(visit.lab.forms())
+    return reply(visit.lab.forms.list())
 
 
 @router.post("/forms")
 def submit_form(visit: Visiting, body: Filled) -> Response:
     """Start a run, narrowed by a form. An error has a message for each field."""
-    run = visit.lab.submit_form(body.form, body.values, campaign=body.campaign, start=False)
+    run = visit.lab.forms.submit(body.form, body.values, campaign=body.campaign, start=False)
     visit.site.resumer.resume(run.id)
     return reply(run)
 
@@ -91,7 +91,7 @@ def submit_form(visit: Visiting, body: Filled) -> Response:
 @router.get("/runs/{run}/plans")
 def plans(visit: Visiting, run: str) -> Response:
     """Each version of a run's plans."""
-    return reply(visit.lab.plans(run))
+    return reply(visit.lab.plans.list(run))
 
 
 @router.get("/runs/{run}/authority")
@@ -103,26 +103,26 @@ def authority(visit: Visiting, run: str) -> Response:
 @router.get("/preferences")
 def preferences(visit: Visiting, everything: bool = False) -> Response:
     """Corrections and preferences."""
-    return reply(visit.lab.preferences(everything=everything))
+    return reply(visit.lab.preferences.list(everything=everything))
 
 
 @router.post("/preferences/{preference}/accept")
 def accept_preference(visit: Visiting, preference: str, body: Version) -> Response:
     """Let later runs use this version of a preference."""
-    return reply(visit.lab.accept_preference(preference, body.version))
+    return reply(visit.lab.preferences.accept(preference, body.version))
 
 
 @router.post("/preferences/{preference}/remove")
 def remove_preference(visit: Visiting, preference: str, body: Why) -> Response:
     """Remove a correction or preference."""
-    return reply(visit.lab.remove_preference(preference, body.reason))
+    return reply(visit.lab.preferences.remove(preference, body.reason))
 
 
 @router.post("/learning")
 def freeze_learning(visit: Visiting, body: Learning) -> Response:
     """Freeze or thaw learning for a campaign."""
-    visit.lab.freeze_learning(body.campaign, body.frozen)
-    return reply(visit.lab.frozen_campaigns())
+    visit.lab.preferences.freeze(body.campaign, body.frozen)
+    return reply(visit.lab.preferences.frozen())
 
 
 @router.get("/reports")

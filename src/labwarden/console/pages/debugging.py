@@ -58,7 +58,7 @@ def steer(visit: Visiting, run: str) -> Response:
 def forks(visit: Visiting, run: str, other: str = "") -> Response:
     lab, outline = visit.lab, outline_of(visit, visit.lab.get(run).id)
     run, parent = outline.journal.run, outline.journal.parent
-    kin = minimap.family(lab.store, run)
+    kin = minimap.family(lab._store, run)
     shown = [one for one in kin if one in (kin[0], run) or one in kin[2 - minimap.MOST_COLUMNS :]]
     columns, height = minimap.columns([outline_of(visit, one) for one in shown])
     other = lab.get(other).id if other else parent.run if parent else kin[-1]

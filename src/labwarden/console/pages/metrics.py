@@ -16,7 +16,7 @@ router = APIRouter()
 def metrics(visit: Visiting, campaign: str = "") -> Response:
     lab = visit.lab
     measured = lab.metrics(campaign or None)
-    named = lab.store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.exists else []
+    named = lab._store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.store.exists else []
     return render(
         visit,
         "metrics",

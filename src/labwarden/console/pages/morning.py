@@ -23,14 +23,14 @@ _MOST_CAMPAIGNS = 50
 
 
 def _own_runs(visit: Visit, runs: list[str]) -> list[str]:
-    starts = (visit.lab.store.record(run, 0) for run in runs)
+    starts = (visit.lab._store.record(run, 0) for run in runs)
     return [start.chain for start in starts if start and not serves_another_run(start.data)] or runs
 
 
 @router.get("/")
 def morning(visit: Visiting, campaign: str | None = None, run: str | None = None) -> Response:
     lab = visit.lab
-    rows = lab.store.query("SELECT id, campaign, agent FROM runs ORDER BY started") if lab.exists else []
+    rows = lab._store.query("SELECT id, campaign, agent FROM runs ORDER BY started") if lab.store.exists else []
     if not rows:
         return render(visit, "welcome")
     titles = {name: name if name != first else f"{agent} {name}" for first, name, agent in reversed(rows)}

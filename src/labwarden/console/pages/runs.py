@@ -41,7 +41,11 @@ def node_at(outline: Outline, path: str) -> Node:
 @router.get("/runs")
 def runs(visit: Visiting, q: str = "", status: str = "", skip: int = 0) -> Response:
     lab, skip = visit.lab, max(skip, 0)
-    rows = lab.store.query("SELECT id, campaign, agent, status FROM runs ORDER BY started DESC") if lab.exists else []
+    rows = (
+        lab._store.query("SELECT id, campaign, agent, status FROM runs ORDER BY started DESC")
+        if lab.store.exists
+        else []
+    )
     found = [row[0] for row in rows if status in ("", row[3]) and q.casefold() in " ".join(row).casefold()]
     return render(
         visit,

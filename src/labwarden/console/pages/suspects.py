@@ -19,9 +19,9 @@ _WINDOWS = ("none", "absolute:3", "relative:5", "relative:10", "relative:39", "s
 
 def _sources(visit: Visit) -> dict[str, str]:
     """What can be diagnosed, in words: first runs, newest first, then campaigns of several, then imports."""
-    if not visit.lab.exists:
+    if not visit.lab.store.exists:
         return {}
-    rows = visit.lab.store.query("SELECT id, agent, campaign FROM runs WHERE parent IS NULL ORDER BY started DESC")
+    rows = visit.lab._store.query("SELECT id, agent, campaign FROM runs WHERE parent IS NULL ORDER BY started DESC")
     campaigns = [campaign for _, _, campaign in rows]
     runs = {run: f"Run {agent} {run}" for run, agent, _ in rows[:_MOST_SOURCES]}
     several = {name: f"Campaign {name}" for name in dict.fromkeys(campaigns) if campaigns.count(name) > 1}
@@ -29,7 +29,7 @@ def _sources(visit: Visit) -> dict[str, str]:
 
 
 def _is_run(visit: Visit, name: str) -> bool:
-    return bool(visit.lab.store.query("SELECT id FROM runs WHERE id = ?", (name,)))
+    return bool(visit.lab._store.query("SELECT id FROM runs WHERE id = ?", (name,)))
 
 
 @router.get("/suspects")

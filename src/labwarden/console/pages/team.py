@@ -20,10 +20,10 @@ def team(visit: Visiting, verify: str = "") -> Response:
     """A new value of `verify` checks the ledger again."""
     lab, recent = visit.lab, visit.site.recent
     moment = (verify, time.time() // _VERIFIED_FOR)
-    checked = recent.get("verify", moment, lambda: (lab.verify(), time.time())) if lab.exists else (None, None)
+    checked = recent.get("verify", moment, lambda: (lab.verify(), time.time())) if lab.store.exists else (None, None)
     if checked[0] is not None and not checked[0].ok:  # the rest would be read from a ledger that cannot be trusted
         return render(visit, "team", verification=checked[0], verified_at=checked[1])
-    named = lab.store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.exists else []
+    named = lab._store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.store.exists else []
     return render(
         visit,
         "team",
@@ -31,19 +31,19 @@ def team(visit: Visiting, verify: str = "") -> Response:
         verified_at=checked[1],
         teams=recent.get("team", visit.pulse.version, lambda: describe_team(visit)),
         recent_runs=RECENT_RUNS,
-        preferences=lab.preferences(),
+        preferences=lab.preferences.list(),
         campaigns=sorted(name for (name,) in named),
-        frozen=lab.frozen_campaigns(),
+        frozen=lab.preferences.frozen(),
         notices=lab.notices()[::-1],
-        reports=lab.reports() if lab.exists else [],
-        grants=[grant for grant in lab.grants() if grant.active],
-        people=lab.people() if lab.exists else [],
+        reports=lab.reports() if lab.store.exists else [],
+        grants=[grant for grant in lab.grants.list() if grant.active],
+        people=lab.people.list() if lab.store.exists else [],
     )
 
 
 @router.get("/board")
 def board(visit: Visiting, board: str = "") -> Response:
-    cards = visit.lab.board(everything=True)
+    cards = visit.lab.board.list(everything=True)
     boards = sorted({card["board"] for card in cards})
     board = board or (cards[0]["board"] if cards else "main")
     return render(visit, "board", boards=boards, board=board, cards=[card for card in cards if card["board"] == board])
@@ -55,7 +55,7 @@ def plans(visit: Visiting, run: str = "", number: int = 0) -> Response:
     lab = visit.lab
     proposing = [request.run for request in reversed(lab.inbox(everything=True)) if request.kind == "plan"]
     run = lab.get(run).id if run else next(iter(proposing), "")
-    versions = lab.plans(run) if run else []
+    versions = lab.plans.list(run) if run else []
     return render(
         visit,
         "plans",
@@ -70,7 +70,7 @@ def plans(visit: Visiting, run: str = "", number: int = 0) -> Response:
 
 @router.get("/forms")
 def forms(visit: Visiting, name: str = "") -> Response:
-    offered = {form["name"]: form for form in visit.lab.forms()}
+    offered = {form["name"]: form for form in visit.lab.forms.list()}
     if name and name not in offered:
         raise BadInput(f"There is no form {name!r}. {suggest(name, offered)}")
     form = offered.get(name or next(iter(offered), ""))

@@ -24,14 +24,14 @@ class Record:
 
 def _read(visit: Visit, run: str) -> Record:
     statuses: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for entry in visit.lab.get(run).journal.results.values():
+    for entry in visit.lab.get(run)._journal.results.values():
         if entry["type"] in ("tool", "model") and not (entry.get("reused") or entry.get("rehearsed")):
             statuses[entry["agent"]][entry["status"]] += 1
     return Record(visit.lab.authority(run), statuses)
 
 
 def _recent_runs(visit: Visit) -> list[str]:
-    store, found = visit.lab.store, []
+    store, found = visit.lab._store, []
     for (run,) in store.query("SELECT id FROM runs ORDER BY started DESC"):
         if (start := store.record(run, 0)) and not serves_another_run(start.data):
             found.append(run)
@@ -43,7 +43,7 @@ def _recent_runs(visit: Visit) -> list[str]:
 def describe_team(visit: Visit) -> list[dict[str, Any]]:
     """One entry a contract: its `file`, its `rules` for the lab, and its `agents` as their newest runs had them."""
     teams: dict[str | None, dict[str, Any]] = {}
-    for run in _recent_runs(visit) if visit.lab.exists else ():
+    for run in _recent_runs(visit) if visit.lab.store.exists else ():
         record = _read(visit, run)
         file = record.authority["file"]
         team = teams.setdefault(file, {"file": file, "rules": record.authority["lab"], "agents": {}})

@@ -26,9 +26,9 @@ class Pulse:
 
 def take_pulse(lab: Lab, resumer: Resumer, more: object) -> Pulse:
     """`more` is whatever else the console holds that pages show."""
-    if not lab.exists:
+    if not lab.store.exists:
         return Pulse()
-    store, problems = lab.store, dict(resumer.problems)
+    store, problems = lab._store, dict(resumer.problems)
     said = store.query("SELECT max(seq) FROM records WHERE chain = 'lab'")
     runs = store.query("SELECT count(*), sum(status_seq) FROM runs")
     live = [run for (run,) in store.query("SELECT id FROM runs WHERE status = 'running'") if store.is_locked(run)]

@@ -8,7 +8,7 @@ from labwarden.runtime.journal import Journal
 
 
 def outline_of(visit: Visit, run: str) -> Outline:
-    store = visit.lab.store
+    store = visit.lab._store
     live = store.is_locked(run)
     # A fresh journal each time, since other requests may still be reading the last one.
     return visit.site.recent.get(
@@ -18,7 +18,7 @@ def outline_of(visit: Visit, run: str) -> Outline:
 
 def first_outline(visit: Visit, run: str) -> Outline:
     """Only the opening of a long run that has not been read yet. The page then asks for the whole."""
-    store = visit.lab.store
+    store = visit.lab._store
     if ("outline", run) in visit.site.recent or length(store, run) <= OPENING:
         return outline_of(visit, run)
     return Outline(opening(store, run), live=True)

@@ -1,21 +1,20 @@
-"""`Lab` methods that check, test and apply contracts, and deliver notifications."""
+"""`lab.contracts`: check, test and apply contracts."""
 
 from __future__ import annotations
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import ContractSource, LabBase, PathLike, read_contract
+from labwarden.lab.base import ContractSource, Group, PathLike, read_contract
+from labwarden.lab.run import Run
 
 if TYPE_CHECKING:
-    from labwarden.lab.run import Run
     from labwarden.runtime.agents import Agent
     from labwarden.trust.contract import Contract
 
-SCHEMA_FILE = Path(__file__).parents[1] / "contract.schema.json"
+SCHEMA_FILE = Path(__file__).parents[2] / "contract.schema.json"
 
 
 def _definitions(workflow: Agent[..., Any] | PathLike) -> tuple[dict[str, Any], dict[str, Agent[..., Any]]]:
@@ -34,13 +33,13 @@ def _definitions(workflow: Agent[..., Any] | PathLike) -> tuple[dict[str, Any], 
     return known(Tool, near), known(Agent, near)
 
 
-class Contracts(LabBase):
+class Contracts(Group):
     def _given_contract(self, contract: ContractSource | None) -> Contract:
-        if (found := read_contract(contract or self.contract)) is None:
+        if (found := read_contract(contract or self._lab.contract)) is None:
             raise BadInput("Name a contract, here or as lw.Lab(contract=...).")
         return found
 
-    def check_contract(
+    def check(
         self, contract: ContractSource | None = None, workflow: Agent[..., Any] | PathLike | None = None
     ) -> dict[str, Any]:
         """Validate a contract, and say what each agent may do. With a workflow, names and units are checked too."""
@@ -56,7 +55,7 @@ class Contracts(LabBase):
         else:
             warnings = fit.check_fit(found, tools, {name: agent.role for name, agent in agents.items()})
         in_lab = (
-            (people.people(self._chain()), secrets.secret_names(self.store.folder)) if self.exists else (None, None)
+            (people.people(self._chain()), secrets.secret_names(self._store.folder)) if self._exists else (None, None)
         )
         gate, actors = Gate(found), [agent.actor() for agent in agents.values()]
         covered = {entry[0] for actor in actors if (entry := found.rules_for(actor.name, actor.role))}
@@ -77,42 +76,20 @@ class Contracts(LabBase):
             "warnings": [*warnings, *describing.doubts(found, tools, *in_lab)],
         }
 
-    def authority(self, run: str | Run) -> dict[str, Any]:
-        """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
-        from labwarden.lab.trying import recorded_contract, remembered_tools
-        from labwarden.trust.actions import Actor
-        from labwarden.trust.admission import streak
-        from labwarden.trust.describing import describe_agent, describe_lab
-        from labwarden.trust.gate import Gate
-
-        journal = self._journal(run)
-        contract, tools = recorded_contract(journal), remembered_tools(self._chain(), journal)
-        called = [journal.start, *(note for note in journal.notes.values() if note["type"] == "agent")]
-        gate, agents = Gate(contract), []
-        for actor in {one["agent"]: Actor(one["agent"], one["role"], None, one["version"]) for one in called}.values():
-            rules = entry[1] if (entry := contract and contract.rules_for(actor.name, actor.role)) else None
-            earned = None
-            if rules and rules.earn_after:
-                earned = {"streak": streak(self.store, actor.name, actor.version), "needed": rules.earn_after}
-            about = {"agent": actor.name, "role": actor.role, "version": actor.version, "earned": earned}
-            agents.append({**about, "autonomy": rules and rules.autonomy, "may": describe_agent(gate, actor, tools)})
-        return {
-            "file": journal.contract.get("file"),
-            "agents": agents,
-            "lab": describe_lab(contract) if contract else [],
-        }
-
-    def test_contract(self, contract: ContractSource | None = None, *sources: str | Run) -> dict[str, Any]:
+    def test(self, contract: ContractSource | None = None, *sources: str | Run) -> dict[str, Any]:
         """What this contract would have changed in these runs or campaigns, or in all. No tool runs."""
         from labwarden.lab.trying import try_contract
 
-        found, runs = self._given_contract(contract), self.store.query("SELECT id, campaign FROM runs ORDER BY started")
+        found, runs = (
+            self._given_contract(contract),
+            self._store.query("SELECT id, campaign FROM runs ORDER BY started"),
+        )
         chosen = [] if sources else [run for run, _ in runs]
         for source in sources:
             chosen += [run for run, campaign in runs if campaign == source] or [self._run_id(source)]
         return try_contract(self._chain(), found, [self._journal(run) for run in dict.fromkeys(chosen)])
 
-    def apply_contract(self, run: str | Run, contract: ContractSource | None = None) -> dict[str, Any]:
+    def apply(self, run: str | Run, contract: ContractSource | None = None) -> dict[str, Any]:
         """Give a run that has not ended a new contract, by default its own file as it is now.
 
         A live run takes it up at once. It never watches the file, since a half-saved one could be valid and looser.
@@ -127,24 +104,11 @@ class Contracts(LabBase):
         found = self._given_contract(contract or (own if Path(own).is_absolute() else None))
         warnings, origin = fit_contract(found, agent_of(journal)), found.origin
         about = {"run": journal.run, "file": origin.path}
-        self.store.tell("contract", {**about, "text": origin.text, **person.signature()})
+        self._store.tell("contract", {**about, "text": origin.text, **person.signature()})
         note_version(self._chain(), "contract", origin.path, origin.digest)
-        return {**about, "digest": origin.digest, "live": self.store.is_locked(journal.run), "warnings": warnings}
+        return {**about, "digest": origin.digest, "live": self._store.is_locked(journal.run), "warnings": warnings}
 
     @staticmethod
-    def contract_schema() -> dict[str, Any]:
+    def schema() -> dict[str, Any]:
         """The JSON Schema of contracts, for editors."""
         return dict(json.loads(SCHEMA_FILE.read_text()))
-
-    def notify(self, retry_now: bool = False) -> list[dict[str, Any]]:
-        """Send the notifications that are due. Returns what still waits, by channel."""
-        if not (self.exists and self._chain().of_kind("subscription")):
-            return []
-        from labwarden.trust import courier
-
-        return courier.deliver(self._chain(), retry_now)
-
-    def close(self) -> None:
-        if (chain := self._connection.chain) and (courier := sys.modules.get("labwarden.trust.courier")):
-            courier.finish(chain.store)
-        super().close()

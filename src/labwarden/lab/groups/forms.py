@@ -1,0 +1,77 @@
+"""`lab.forms`: task forms, which start a run within the limits that they name."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+from labwarden.errors import BadInput, suggest
+from labwarden.lab.base import Group, PathLike, Row, read_contract
+from labwarden.lab.run import Run
+from labwarden.lab.running import RunOptions
+
+if TYPE_CHECKING:
+    from labwarden.runtime.agents import Agent
+
+
+class Forms(Group):
+    def add(self, name: str, agent: Agent[..., Any] | str) -> Row:
+        """Offer an agent's form under a name. Its runs are held to this lab's contract."""
+        from labwarden.lab.launching import fit_contract
+        from labwarden.runtime import loading
+        from labwarden.team.forms import form_of
+
+        if not name.isprintable() or not name.strip() or set(name) & set(":/"):
+            raise BadInput(f"{name!r} is not a name for a form. Use printable text with no : or /.")
+        found = loading.load_agent(agent) if isinstance(agent, str) else agent
+        fit_contract(read_contract(self._lab.contract), found)
+        source = loading.locate(found, agent if isinstance(agent, str) else None)
+        form = {"name": name, "source": source, "schema": form_of(found)[1].model_json_schema()}
+        contract = dict(self._lab.contract) if isinstance(self._lab.contract, Mapping) else self._lab.contract
+        person = self._person("admin", create=True)
+        order = [*(form["schema"]["properties"])]  # type: ignore[index]
+        self._store.tell("form", {**form, "order": order, "contract": contract, **person.signature()})
+        return self._form(name)
+
+    def remove(self, name: str) -> None:
+        self._store.tell("form", {"name": self._form(name)["name"], **self._person("admin").signature()})
+
+    def _form(self, name: str) -> Row:
+        forms = {form["name"]: form for form in self.list()}
+        if name not in forms:
+            raise BadInput(f"There is no form {name!r}. {suggest(name, forms)}")
+        return forms[name]
+
+    def submit(
+        self,
+        form: Agent[..., Any] | str,
+        values: Mapping[str, Any] | PathLike,
+        *,
+        start: bool = True,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them.
+
+        With `start=False` the run is only checked and recorded, for `resume` or a worker.
+        """
+        from labwarden.runtime.loading import find_agent
+        from labwarden.team.forms import form_of
+        from labwarden.team.validation import read
+
+        lab = copy.copy(self._lab)
+        if isinstance(form, str):
+            offered = self._form(form)
+            form, lab.contract = find_agent(offered["source"]), offered["contract"] or self._lab.contract
+        argument, kind = form_of(form)
+        filled = read(kind, values, "The form")
+        if options.get("narrow"):
+            raise BadInput("A form narrows its own run. Put further rules in its `narrowing`.")
+        options["narrow"] = filled.narrowing()
+        return (lab.run if start else lab.detach)(form, {argument: filled}, **options)
+
+    def list(self) -> list[Row]:
+        """Each form's `name`, its JSON `schema`, the `order` of its fields, its agent's `source` and its `contract`."""
+        latest = {record.data["name"]: record.data for record in self._chain().of_kind("form")} if self._exists else {}
+        shown = ("name", "schema", "order", "source", "contract")
+        return [{key: form[key] for key in shown} for form in latest.values() if "schema" in form]

@@ -1,0 +1,21 @@
+"""`lab.secrets`: values that tools may read and the ledger never holds."""
+
+from __future__ import annotations
+
+from labwarden.lab.base import Group
+
+
+class Secrets(Group):
+    def set(self, name: str, value: str) -> None:
+        """The ledger records that it was set, and never the value."""
+        from labwarden.trust.secrets import set_secret
+
+        person = self._person("admin", create=True)
+        set_secret(self._store.folder, name, value)
+        self._store.tell("secret", {"name": name, **person.signature()})
+
+    def list(self) -> list[str]:
+        """Their names."""
+        from labwarden.trust.secrets import secret_names
+
+        return secret_names(self._store.folder)
