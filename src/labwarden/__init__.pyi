@@ -1,10 +1,11 @@
 from .connect.adapters import adopt as adopt
 from .connect.mcp.tools import mcp_tools as mcp_tools
-from .connect.remote import remote as remote
+from .connect.a2a.calling.remote import remote as remote
 from .debug.batch_queue import BatchQueue as BatchQueue
 from .errors import BadInput as BadInput
 from .errors import Error as Error
 from .errors import NotDone as NotDone
+from .errors import NotOwner as NotOwner
 from .errors import Refused as Refused
 from .errors import StoreError as StoreError
 from .errors import ToolFailed as ToolFailed
@@ -12,7 +13,6 @@ from .lab.lab import Lab as Lab
 from .lab.run import Run as Run
 from .runtime.agents import Agent as Agent
 from .runtime.agents import agent as agent
-from .runtime.context import call as call
 from .runtime.doubt import Done as Done
 from .runtime.doubt import StillRunning as StillRunning
 from .runtime.effects import ask as ask
@@ -33,8 +33,9 @@ from .runtime.messages import join as join
 from .runtime.messages import publish as publish
 from .runtime.messages import receive as receive
 from .runtime.messages import send as send
-from .runtime.models import model as model
+from .runtime.models.model import model as model
 from .runtime.slurm import Slurm as Slurm
+from .runtime.this_call import call as call
 from .runtime.tool_call import Option as Option
 from .runtime.tools import Retry as Retry
 from .runtime.tools import Tool as Tool

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from waiting import until
 
 import labwarden as lw
-from labwarden.connect.a2a.settings import Settings, load_settings
+from labwarden.connect.a2a.serving.settings import Settings, load_settings
 
 START_AND_READ = ["tasks.start", "tasks.read", "artifacts.read"]
 
@@ -256,7 +256,9 @@ def test_mistaken_settings_are_named_and_nothing_is_made(serve, lab, settings, w
 
 
 def test_other_machines_are_not_served_in_clear(lab, monkeypatch):
-    monkeypatch.setattr("labwarden.connect.a2a.server._bind", lambda *address: pytest.fail("it would have listened"))
+    monkeypatch.setattr(
+        "labwarden.connect.a2a.serving.server._bind", lambda *address: pytest.fail("it would have listened")
+    )
     with pytest.raises(lw.BadInput, match="in clear"):
         lab.serve(PROVIDER, host="lab.invalid")
 

@@ -305,8 +305,8 @@ def test_the_registry_finds_agents_and_notices_a_changed_card_or_key(serve, lab,
     assert "cards add" in failure(lab, predict, temperature=400)
     assert cli("cards", "add", provider.url, "--json").json[0]["signed"]
     assert [row["skill"] for row in lab.cards.list(takes=["temperature"], gives=["fraction"])] == ["predict"]
-    assert [row["skill"] for row in lab.cards.list("operator")] == ["predict"]
-    assert lab.cards.list("predict", takes=["pressure"]) == []
+    assert [row["skill"] for row in lab.cards.list(skill="operator")] == ["predict"]
+    assert lab.cards.list(skill="predict", takes=["pressure"]) == []
     for _ in range(2):
         assert lab.run(calling(predict, temperature=400)).result["fraction"] == 0.4
 

@@ -1,1 +1,11 @@
-"""Fronts and adapters for the agents that people already have: A2A, MCP and agent frameworks."""
+"""A2A, MCP and adapters for agent frameworks."""
+
+import importlib.util
+
+from labwarden.errors import BadInput
+
+
+def need_extra(extra: str, what: str, *packages: str) -> None:
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            raise BadInput(f"{what} needs {package}. Install labwarden's `{extra}` extra.")

@@ -227,8 +227,8 @@ class EditReader:
         models, names = dict(self._parent.start.get("models", {})), {"*"}
         names |= {call[field] for call in self._model_calls for field in ("agent", "name")}
         for who, changes in given.items():
-            from labwarden.runtime.models import check_name
-            from labwarden.runtime.models_call import check_changes
+            from labwarden.runtime.models.model import check_name
+            from labwarden.runtime.models.call import check_changes
 
             if who not in names:
                 raise BadInput(f"No agent {who!r} called a model in run {self._parent.run}. {suggest(who, names)}")
@@ -244,7 +244,7 @@ class EditReader:
 
 def _reply(request: Fields, value: Any) -> Json:
     """A model's reply is text, the structured output that was asked for, or `{"text", "tool_calls"}`."""
-    from labwarden.runtime.models_call import Reply
+    from labwarden.runtime.models.call import Reply
 
     offered = [tool["name"] for tool in plain(request.get("tools", []))]
     calls = Reply.from_record(value).tool_calls

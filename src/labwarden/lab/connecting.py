@@ -1,4 +1,4 @@
-"""`Lab` methods that supervise agents from other frameworks."""
+"""`Lab` methods that publish agents, and supervise those of other frameworks."""
 
 from __future__ import annotations
 
@@ -9,17 +9,33 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import LabBase, read_contract
+from labwarden.lab.base import LabBase, PathLike, read_contract
 
 if TYPE_CHECKING:
     from labwarden.lab.gateway import Gateway
     from labwarden.lab.guarding import Guard
+    from labwarden.lab.lab import Lab
     from labwarden.runtime.tools import Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Connecting(LabBase):
+    def serve(
+        self,
+        target: PathLike,
+        *,
+        port: int = 8700,
+        host: str = "127.0.0.1",
+        settings: PathLike | None = None,
+        campaign: str | None = None,
+        ready: Callable[[dict[str, Any]], None] | None = None,
+    ) -> None:
+        """Publish the agents of `FILE.py`, or `FILE.py:AGENT`, until interrupted. `ready` is told the address."""
+        from labwarden.connect.a2a.serving.server import Server
+
+        Server(cast("Lab", self), os.fspath(target), host, port, settings, campaign).serve(ready)
+
     def guard(
         self,
         function: F,
@@ -65,12 +81,12 @@ class Connecting(LabBase):
     ) -> contextlib.AbstractAsyncContextManager[Gateway]:
         """Checks at once that the contract fits `tools`. The run opens when the result is entered."""
         from labwarden.lab.gateway import open_gateway, outside_agent
+        from labwarden.lab.launching import check_campaign
         from labwarden.runtime.agents import Agent
         from labwarden.runtime.definitions import known
         from labwarden.trust.fit import check_fit
 
-        if campaign is not None and not (campaign and campaign.strip() == campaign and campaign.isprintable()):
-            raise BadInput(f"{campaign!r} is not a name for a campaign. Use printable text, with no space at its ends.")
+        check_campaign(campaign)
         contract, agent = read_contract(self.contract), outside_agent(name)
         if contract is not None:
             check_fit(contract, tools, {known_name: found.role for known_name, found in known(Agent).items()})
@@ -83,10 +99,3 @@ class Connecting(LabBase):
         for guard in vars(self).get("_guards", {}).values():
             guard.close()
         super().close()
-
-
-def _mcp(module: str) -> Any:
-    """The fronts are built on `Lab`, so they are found by name when one is asked for."""
-    import importlib
-
-    return importlib.import_module(f"labwarden.connect.mcp.{module}")

@@ -14,7 +14,6 @@ from typing import Any
 from labwarden.errors import Refused
 from labwarden.lab.launching import Draft, Launch
 from labwarden.ledger.records import Fields
-from labwarden.runtime import standing
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.foreign import ForeignCall
 from labwarden.runtime.journal import Journal
@@ -60,15 +59,15 @@ class Gateway(Session):
         """Start a call, or join the parked one that has these arguments."""
         if not self.released:
             self.steering.listen()  # a stop that came before this call holds
-        if self._crash is not None or self.released or self.stopping:
+        if self.crash is not None or self.released or self.stopping:
             raise self._stopped(tool.name)
-        call = OutsideCall(self._root_scope, tool, args, carried)
+        call = OutsideCall(self.root_scope, tool, args, carried)
         if parked := self._parked.get((call.name, call.asked)):
             joined = parked.pop(0)
             joined.carried = carried
             return joined
         while self.journal.recorded(call.path) is not None:
-            call.path = self._root_scope.next_path(call.name)
+            call.path = self.root_scope.next_path(call.name)
         self._start(call)
         return call
 
@@ -79,7 +78,7 @@ class Gateway(Session):
         self._unfinished[call.path] = call
         call.finished.add_done_callback(lambda _: self._unfinished.pop(call.path, None))
         self.pending[call.path] = call
-        return self.spawn(self._see_to(call))
+        return self.start(call)
 
     async def wait(self, call: OutsideCall, hold: float | None, *others: asyncio.Future[Any]) -> None:
         """Until the call or one of `others` ends, or `hold` seconds have passed and the call is being held up."""
@@ -95,7 +94,7 @@ class Gateway(Session):
         if not call.finished.done():
             self.park(call)
             raise Refused("pending", self._why_pending(call))
-        if self._crash is not None or (entry := self.journal.results.get(call.path)) is None:
+        if self.crash is not None or (entry := self.journal.results.get(call.path)) is None:
             raise self._stopped(call.name)
         if (call.path, "parked") in self.journal.notes and not self.released:
             self._mark(call, "collected")
@@ -116,9 +115,9 @@ class Gateway(Session):
 
     def remark(self, kind: str, fields: Fields) -> None:
         """Record something that the caller read without a tool."""
-        if self._crash is not None or self.released or self.warden.halted:
+        if self.crash is not None or self.released or self.warden.halted:
             raise Refused("stopped", self.warden.halted or str(self._stopped(kind)))
-        while (path := self._root_scope.next_path(kind), kind) in self.journal.notes:
+        while (path := self.root_scope.next_path(kind), kind) in self.journal.notes:
             pass
         self.note({"path": path, "type": kind, "agent": self.root_name, **fields})
         self.recorder.commit()
@@ -144,7 +143,7 @@ class Gateway(Session):
         )
 
     def _stopped(self, name: str) -> Refused:
-        why = self._crash or (self.journal.ending or {}).get("message") or "It has closed."
+        why = self.crash or (self.journal.ending or {}).get("message") or "It has closed."
         return Refused("stopped", f"{name} refused: run {self.journal.run} takes no more calls. {why}")
 
     def close(self) -> None:
@@ -154,7 +153,7 @@ class Gateway(Session):
                 self.abandon(call)
         self.leave(patience=_PATIENCE)
 
-    def _replay(self) -> None:
+    def catch_up(self) -> None:
         """Take up the calls that an earlier process left unfinished or uncollected."""
         self.loop.step()
         self.steering.listen()
@@ -163,7 +162,7 @@ class Gateway(Session):
         for path in dict.fromkeys([*left, *journal.begun]):
             recorded = journal.recorded(path)
             if recorded is not None and (tool := self._find_tool(recorded["name"])) is not None:
-                call = OutsideCall(self._root_scope, tool, self._first_arguments(path, recorded))
+                call = OutsideCall(self.root_scope, tool, self._first_arguments(path, recorded))
                 call.path, call.asked = path, str(recorded.get("asked", recorded["inputs_hash"]))
                 self._start(call)
                 self.park(call)
@@ -174,15 +173,9 @@ class Gateway(Session):
         first = next((request for request in self.journal.requests.values() if request["path"] == path), recorded)
         return decode(self.journal.unpack(first["args"]), may_import=True)
 
-    async def _live(self) -> Fields:
-        while True:
-            if self._crash is not None:
-                raise self._crash
-            self._stirred.clear()
-            self._turn()
-            if self.stopping and not self.ready and (status := standing.status_now(self)) is not None:
-                return status if self.leaving is None else self._closing_status()
-            await self._pause()
+    def status_now(self) -> Fields | None:
+        status = super().status_now() if self.stopping else None
+        return status if status is None or self.leaving is None else self._closing_status()
 
     def _closing_status(self) -> Fields:
         notes, journal = self.journal.notes, self.journal
@@ -197,7 +190,7 @@ class Gateway(Session):
         try:
             await super().drive()
         except Exception as error:
-            self._crash = error
+            self.crash = error
             raise
         finally:
             self.opened.set()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from labwarden.lab.connecting import Connecting
 from labwarden.lab.debugging import Debugging
-from labwarden.lab.deciding import Deciding
 from labwarden.lab.diagnosing import Diagnosing
 from labwarden.lab.exporting import Exporting
 from labwarden.lab.governing import Governing
@@ -23,14 +22,11 @@ from labwarden.lab.groups.store import StoreGroup
 from labwarden.lab.inspecting import Inspecting
 from labwarden.lab.measuring import Measuring
 from labwarden.lab.operating import Operating
-from labwarden.lab.running import Running
-from labwarden.lab.serving import Serving
 from labwarden.lab.steering import Steering
 from labwarden.lab.teamwork import Teamwork
 
 
 class Lab(
-    Serving,
     Measuring,
     Operating,
     Connecting,
@@ -40,8 +36,6 @@ class Lab(
     Debugging,
     Steering,
     Governing,
-    Deciding,
-    Running,
     Inspecting,
 ):
     """A store, and the contract that new runs get. Each command is a method, and each group of them an attribute."""

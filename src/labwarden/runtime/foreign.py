@@ -33,7 +33,7 @@ class ForeignCall(ToolCall):
 
 def carried() -> Any:
     """In a tool: what its `ForeignCall` carries, or None."""
-    return getattr(context.call().call, "carried", None)
+    return getattr(context.current_context().call, "carried", None)
 
 
 def jsonable(value: Any) -> Any:

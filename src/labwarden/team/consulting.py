@@ -15,7 +15,7 @@ from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 
 if TYPE_CHECKING:
-    from labwarden.runtime.models import Model as Model
+    from labwarden.runtime.models.model import Model as Model
 else:
     Model = Any  # pydantic-ai is an extra
 

@@ -12,7 +12,7 @@ import labwarden as lw
 from labwarden.campaigns.corpus.scripts import MOST_TURNS, Role
 from labwarden.connect.adapters import adopt
 from labwarden.runtime.agents import Agent
-from labwarden.runtime.models import Model
+from labwarden.runtime.models.model import Model
 
 _NOMINAL = pydantic_ai.RequestUsage(input_tokens=1, output_tokens=1)
 

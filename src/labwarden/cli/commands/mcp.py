@@ -39,8 +39,8 @@ def proxy(
     as_json: Annotated[bool, typer.Option("--json", help="Has no effect: stdout always holds JSON only.")] = False,
 ) -> None:
     """Put the contract, approvals and ledger between an MCP client and a server."""
-    options = {"agent": agent, "campaign": campaign, "hold": hold, "port": port, "authenticate": auth}
-    open_lab(store, contract).mcp.proxy(server or [], headers=_read_headers(header), **options)
+    headers, lab = _read_headers(header), open_lab(store, contract)
+    lab.mcp.proxy(server or [], agent=agent, campaign=campaign, hold=hold, headers=headers, port=port, auth=auth)
 
 
 @mcp.command()

@@ -36,7 +36,7 @@ def serve(
         return print("Stop with Ctrl-C. Unfinished tasks go on at the next start.", flush=True)
 
     keep_stdout_for_json(as_json)
-    open_lab(store, contract).serve(target, port, host=host, settings=settings, campaign=campaign, ready=ready)
+    open_lab(store, contract).serve(target, port=port, host=host, settings=settings, campaign=campaign, ready=ready)
 
 
 def _show(rows: list[dict[str, Any]], as_json: bool) -> None:
@@ -72,7 +72,7 @@ def list_cards(
     as_json: AsJson = False,
 ) -> None:
     """Find agents by skill and schema."""
-    _show(open_lab(store).cards.list(skill, takes or (), gives or ()), as_json)
+    _show(open_lab(store).cards.list(skill=skill, takes=takes or (), gives=gives or ()), as_json)
 
 
 @cards_app.command("forget")

@@ -14,7 +14,7 @@ from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.lasting_loop import on_lasting_loop
-from labwarden.runtime.models_call import (
+from labwarden.runtime.models.call import (
     ModelCall,
     ModelTool,
     Reply,
@@ -23,8 +23,8 @@ from labwarden.runtime.models_call import (
     read_tool_arguments,
     transcribe,
 )
-from labwarden.runtime.models_prices import Price, Tariff, Usage, check_price
-from labwarden.runtime.models_schema import for_model, insist_on_units
+from labwarden.runtime.models.prices import Price, Tariff, Usage, check_price
+from labwarden.runtime.models.schema import for_model, insist_on_units
 from labwarden.runtime.scope import current_scope
 from labwarden.runtime.tools import Retry
 

@@ -13,7 +13,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolse
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
 from labwarden.errors import BadInput, Refused, ToolFailed
 from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.models import Model
+from labwarden.runtime.models.model import Model
 
 
 @dataclass

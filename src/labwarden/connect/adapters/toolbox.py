@@ -21,7 +21,7 @@ Run = Callable[[dict[str, Any] | None], Awaitable[Any]]
 
 
 async def _run_carried(**arguments: Any) -> Any:
-    call = context.call().call
+    call = context.current_context().call
     return await carried()(None if call.inputs_hash == call.asked else arguments)
 
 

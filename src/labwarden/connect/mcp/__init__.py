@@ -1,8 +1,5 @@
 """MCP: a server's tools as gated tools, and a proxy that puts the gate in front of any client."""
 
-import importlib.util
+from labwarden.connect import need_extra
 
-from labwarden.errors import BadInput
-
-if importlib.util.find_spec("mcp") is None:
-    raise BadInput("MCP needs its SDK. Install it with: pip install 'labwarden[mcp]'")
+need_extra("mcp", "MCP", "mcp")

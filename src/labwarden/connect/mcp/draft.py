@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mcp import types
@@ -16,10 +15,8 @@ from labwarden.runtime.foreign import path_name
 _PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)
 
 
-def draft(
-    server: str | Sequence[str], *, agent: str = "client", headers: Mapping[str, str] | None = None
-) -> dict[str, Any]:
-    connection = Connection(Target(server, headers))
+def draft(target: Target, agent: str) -> dict[str, Any]:
+    connection = Connection(target)
 
     async def list_tools() -> list[types.Tool]:
         try:

@@ -182,7 +182,7 @@ class Proxy:
 
     async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
         """The body of each tool. The call's line changes when the client comes back, and is None after a restart."""
-        running = context.call()
+        running = context.current_context()
         call: Any = running.call
 
         async def progress(done: float, total: float | None, message: str | None) -> None:

@@ -12,7 +12,6 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mcp.server import Server
@@ -28,27 +27,18 @@ if TYPE_CHECKING:
 
 
 def serve(
-    lab: Connecting,
-    server: str | Sequence[str],
-    *,
-    agent: str = "client",
-    campaign: str | None = None,
-    hold: float = 45,
-    headers: Mapping[str, str] | None = None,
-    port: int | None = None,
-    authenticate: bool = True,
+    lab: Connecting, target: Target, *, agent: str, campaign: str | None, hold: float, port: int | None, auth: bool
 ) -> None:
-    target = Target(server, headers)
     if not 0 <= hold < math.inf:
         raise BadInput(f"--hold is a number of seconds, zero or more, not {hold}.")
-    if port is not None and authenticate and lab._token is None:
+    if port is not None and auth and lab._token is None:
         raise BadInput(
             "Anyone on this machine can reach a port. Set LABWARDEN_TOKEN to a token with the scope `run`, which the "
             "client then sends as a bearer token, or pass --no-auth."
         )
 
     async def run(listener: socket.socket | None) -> None:
-        proxy, token = Proxy(target, hold), lab._token if authenticate else None
+        proxy, token = Proxy(target, hold), lab._token if auth else None
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(proxy.relay.close)
             front, tools = await proxy.server(), proxy.tools()

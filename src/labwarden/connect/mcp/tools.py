@@ -91,7 +91,7 @@ class McpTool(Tool[Any]):
         except MCPError as error:
             is_lost = isinstance(error, ConnectionClosedError | RequestTimeoutError)
             was_answered = not is_lost and error.code != types.PARSE_ERROR
-            if was_answered and (error.code in _TURNED_AWAY or not context.call().call.changes_world):
+            if was_answered and (error.code in _TURNED_AWAY or not context.current_context().call.changes_world):
                 return {"error": error.error.model_dump(mode="json", exclude_none=True)}
             raise
 
@@ -140,7 +140,7 @@ class McpTools:
             on_error.pop_all()
 
     async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
-        call, home = context.call(), asyncio.get_running_loop()
+        call, home = context.current_context(), asyncio.get_running_loop()
 
         async def progress(done: float, total: float | None, message: str | None) -> None:
             home.call_soon_threadsafe(report_progress, call, done, total, message)

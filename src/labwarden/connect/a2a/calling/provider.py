@@ -18,25 +18,19 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.signing import SignatureVerificationError, create_signature_verifier
 from google.protobuf.json_format import ParseError
-from jwt.algorithms import OKPAlgorithm
 
 from labwarden.connect.a2a import EXTENSION, parts
-from labwarden.connect.a2a.failures import CardRefused, NotAccepted, Unreachable
+from labwarden.connect.a2a.calling.failures import CardRefused, NotAccepted, Unreachable
 from labwarden.connect.a2a.registry import Registry
-from labwarden.connect.a2a.settings import ALGORITHMS, is_loopback, private_address
+from labwarden.connect.a2a.web import ALGORITHMS, KEYS_PATH, may_use_proxy, private_address, public_jwk
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import PublicKey
 from labwarden.ledger.records import Fields
 from labwarden.values.text import parse_json, read_text
 
-KEYS_PATH = "/.well-known/jwks.json"
 _LARGEST_CARD = 2 << 20
 # A stream that is silent for this long is opened again.
 _TIMEOUT = httpx.Timeout(60, connect=10)
-
-
-def public_jwk(key: PublicKey) -> Fields:
-    return {**OKPAlgorithm.to_jwk(key.key, as_dict=True), "kid": key.key_id, "alg": "EdDSA", "use": "sig"}
 
 
 def _read_keys(path: str) -> list[Fields]:
@@ -91,8 +85,9 @@ class Provider:
 
     def http(self) -> httpx.AsyncClient:
         headers = {"A2A-Extensions": EXTENSION} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
-        is_local = is_loopback(urlsplit(self.url).hostname)  # a site's proxy cannot reach it
-        return httpx.AsyncClient(headers=headers, timeout=_TIMEOUT, verify=self._tls(), trust_env=not is_local)
+        return httpx.AsyncClient(
+            headers=headers, timeout=_TIMEOUT, verify=self._tls(), trust_env=may_use_proxy(self.url)
+        )
 
     def is_own(self, url: str) -> bool:
         return _origin(url) == _origin(self.url)

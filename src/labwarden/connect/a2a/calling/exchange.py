@@ -19,9 +19,10 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import A2AError, InternalError, UnsupportedOperationError
 from google.protobuf.json_format import ParseError
 
-from labwarden.connect.a2a import EXTENSION, failures, parts, payloads
-from labwarden.connect.a2a.provider import Provider, client_for
-from labwarden.connect.a2a.questions import get_answer
+from labwarden.connect.a2a import EXTENSION, parts
+from labwarden.connect.a2a.calling import failures, payloads
+from labwarden.connect.a2a.calling.provider import Provider, client_for
+from labwarden.connect.a2a.calling.questions import get_answer
 from labwarden.connect.a2a.registry import Registry, extension_of, skills_of
 from labwarden.errors import NotDone, suggest
 from labwarden.ledger.records import Fields

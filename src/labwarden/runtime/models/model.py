@@ -19,14 +19,14 @@ try:
 except ImportError:
     raise BadInput("lw.model needs pydantic-ai. Install it with: pip install 'labwarden[models]'") from None
 
-from labwarden.runtime import models_messages as translation
 from labwarden.runtime.definitions import source_version
 from labwarden.runtime.lasting_loop import on_lasting_loop
-from labwarden.runtime.models_call import ModelCall, ModelTool, Reply, Transcript, transcribe
-from labwarden.runtime.models_chat import Chat, Prompt
-from labwarden.runtime.models_prices import SCRIPTED, Price, Tariff, check_price
-from labwarden.runtime.models_schema import insist_on_units
-from labwarden.runtime.models_threads import keep_anyio_off_threads
+from labwarden.runtime.models import messages as translation
+from labwarden.runtime.models.call import ModelCall, ModelTool, Reply, Transcript, transcribe
+from labwarden.runtime.models.chat import Chat, Prompt
+from labwarden.runtime.models.prices import SCRIPTED, Price, Tariff, check_price
+from labwarden.runtime.models.schema import insist_on_units
+from labwarden.runtime.models.threads import keep_anyio_off_threads
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Retry, Tool
 

@@ -19,8 +19,8 @@ from pydantic_ai.tools import ToolDefinition
 
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime.models_call import Transcript
-from labwarden.runtime.models_messages import describe_message, response_of
+from labwarden.runtime.models.call import Transcript
+from labwarden.runtime.models.messages import describe_message, response_of
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Tool
 from labwarden.values.decoding import plain
@@ -28,7 +28,7 @@ from labwarden.values.encoding import encode_loosely
 from labwarden.values.units import units_required
 
 if TYPE_CHECKING:
-    from labwarden.runtime.models import Model
+    from labwarden.runtime.models.model import Model
 
 T = TypeVar("T")
 Prompt = str | Sequence[ai.UserContent]

@@ -24,18 +24,18 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from labwarden.connect.a2a.callers import Access
-from labwarden.connect.a2a.cards import Cards
-from labwarden.connect.a2a.guard import CERTIFICATE, Guard
-from labwarden.connect.a2a.handler import Handler
-from labwarden.connect.a2a.intake import Intake
-from labwarden.connect.a2a.provider import KEYS_PATH, public_jwk
-from labwarden.connect.a2a.push import Push
-from labwarden.connect.a2a.settings import SCOPES, Settings, is_loopback, load_settings
-from labwarden.connect.a2a.skills import publish
-from labwarden.connect.a2a.tasks import Tasks
+from labwarden.connect.a2a.serving.callers import Access
+from labwarden.connect.a2a.serving.cards import Cards
+from labwarden.connect.a2a.serving.guard import CERTIFICATE, Guard
+from labwarden.connect.a2a.serving.handler import Handler
+from labwarden.connect.a2a.serving.intake import Intake
+from labwarden.connect.a2a.serving.push import Push
+from labwarden.connect.a2a.serving.settings import SCOPES, Settings, load_settings
+from labwarden.connect.a2a.serving.skills import publish
+from labwarden.connect.a2a.serving.tasks import Tasks
+from labwarden.connect.a2a.web import KEYS_PATH, is_loopback, public_jwk
 from labwarden.errors import BadInput
-from labwarden.lab.base import read_contract
+from labwarden.lab.base import PathLike, read_contract
 from labwarden.lab.launching import fit_contract
 from labwarden.ledger.keys import write_durably
 from labwarden.trust import people
@@ -101,7 +101,7 @@ def _first_token(chain: LabChain, owner: people.Person) -> Path | None:
 
 class Server:
     def __init__(
-        self, lab: Lab, target: str, host: str, port: int, settings: str | Path | None, campaign: str | None
+        self, lab: Lab, target: str, host: str, port: int, settings: PathLike | None, campaign: str | None
     ) -> None:
         self._lab = lab
         self._settings = chosen = load_settings(settings)
@@ -176,12 +176,13 @@ class Server:
             raise TaskNotFoundError("The task has no such file, or it is a folder, or it has changed or been removed.")
         return FileResponse(file.path, filename=file.path.name, headers={"X-Content-Type-Options": "nosniff"})
 
-    def serve(self, ready: Callable[[dict[str, Any]], None]) -> None:
+    def serve(self, ready: Callable[[dict[str, Any]], None] | None = None) -> None:
         @contextlib.asynccontextmanager
         async def lifespan(app: Starlette) -> AsyncIterator[None]:
             self._push.take_up()
             sweeper = asyncio.ensure_future(self._tasks.sweep())
-            ready(self.about)
+            if ready is not None:
+                ready(self.about)
             yield
             sweeper.cancel()
             await self._tasks.leave()

@@ -16,12 +16,12 @@ from a2a.utils import task as paging
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.proto_utils import validate_proto_required_fields
 
-from labwarden.connect.a2a.callers import Caller
-from labwarden.connect.a2a.guard import Visit
-from labwarden.connect.a2a.intake import Intake, check_message
-from labwarden.connect.a2a.push import Push
-from labwarden.connect.a2a.tasks import Tasks
-from labwarden.connect.a2a.view import ASKING, TaskView, Update
+from labwarden.connect.a2a.serving.callers import Caller
+from labwarden.connect.a2a.serving.guard import Visit
+from labwarden.connect.a2a.serving.intake import Intake, check_message
+from labwarden.connect.a2a.serving.push import Push
+from labwarden.connect.a2a.serving.tasks import Tasks
+from labwarden.connect.a2a.serving.view import ASKING, TaskView, Update
 
 _CANCEL_PATIENCE = 20  # seconds; a started world-changing call may take longer, and the task then ends later
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES

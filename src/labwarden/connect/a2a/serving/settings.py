@@ -3,13 +3,13 @@
 # ruff: noqa: RUF012  (Pydantic copies defaults)
 from __future__ import annotations
 
-import ipaddress
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from labwarden.connect.a2a.web import private_address, web_address
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.contract import Count, Names, Section, parse_rate
 from labwarden.trust.contract_file import parse_model
@@ -23,30 +23,7 @@ SCOPES = {
     "tasks.push": "manage push notifications",
     "artifacts.read": "see results and partial results",
 }
-#: Public-key algorithms only: with `none` or a shared secret, anyone who has the public key could sign.
-ALGORITHMS = ["EdDSA", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512"]
 RULE_VARIABLES = ("caller", "skill", "input", "use", "delegation")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
-
-
-def web_address(text: str) -> str:
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or "@" in parts.netloc:
-        raise ValueError(f"{text!r} is not a web address, such as https://agents.lab.example")
-    return text
-
-
-def private_address(text: str) -> str:
-    """One to which a token may be sent, or from which keys may be taken."""
-    if not web_address(text).startswith("https:") and not is_loopback(urlsplit(text).hostname):
-        raise ValueError(f"{text} is neither https nor on this machine, so others could read and alter its traffic")
-    return text
 
 
 def _rate(text: str) -> str:
@@ -144,7 +121,7 @@ class Settings(Section):
         return self
 
 
-def load_settings(path: str | Path | None) -> Settings:
+def load_settings(path: str | os.PathLike[str] | None) -> Settings:
     if path is None:
         return Settings()
     file = Path(path).expanduser().absolute()

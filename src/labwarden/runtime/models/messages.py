@@ -13,9 +13,9 @@ from pydantic_ai.usage import RequestUsage
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.models_call import BadReply, Rejected, Reply, Unavailable, error_for_status, read_tool_arguments
-from labwarden.runtime.models_prices import Usage
-from labwarden.runtime.models_schema import for_model
+from labwarden.runtime.models.call import BadReply, Rejected, Reply, Unavailable, error_for_status, read_tool_arguments
+from labwarden.runtime.models.prices import Usage
+from labwarden.runtime.models.schema import for_model
 
 _VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")
 # Headers may hold keys, and none of these changes what the model is asked.

@@ -12,8 +12,8 @@ from a2a.types import Part
 from a2a.utils.errors import A2AError
 
 from labwarden.connect.a2a import parts
-from labwarden.connect.a2a.failures import BadResult, NotAccepted
-from labwarden.connect.a2a.provider import Provider
+from labwarden.connect.a2a.calling.failures import BadResult, NotAccepted
+from labwarden.connect.a2a.calling.provider import Provider
 from labwarden.ledger.records import Fields
 from labwarden.trust.actions import Schema, unit_of
 from labwarden.trust.edits import schema_problem

@@ -12,8 +12,9 @@ from typing import Any
 import httpx
 import jwt
 
-from labwarden.connect.a2a.denials import Forbidden, TooOften, Unauthenticated, Unavailable
-from labwarden.connect.a2a.settings import ALGORITHMS, RULE_VARIABLES, SCOPES, Issuer, KnownCaller, Settings
+from labwarden.connect.a2a.serving.denials import Forbidden, TooOften, Unauthenticated, Unavailable
+from labwarden.connect.a2a.serving.settings import RULE_VARIABLES, SCOPES, Issuer, KnownCaller, Settings
+from labwarden.connect.a2a.web import ALGORITHMS, may_use_proxy
 from labwarden.errors import Refused
 from labwarden.trust import people
 from labwarden.trust.contract import parse_rate
@@ -67,7 +68,7 @@ class _IssuerKeys:
 
     async def _fetch(self) -> None:
         try:
-            async with httpx.AsyncClient(timeout=10) as http:
+            async with httpx.AsyncClient(timeout=10, trust_env=may_use_proxy(self._url)) as http:
                 keys = jwt.PyJWKSet.from_dict((await http.get(self._url)).raise_for_status().json()).keys
             self._keys = {key.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
             self._fetched = time.monotonic()

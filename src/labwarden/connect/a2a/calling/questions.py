@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from labwarden.connect.a2a import Question
-from labwarden.connect.a2a.failures import Cancelled, Declined
+from labwarden.connect.a2a.calling.failures import Cancelled, Declined
 from labwarden.ledger.records import Fields
 from labwarden.runtime.context import CallContext
 from labwarden.runtime.desk import refusal

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from labwarden.errors import BadInput, Error, Refused, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runtime import context, pipeline
-from labwarden.runtime.models_prices import Tariff, Usage
+from labwarden.runtime.models.prices import Tariff, Usage
 from labwarden.runtime.scope import Scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Retry, Tool
@@ -151,7 +151,7 @@ def transcribe(
 
 
 async def _request(request: ModelCall) -> Any:
-    call = context.call()
+    call = context.current_context()
     try:
         reply = await request.send(request.changes)
     except (RateLimited, Unavailable, Rejected):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import ToolFailed
-from labwarden.runtime.models_call import Reply, read_tool_arguments
+from labwarden.runtime.models.call import Reply, read_tool_arguments
 from labwarden.trust.actions import Schema, unit_of
 
 # A server that decodes to the schema would turn a wish for 700 K into a valid 400 K, and hide it from the gate.

@@ -12,12 +12,13 @@ from typing import Any
 from a2a.types import Message, Role, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, UnsupportedOperationError
 
-from labwarden.connect.a2a import Incoming, parts, skills
-from labwarden.connect.a2a.callers import Access, Caller
-from labwarden.connect.a2a.denials import Forbidden, Unavailable
-from labwarden.connect.a2a.settings import Settings
-from labwarden.connect.a2a.tasks import ANSWER, Tasks
-from labwarden.connect.a2a.view import TaskView, for_the_record
+from labwarden.connect.a2a import Incoming, parts
+from labwarden.connect.a2a.serving import skills
+from labwarden.connect.a2a.serving.callers import Access, Caller
+from labwarden.connect.a2a.serving.denials import Forbidden, Unavailable
+from labwarden.connect.a2a.serving.settings import Settings
+from labwarden.connect.a2a.serving.tasks import ANSWER, Tasks
+from labwarden.connect.a2a.serving.view import TaskView, for_the_record
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab.base import ContractSource, read_contract
 from labwarden.lab.launching import Draft, Launch, fit_contract, read_input

@@ -14,7 +14,7 @@ from a2a.types import Message, Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
 from labwarden.connect.a2a import Incoming, Reply, parts
-from labwarden.connect.a2a.settings import Settings, Skill
+from labwarden.connect.a2a.serving.settings import Settings, Skill
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runtime import loading

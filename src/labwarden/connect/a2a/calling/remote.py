@@ -7,12 +7,13 @@ import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Unpack
 
-from labwarden.connect.a2a import questions
-from labwarden.connect.a2a.failures import Detached, NotAccepted, RemoteFailure, Unreachable
+from labwarden.connect.a2a.calling import questions
+from labwarden.connect.a2a.calling.exchange import Exchange
+from labwarden.connect.a2a.calling.failures import Detached, NotAccepted, RemoteFailure, Unreachable
+from labwarden.connect.a2a.calling.provider import Provider, base_address
 from labwarden.connect.a2a.registry import Registry
 from labwarden.errors import BadInput, NotDone
-from labwarden.lab.serving import load_a2a
-from labwarden.runtime.context import CallContext, call
+from labwarden.runtime.context import CallContext, current_context
 from labwarden.runtime.scope import current_scope
 from labwarden.runtime.signature import Signature
 from labwarden.runtime.tool_call import ToolCall
@@ -45,7 +46,7 @@ class _Reach:
     authority: Path | None
     certificate: tuple[Path, Path] | None
 
-    def provider(self, context: CallContext, url: str) -> Any:
+    def provider(self, context: CallContext, url: str) -> Provider:
         def own(given: Any) -> str | None:
             if isinstance(given, Mapping):
                 given = {address.rstrip("/"): value for address, value in given.items()}.get(url)
@@ -55,8 +56,8 @@ class _Reach:
         token = context.secret(secret) if secret else self.token(url) if callable(self.token) else own(self.token)
         if token:
             context.call.session.redact.learn([("token", token := token.strip())])
-        certificate = self.certificate and tuple(os.fspath(file) for file in self.certificate)
-        return load_a2a("provider").Provider(url, token, own(self.key), self.unsigned, own(self.authority), certificate)
+        certificate = self.certificate and (os.fspath(self.certificate[0]), os.fspath(self.certificate[1]))
+        return Provider(url, token, own(self.key), self.unsigned, own(self.authority), certificate)
 
 
 class Remote(Tool[Any]):
@@ -64,7 +65,7 @@ class Remote(Tool[Any]):
 
     def __init__(self, reach: _Reach, like: Any, answer: questions.Answerer | None, options: ToolOptions) -> None:
         async def delegate(**arguments: Any) -> Any:
-            return await self._delegate(call(), arguments)
+            return await self._delegate(current_context(), arguments)
 
         if not isinstance(rounds := options.pop("retry", 0), int) or rounds < 0:
             raise BadInput("For lw.remote, `retry` counts further rounds of all its providers, from 0.")
@@ -93,8 +94,8 @@ class Remote(Tool[Any]):
         self._allow_for(urls)
         url = handle["provider"] if handle else urls[turn % len(urls)]
         try:
-            provider, exchange = reach.provider(context, url), load_a2a("exchange").Exchange
-            return await exchange(context, provider, turn, reach.skill, reach.use, reach.patience).run(arguments)
+            provider = reach.provider(context, url)
+            return await Exchange(context, provider, turn, reach.skill, reach.use, reach.patience).run(arguments)
         except (NotDone, BadInput) as error:  # such as a missing secret or key file
             if handle and handle["sent"]:
                 raise Detached(f"Cannot get back to the task at {url}: {error}") from None
@@ -136,12 +137,12 @@ def remote(
     """A tool that has the A2A agent at `url` do the work. With no `url`, the registry gives the providers of `skill`.
 
     It takes the options of `lw.tool`, and like any tool is irreversible unless `effect=` says otherwise.
-    `like` is a function whose arguments, units and result it has. docs/a2a.md describes the rest.
+    `like` is a function whose arguments, units and result it has. docs/a2a-calling.md describes the rest.
     """
     given = [*([url] if url else []), *([fallback] if isinstance(fallback, str) else fallback)]
     if not (given or skill):
         raise BadInput("lw.remote needs an agent's address, or a `skill=` to look for in the registry.")
-    urls = [load_a2a("provider").base_address(address) for address in given]
+    urls = [base_address(address) for address in given]
     try:
         reach = _Reach(urls, skill, use, units.seconds(patience), token, secret, key, unsigned, authority, certificate)
     except ValueError as error:

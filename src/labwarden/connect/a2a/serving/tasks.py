@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from labwarden.connect.a2a.view import TaskView, Update
+from labwarden.connect.a2a.serving.view import TaskView, Update
 from labwarden.errors import Error, NotOwner
 from labwarden.lab.launching import Launch
 from labwarden.ledger.records import Fields

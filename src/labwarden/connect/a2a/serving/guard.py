@@ -16,10 +16,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labwarden.connect.a2a import EXTENSION
-from labwarden.connect.a2a.callers import Access, Caller
-from labwarden.connect.a2a.denials import Denial, Forbidden, NotJson, TooLarge, Unavailable
 from labwarden.connect.a2a.parts import JSON, is_among
-from labwarden.connect.a2a.settings import Settings, is_loopback
+from labwarden.connect.a2a.serving.callers import Access, Caller
+from labwarden.connect.a2a.serving.denials import Denial, Forbidden, NotJson, TooLarge, Unavailable
+from labwarden.connect.a2a.serving.settings import Settings
+from labwarden.connect.a2a.web import is_loopback
 
 #: The key in a connection's state under which the server leaves the verified client certificate.
 CERTIFICATE = "client_certificate"

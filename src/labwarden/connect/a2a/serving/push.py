@@ -16,9 +16,9 @@ from a2a.utils.errors import InvalidParamsError, PushNotificationNotSupportedErr
 from a2a.utils.proto_utils import to_stream_response
 from google.protobuf.json_format import MessageToDict, MessageToJson, Parse
 
-from labwarden.connect.a2a.callers import Caller
-from labwarden.connect.a2a.tasks import Tasks
-from labwarden.connect.a2a.view import TaskView, Update
+from labwarden.connect.a2a.serving.callers import Caller
+from labwarden.connect.a2a.serving.tasks import Tasks
+from labwarden.connect.a2a.serving.view import TaskView, Update
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.records import Fields
 from labwarden.trust.bounds import uri_is_under
