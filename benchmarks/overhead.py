@@ -68,7 +68,7 @@ def ours(agent, tool, contract=CONTRACT):
         with lw.Lab(contract, folder) as lab:
             lab.run(agent, {"tool": tool, "steps": 0})  # makes the store, as LangGraph's setup() does
             seconds, run = timed(lambda: lab.run(agent, {"tool": tool, "steps": STEPS}))
-            assert (run.status, run.counts()) == ("completed", {"calls": STEPS, "failed_calls": 0})
+            assert run.summary().items() >= {"status": "completed", "calls": STEPS, "failed_calls": 0}.items()
         return {"seconds": seconds, "bytes": stored_bytes(folder)}
 
     return measure

@@ -26,7 +26,7 @@ def test_a_failure_has_the_same_kind_and_message_on_replay(lab):
 
     run = lab.resume(lab.run(tries))
     assert seen == [("ArithmeticError", "SCF did not converge")] * 2
-    assert (run.calls()[0]["return_code"], run.counts()) == (1, {"calls": 1, "failed_calls": 1})
+    assert (run.calls()[0]["return_code"], run.summary()["failed_calls"]) == (1, 1)
     assert "test_calls.py:" in run.calls()[0]["error"]
 
 

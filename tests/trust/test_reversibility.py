@@ -142,6 +142,17 @@ def test_abort_and_undo_takes_back_the_run_even_if_the_rule_still_holds(make_lab
     assert (done("heat"), done("cool")) == ([300, 400], [400, 300])
 
 
+def test_an_undo_that_a_crash_kept_from_starting_is_due_until_it_has_started(make_lab, monkeypatch):
+    lab = make_lab(escalating("after: simulate, when: 'true', do: abort-and-undo"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("labwarden.lab.launching.undo_launch", lambda *_: 1 / 0)
+        rig.run(lab, hot(300), sim(1))
+    assert (len(lab.due()), done("cool")) == (1, [])
+    assert [report["status"] for report in lab.resume_all()] == ["failed"]
+    lab.reindex()
+    assert (lab.due(), done("cool")) == ([], [300])
+
+
 def test_stop_halts_a_run_in_another_process_and_new_ones_until_it_is_lifted(make_lab, cli):
     lab = make_lab(ANYTHING)
     process = cli.start(*rig.command(["furnace", {"name": "go"}], ["look"]))

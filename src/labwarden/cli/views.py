@@ -131,7 +131,7 @@ def exit_code(status: str) -> int:
 
 
 def print_run(run: Run) -> None:
-    report, counts = run.to_json(), run.counts()
+    report, counts = run.to_json(), run._counts()
     failed = f", {counts['failed_calls']} failed" if counts["failed_calls"] else ""
     say(f"Run {run.id} {report['status']} ({counts['calls']} calls{failed}).")
     if report["status"] == "completed" and report["result"] is not None:
@@ -146,7 +146,7 @@ def print_run(run: Run) -> None:
         say(f"To see the failures: {command('log', run.id, '--failed')}")
     if {request.kind for request in run.requests} == {"breakpoint"}:
         say(f"Then: {command('step', run.id)}, or {command('continue', run.id)}")
-    elif report["status"] == "waiting" or report["waiting"] or run.interrupted:
+    elif report["status"] == "waiting" or report["waiting"] or run._interrupted:
         say(f"Then: {command('resume', run.id)}")
 
 

@@ -13,6 +13,7 @@ from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.decoding import plain
 
 FAILED = ("failed", "refused")
+EFFECTS = ("tool", "model", "question", "plan", "message", "knob", "citation")
 
 
 def labels_of(journal: Journal) -> dict[str, str]:

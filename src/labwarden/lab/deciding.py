@@ -46,6 +46,7 @@ class Deciding(LabBase):
         requests: Iterable[RequestRef | Iterable[RequestRef]],
         decide: Callable[[OpenRequest, Person], Any],
         check: Callable[[list[Request]], None] = lambda batch: None,
+        scope: str = "approve",
     ) -> list[Request]:
         """All or none. A `Request` object is refused if it has changed since it was read."""
         from labwarden.trust.decisions import OpenRequest
@@ -55,7 +56,7 @@ class Deciding(LabBase):
         if not shown:
             raise BadInput("Name at least one request. `labwarden inbox` lists them.")
         with self._store.transaction():
-            person = self._person("approve")
+            person = self._person(scope)
             opened = [OpenRequest(self._chain(), request_id, version) for request_id, version in shown.items()]
             check([one.request for one in opened])
             try:

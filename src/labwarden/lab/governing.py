@@ -52,7 +52,8 @@ class Governing(LabBase):
 
     def authority(self, run: str | Run) -> dict[str, Any]:
         """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
-        from labwarden.lab.trying import recorded_contract, remembered_tools
+        from labwarden.lab.launching import recorded_contract
+        from labwarden.lab.trying import remembered_tools
         from labwarden.trust.actions import Actor
         from labwarden.trust.admission import streak
         from labwarden.trust.describing import describe_agent, describe_lab
@@ -75,7 +76,7 @@ class Governing(LabBase):
             "lab": describe_lab(contract) if contract else [],
         }
 
-    def notify(self, retry_now: bool = False) -> list[dict[str, Any]]:
+    def notify(self, *, retry_now: bool = False) -> list[dict[str, Any]]:
         """Send the notifications that are due. Returns what still waits, by channel."""
         if not (self._exists and self._chain().of_kind("subscription")):
             return []

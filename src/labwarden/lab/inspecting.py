@@ -31,9 +31,9 @@ class Inspecting(LabBase):
     def status(self, run: str | Run) -> dict[str, Any]:
         return self.get(run).progress()
 
-    def log(self, run: str | Run, failed: bool = False) -> list[dict[str, Any]]:
-        """One row a tool call."""
-        return self.get(run).calls(failed)
+    def log(self, run: str | Run, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
+        """As `Run.calls`."""
+        return self.get(run).calls(failed=failed, effects=effects)
 
     def budget(self, campaign: str | Run | None = None) -> list[dict[str, Any]]:
         """One row a campaign and unit. The limit is that of the campaign's newest run."""
@@ -78,10 +78,10 @@ class Inspecting(LabBase):
         self, run: str | Run | None = None, *, key: PathLike | None = None, seal: PathLike | None = None
     ) -> Verification:
         """Check one run, or the whole lab. `key` is a public key that you kept, and `seal` a seal."""
-        from labwarden.ledger.keys import PublicKey
+        from labwarden.ledger.keys import KeyFile
         from labwarden.ledger.seal import read_seal, verify_store
 
-        public, sealed = key and PublicKey.from_file(Path(key)), seal and read_seal(Path(seal))
+        public, sealed = key and KeyFile.read(Path(key)), seal and read_seal(Path(seal))
         return verify_store(self._store, self._run_id(run) if run else None, public or None, sealed or None)
 
     def seal(self, output: PathLike | None = None) -> dict[str, str]:

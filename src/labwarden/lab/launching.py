@@ -24,6 +24,7 @@ from labwarden.runtime.recorder import Observer, Recorder
 from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.tools import Tool
+from labwarden.runtime.undo import owes_undo
 from labwarden.runtime.workplace import in_folder_of
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import load_contract, parse_contract
@@ -38,11 +39,17 @@ from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
 AnyAgent = Agent[..., Any]
+_BY_RULE = {"by": "contract", "via": "rule"}
 
 
 def fit_contract(contract: Contract | None, agent: AnyAgent | None) -> list[str]:
     roles = {name: found.role for name, found in known(Agent, agent).items()}
     return check_fit(contract, known(Tool, agent), roles) if contract else []
+
+
+def check_campaign(name: str | None) -> None:
+    if name is not None and not (name and name.strip() == name and name.isprintable()):
+        raise BadInput(f"{name!r} is not a name for a campaign. Use printable text, with no space at its ends.")
 
 
 def read_input(agent: AnyAgent, given: Mapping[str, Any] | None) -> Json:
@@ -69,6 +76,9 @@ class Draft:
     more: Fields = field(default_factory=dict)
     parent: Journal | None = None
 
+    def __post_init__(self) -> None:
+        check_campaign(self.campaign)
+
     @classmethod
     def of(
         cls, agent: AnyAgent | str, given: Mapping[str, Any] | None, contract: Contract | None, **rest: Any
@@ -82,8 +92,9 @@ class Draft:
         return cls(found, loading.locate(found, target), read_input(found, given), contract, **rest)
 
 
-def recorded_contract(journal: Journal) -> Contract | None:
-    recorded = journal.contract
+def recorded_contract(journal: Journal, record: Fields | None = None) -> Contract | None:
+    """The contract in force, or that of an earlier `contract` record."""
+    recorded = record or journal.contract
     return parse_contract(journal.unpack(recorded["text"]), recorded["file"]) if recorded.get("digest") else None
 
 
@@ -158,7 +169,7 @@ class Launch:
             )
         with _released_on_error(lock):
             journal = Journal.load(chain.store, run_id)
-            if journal.ended and not journal.begun and not _owes_undo(journal):
+            if journal.ended and not journal.begun and not owes_undo(journal):
                 lock.release()
                 return None
             # A cancelled run needs its code only to settle or stop what its tools started.
@@ -189,10 +200,11 @@ class Launch:
                 await self.session.drive()
                 if self.session.diverged and _is_cancelled(setup.chain, journal):
                     await make(_without_code(setup.chain, journal)).drive()
+            undo = undo_launch(setup.chain, journal, None, _BY_RULE) if journal.ended and owes_undo(journal) else None
         finally:
             self._lock.release()
-        if _owes_undo(journal):
-            await undo_launch(setup.chain, journal, None, {"by": "contract", "via": "rule"}).drive(wait, observer)
+        if undo is not None:
+            await undo.drive(wait, observer)
 
     async def _review(self, request_id: str, reviewer: str) -> None:
         """The reviewer runs as a run of its own, so that what it did is on record too."""
@@ -204,7 +216,7 @@ class Launch:
         agent = known(Agent, self.setup.agent)[reviewer]
         given = dict(zip(agent.signature.names, [request.to_json()], strict=False))
         draft = Draft.of(agent, given, self.setup.contract, campaign=journal.campaign, more={"reviews": request_id})
-        review = Launch.create(chain, draft, {"by": "contract", "via": "rule"})
+        review = Launch.create(chain, draft, _BY_RULE)
         review.setup.review = None
         await review.drive()
         verdict = decode(review.setup.journal.unpack(review.setup.journal.status.get("result")))
@@ -221,6 +233,7 @@ class Launch:
 
 
 def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: Fields) -> Launch:
+    """The caller holds the lock of the run to undo, so that no two processes plan the same steps."""
     agent = _own_agent(journal)
     plan = undoing.plan_undo(journal, agent, checkpoint)
     draft = Draft(
@@ -232,11 +245,6 @@ def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: F
     )
     draft.more = {"undo_of": journal.run, "cwd": journal.start.get("cwd")}
     return Launch.create(chain, draft, by)
-
-
-def _owes_undo(journal: Journal) -> bool:
-    wanted = journal.ended and journal.ending and journal.ending.get("undo") and "undo_of" not in journal.start
-    return bool(wanted) and not undoing.undo_runs(journal)
 
 
 def _is_cancelled(chain: LabChain, journal: Journal) -> bool:

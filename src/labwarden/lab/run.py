@@ -69,7 +69,7 @@ class Run:
         return self._store.is_locked(self.id)
 
     @property
-    def interrupted(self) -> bool:
+    def _interrupted(self) -> bool:
         """A person pressed Ctrl-C, so only a person resumes it."""
         return bool(self._state().get("interrupted"))
 
@@ -80,7 +80,7 @@ class Run:
         return start.data.get("outside") if start else None
 
     @property
-    def contract_file(self) -> str | None:
+    def _contract_file(self) -> str | None:
         sql = "SELECT body FROM records WHERE chain = ? AND kind = 'contract' ORDER BY seq DESC LIMIT 1"
         return next((json.loads(body)["file"] for (body,) in self._store.query(sql, (self.id,))), None)
 
@@ -103,11 +103,11 @@ class Run:
     def waiting(self) -> list[str]:
         return [request.id for request in self.requests]
 
-    def calls(self, failed: bool = False, kinds: tuple[str, ...] = ("tool",)) -> list[dict[str, Any]]:
-        """One row a call, as plain JSON. Other kinds are model, question, plan, message, knob and timer."""
-        from labwarden.lab.calls import call_rows
+    def calls(self, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
+        """One row a tool call, as plain JSON. `effects` adds model calls, questions, plans, messages and knobs."""
+        from labwarden.lab.calls import EFFECTS, call_rows
 
-        return call_rows(self._journal, kinds, failed, self.live)
+        return call_rows(self._journal, EFFECTS if effects else ("tool",), failed, self.live)
 
     def to_dataframe(self) -> pandas.DataFrame:
         """One row a tool call, with columns such as `args.temperature` and `cost.gpu_hours`."""
@@ -117,7 +117,7 @@ class Run:
             raise BadInput("A DataFrame needs pandas. Install labwarden's `pandas` extra.") from None
         return pandas.json_normalize(self.calls())
 
-    def counts(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, int]:
         state = self._state()
         if "calls" not in state:
             state = self._journal.counts()
@@ -153,7 +153,7 @@ class Run:
         return {
             "run": self.id,
             "status": status,
-            **self.counts(),
+            **self._counts(),
             **about,
             "live": status not in ENDED and self.live,
         }

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -54,8 +52,6 @@ class Running(LabBase):
         for option in options.keys() - RunOptions.__annotations__.keys():
             raise BadInput(f"A run has no option {option!r}. Give the agent's arguments in `input=`.")
         campaign = options.get("campaign")
-        if campaign is not None and not (campaign.strip() == campaign and campaign.isprintable() and campaign):
-            raise BadInput(f"{campaign!r} is not a name for a campaign. Use printable text, with no space at its ends.")
         draft = Draft.of(agent, input, read_contract(self.contract), campaign=campaign, seed=options.get("seed"))
         if rules := options.get("narrow"):
             draft.more["narrow"] = read_narrowing(rules).model_dump(mode="json", exclude_defaults=True)
@@ -111,7 +107,7 @@ class Running(LabBase):
 
         run_id, given = self._run_id(run), read_contract(contract or self.contract)
         person = self._person("run")
-        if given is not None and given.origin.path != Run(self._store, run_id).contract_file:
+        if given is not None and given.origin.path != Run(self._store, run_id)._contract_file:
             person.require("admin")
         launch = Launch.reopen(self._chain(), run_id, given)
         return await self._drive(launch, options) if launch else Run(self._store, run_id)
@@ -121,40 +117,34 @@ class Running(LabBase):
         resumed: Run = _block_on(self.aresume(run, contract=contract, **options))
         return resumed
 
+    def _go_on(self, run: Run) -> bool:
+        """Drive a run here under its own contract. False if another process has it, and so hears by itself."""
+        from labwarden.lab.launching import Launch
+
+        try:
+            if launch := Launch.reopen(self._chain(), run.id):
+                _block_on(launch.drive())
+        except NotOwner:
+            return False
+        return True
+
     def due(self) -> list[Run]:
         """Runs that no process has, and that could go on: cut off, decided, or past a deadline."""
-        if not self._exists:
-            return []
-        chain, now = self._chain(), time.time()
-        stops = chain.of_kind("stop")
-        rows = self._store.query(
-            "SELECT id, status, wake_at, heard FROM runs WHERE status IN ('running', 'waiting', 'paused')"
-            " OR id IN (SELECT run FROM holds) ORDER BY started"
-        )
-        due = []
-        for run_id, status, wake_at, heard in rows:
-            news = [*chain.about(run_id)[-1:], *(stops[-1:] if status == "paused" and not chain.stop else ())]
-            has_news = any(record.seq > heard for record in news)
-            if status == "running" or (wake_at is not None and wake_at <= now) or has_news:
-                run = Run(self._store, run_id)
-                if not (run.live or run.interrupted or run._outside):
-                    due.append(run)
-        return due
+        from labwarden.lab.agenda import Agenda
+
+        runs = [Run(self._store, row.run) for row in Agenda(self._chain()).due()] if self._exists else []
+        return [run for run in runs if not (run.live or run._outside)]
 
     def resume_all(self) -> list[dict[str, Any]]:
         """Resume each due run under its own contract. Safe to call at any time, from any number of processes."""
-        from labwarden.lab.launching import Launch
         from labwarden.trust import courier
 
         reports = []
         for run in self.due():
             self._person("run")
             try:
-                if launch := Launch.reopen(self._chain(), run.id):
-                    _block_on(launch.drive())
-                reports.append(run.to_json())
-            except NotOwner:
-                continue
+                if self._go_on(run):
+                    reports.append(run.to_json())
             except Error as error:  # one run whose file is gone must not hold up the others
                 reports.append({**run.to_json(), "error": str(error), "skipped": True})
         if self._exists:
@@ -163,8 +153,6 @@ class Running(LabBase):
 
     def cancel(self, run: str | Run, reason: str | None = None) -> Run:
         """Stop a run for good and withdraw its requests. A started world-changing call is still recorded."""
-        from labwarden.lab.launching import Launch
-
         found, person = Run(self._store, self._run_id(run)), self._person("steer")
         if found.status in ENDED:
             if found.status == "cancelled":
@@ -172,9 +160,7 @@ class Running(LabBase):
             raise BadInput(f"Run {found.id} has already {found.status}, so there is nothing to cancel.")
         self._store.tell("cancel", {"run": found.id, "reason": reason, **person.signature()})
         found.wait(timeout=2)  # a live run hears of it by itself
-        with contextlib.suppress(NotOwner):
-            if launch := Launch.reopen(self._chain(), found.id):
-                _block_on(launch.drive())
+        self._go_on(found)
         return found
 
     def undo(self, run: str | Run, to: str | None = None) -> Run:
@@ -183,13 +169,13 @@ class Running(LabBase):
         The result of the run that this returns lists the calls `undone`, `failed`, and that it `cannot` undo.
         """
         from labwarden.lab.launching import undo_launch
-        from labwarden.lab.undoing import undo_runs
+        from labwarden.runtime.undo import undo_runs
 
         journal, person = self._journal(run), self._person("run")
         if not journal.ended:
             raise BadInput(f"Run {journal.run} could still go on. Cancel it first: labwarden cancel {journal.run}")
-        if (lock := self._store.lock(f"{journal.run}-undo")) is None:
-            raise NotOwner(f"Another process is undoing run {journal.run}.")
+        if (lock := self._store.lock(journal.run)) is None:
+            raise NotOwner(f"Another process is finishing or undoing run {journal.run}. Try again when it is done.")
         try:
             for earlier in undo_runs(journal):
                 if not earlier.ended or earlier.begun:

@@ -2,34 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, NotOwner, Unencodable, suggest
-from labwarden.lab.base import LabBase
+from labwarden.errors import BadInput, Unencodable, suggest
+from labwarden.lab.deciding import Deciding
 from labwarden.lab.run import Run
+from labwarden.lab.running import Running
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.trust.requests import Request, find_record, list_requests, view
+from labwarden.trust.requests import Request, list_requests
 from labwarden.values.decoding import plain
 
 if TYPE_CHECKING:
     from labwarden.runtime.journal import Journal
-    from labwarden.trust.contract import Contract
     from labwarden.trust.decisions import OpenRequest
     from labwarden.trust.people import Person
 
 
 _STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in a long call, to stop again
-
-
-def contract_in_force(journal: Journal) -> Contract | None:
-    from labwarden.trust.contract_file import parse_contract
-
-    recorded = journal.contract
-    return parse_contract(journal.unpack(recorded["text"]), recorded["file"]) if recorded.get("digest") else None
 
 
 def _defined(journal: Journal, kind: type) -> dict[str, Any]:
@@ -43,7 +35,7 @@ def _defined(journal: Journal, kind: type) -> dict[str, Any]:
         return {}
 
 
-class Steering(LabBase):
+class Steering(Deciding, Running):
     def _steerable(self, run: str | Run) -> Run:
         self._person("steer")
         found = Run(self._store, self._run_id(run))
@@ -54,14 +46,9 @@ class Steering(LabBase):
     def _steer(self, kind: str, run: Run, **fields: Any) -> None:
         self._store.tell(kind, {"run": run.id, **fields, **self._person("steer").signature()})
 
-    def _go_on(self, run: Run) -> Run:
-        """A live run hears by itself. Another is driven here, if this person may run it."""
-        from labwarden.lab.blocking import block_on
-        from labwarden.lab.launching import Launch
-
-        with contextlib.suppress(NotOwner):
-            if "run" in self._person("steer").scopes and (launch := Launch.reopen(self._chain(), run.id)):
-                block_on(launch.drive())
+    def _let_go_on(self, run: Run) -> Run:
+        if "run" in self._person("steer").scopes:
+            self._go_on(run)
         return run
 
     def pause(self, run: str | Run, reason: str | None = None) -> Run:
@@ -92,7 +79,7 @@ class Steering(LabBase):
 
     def _to_next_stop(self, run: Run) -> None:
         deadline = time.monotonic() + _STEP_PATIENCE
-        self._go_on(run)
+        self._let_go_on(run)
         while run.live and not run.requests and time.monotonic() < deadline:
             time.sleep(0.05)
 
@@ -106,9 +93,9 @@ class Steering(LabBase):
                 # A call that only the pause held goes by itself, unless a newer breakpoint now holds it.
                 if not was_paused or request.why[0].startswith("there is a breakpoint"):
                     self._decide_held(request, lambda held, person: held.approve(person))
-        return self._go_on(found) if drive else found
+        return self._let_go_on(found) if drive else found
 
-    def set_breakpoint(self, run: str | Run, name: str, on: bool = True) -> list[str]:
+    def set_breakpoint(self, run: str | Run, name: str, *, on: bool = True) -> list[str]:
         """Hold the calls of a tool, or the calls and mail of an agent or role. Gives the breakpoints now set."""
         from labwarden.runtime.agents import Agent
         from labwarden.runtime.tools import Tool
@@ -154,22 +141,13 @@ class Steering(LabBase):
         return [request for request in list_requests(self._store, self._run_id(run)) if request.kind == "breakpoint"]
 
     def _held(self, held: str | Request) -> Request:
-        if isinstance(held, str):
-            held = view(self._store, *find_record(self._store, self._store.resolve("requests", held)), [])
+        held = self.request(held)
         if held.kind != "breakpoint":
             raise BadInput(f"{held.id} is a request of the kind {held.kind!r}, not in a queue. See `labwarden inbox`.")
         return held
 
     def _decide_held(self, held: Request, decide: Callable[[OpenRequest, Person], Any]) -> Request:
-        from labwarden.trust.decisions import OpenRequest
-
-        try:
-            with self._store.transaction():
-                decide(OpenRequest(self._chain(), held.id), self._person("steer"))
-        except Unencodable as error:
-            raise BadInput(str(error)) from None
-        decisions = [record.data for record in self._chain().decisions(held.id)]
-        return view(self._store, *find_record(self._store, held.id), decisions)
+        return self._decide([held.id], decide, scope="steer")[0]
 
     def edit_queued(self, held: str | Request, value: Any, reason: str | None = None) -> Request:
         """Let a queued message go with this body, or a queued tool call with these arguments changed."""
@@ -201,6 +179,7 @@ class Steering(LabBase):
 
     def knobs(self, run: str | Run) -> list[dict[str, Any]]:
         """Each knob of the run: its value now, its type and range, and who turned it and why."""
+        from labwarden.lab.launching import recorded_contract
         from labwarden.runtime.knobs import describe_knobs
 
         journal, chain = self._journal(run), self._chain()
@@ -208,11 +187,12 @@ class Steering(LabBase):
         for data in (record.data for record in chain.about(journal.run) if record.kind == "knob"):
             turn = {"value": plain(data["value"]), "by": data["by"], "reason": data.get("reason")}
             turns.setdefault(data["name"], []).append({**turn, "timestamp": timestamp(data["at"])})
-        rows = describe_knobs(journal, contract_in_force(journal), chain)
+        rows = describe_knobs(journal, recorded_contract(journal), chain)
         return [{**row, "turns": turns.get(row["name"], [])} for row in rows]
 
     def turn_knob(self, run: str | Run, name: str, value: Any, reason: str) -> dict[str, Any]:
         """The agent gets the value when it next reads the knob. `budget.UNIT` and `limit.TOOL.ARG` act at once."""
+        from labwarden.lab.launching import recorded_contract
         from labwarden.runtime.knobs import check_knob
         from labwarden.runtime.tools import Tool
 
@@ -221,6 +201,6 @@ class Steering(LabBase):
             raise BadInput(f"Say why {name} is being turned, for the record.")
         journal = found._journal
         tools = _defined(journal, Tool) if name.startswith(("budget.", "limit.")) else {}
-        encoded = check_knob(name, value, journal, contract_in_force(journal), self._chain(), tools)
+        encoded = check_knob(name, value, journal, recorded_contract(journal), self._chain(), tools)
         self._steer("knob", found, name=name, value=encoded, reason=reason)
         return next(row for row in self.knobs(found) if row["name"] == name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from labwarden.errors import Error
 from labwarden.lab.calls import cost_of, entries
-from labwarden.ledger.records import Fields
+from labwarden.lab.launching import recorded_contract
 from labwarden.runtime import loading
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
@@ -18,17 +18,11 @@ from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import ToolFacts
 from labwarden.trust.contract import Contract
-from labwarden.trust.contract_file import parse_contract
 from labwarden.trust.fit import check_fit
 from labwarden.trust.gate import Gate
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.trial import PastCall, RememberedTool, Trial, Verdict
 from labwarden.values.decoding import decode, plain
-
-
-def recorded_contract(journal: Journal, record: Fields | None = None) -> Contract | None:
-    record = record or journal.contract
-    return parse_contract(journal.unpack(record["text"]), record["file"]) if record.get("digest") else None
 
 
 def remembered_tools(chain: LabChain, journal: Journal) -> dict[str, ToolFacts]:

@@ -13,17 +13,9 @@ from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.signature import accepted
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool
-from labwarden.runtime.undo import undo_tool
+from labwarden.runtime.undo import UNDO, undo_runs, undo_tool
 from labwarden.trust.actions import WORLD_CHANGING, Actor
 from labwarden.values.canonical import Json
-
-_NAME = "undo"
-
-
-def undo_runs(journal: Journal) -> list[Journal]:
-    sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
-    found = [Journal.load(journal.store, run) for (run,) in journal.store.query(sql, (journal.campaign, _NAME))]
-    return [undo for undo in found if undo.start.get("undo_of") == journal.run]
 
 
 def _since(journal: Journal, checkpoint: str | None) -> list[Fields]:
@@ -105,4 +97,4 @@ def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
             undone.append(step["path"])
         return {"undone": undone, "failed": [], "cannot": cannot}
 
-    return _UndoAgent(undo, name=_NAME, version="1")
+    return _UndoAgent(undo, name=UNDO, version="1")

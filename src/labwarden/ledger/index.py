@@ -20,6 +20,8 @@ def _start(store: Store, data: Fields) -> None:
         "INSERT INTO runs VALUES (?, ?, ?, ?, 'running', ?, 0, NULL, -1, '{}')",
         (data["chain"], data["campaign"], data["agent"], data.get("parent", {}).get("run"), data["at"]),
     )
+    if "undo_of" in data:
+        store.execute("UPDATE runs SET wake_at = NULL WHERE id = ?", (data["undo_of"],))
 
 
 def _contract(store: Store, data: Fields) -> None:

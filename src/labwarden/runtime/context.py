@@ -1,4 +1,4 @@
-"""`lw.call()`: what a running tool can know and say about its own call."""
+"""The link between a running tool and its run."""
 
 from __future__ import annotations
 
@@ -24,8 +24,10 @@ _PROGRESS_GAP = 0.5  # seconds between progress records of one call
 
 
 class CallContext:
+    """A tool sees this as `ThisCall`. The other members are for the runtime and labwarden's own tools."""
+
     def __init__(self, call: ToolCall, permitted: bool = True) -> None:
-        self._call = call
+        self.call = call
         self._session = call.session
         #: False in a stand-in, and once the attempt is over.
         self.permitted = permitted
@@ -36,26 +38,19 @@ class CallContext:
         self._on_cancel: list[Callable[[], Any]] = []
 
     @property
-    def call(self) -> ToolCall:
-        """For labwarden's own tools, such as a remote agent that passes a question on."""
-        return self._call
-
-    @property
     def run(self) -> str:
         return self._session.journal.run
 
     @property
     def path(self) -> str:
-        return self._call.path
+        return self.call.path
 
     @property
     def key(self) -> str:
-        """An idempotency key: the same for every attempt at this call, and for no other call."""
-        return self._call.key
+        return self.call.key
 
     @property
     def attempt(self) -> int:
-        """Counts from 1."""
         begun = self._session.journal.begun.get(self.path)
         return 1 + (len(begun.attempts) if begun else 0)
 
@@ -65,33 +60,29 @@ class CallContext:
 
     @property
     def folder_path(self) -> Path:
-        return self._session.store.folder / "work" / self.run / f"{self._call.name}-{self.key[:12]}"
+        return self._session.store.folder / "work" / self.run / f"{self.call.name}-{self.key[:12]}"
 
     @property
     def folder(self) -> Path:
-        """A work folder for this call alone, which stays after it ends."""
         self.folder_path.mkdir(parents=True, exist_ok=True)
         return self.folder_path
 
     @property
     def handle(self) -> Any:
-        """What `save_handle` was given before a restart, or None. If it is set, re-attach; do not submit."""
         journal = self._session.journal
         begun = journal.begun.get(self.path)
         return decode(journal.unpack(begun.handle[0]), may_import=True) if begun and begun.handle else None
 
     def save_handle(self, handle: Any) -> None:
-        """Record, durably and at once, how to find the job again."""
         if self.permitted:
-            self._session.dispatcher.save_handle(self._call, self._session.redact(encode(handle)))
+            self._session.dispatcher.save_handle(self.call, self._session.redact(encode(handle)))
 
     def charge(self, amounts: Mapping[str, float] | None = None, /, **by_name: float) -> None:
-        """Say what this attempt really cost, in place of the estimate. Charges add up, and count on failure."""
         for unit, amount in check_amounts({**(amounts or {}), **by_name}).items():
             self.charged[unit] = self.charged.get(unit, 0) + amount
-            if self.permitted and unit in self._session.warden.gate.budget and unit not in self._call.estimate:
+            if self.permitted and unit in self._session.warden.gate.budget and unit not in self.call.estimate:
                 self._warn(
-                    f"{self._call.name} charges {unit} with no estimate, so it can pass the budget. Give it `cost=`."
+                    f"{self.call.name} charges {unit} with no estimate, so it can pass the budget. Give it `cost=`."
                 )
 
     def _warn(self, text: str) -> None:
@@ -100,7 +91,6 @@ class CallContext:
                 self._session.recorder.add("notice", {"topic": "alarm", "path": self.path, "text": text})
 
     def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
-        """Say how far the call is, from 0 to 1. `partial` is a result so far."""
         session, now = self._session, time.monotonic()
         done = float(fraction) if fraction is not None and 0 <= fraction <= 1 else None
         fields = {"path": self.path, "fraction": done, "note": session.redact(str(note)[:500])}
@@ -116,11 +106,9 @@ class CallContext:
 
     @property
     def cancelled(self) -> bool:
-        """Nobody waits for the result any more. A tool that can stop safely should."""
         return self._cancelled
 
     def on_cancel(self, stop: Callable[[], Any]) -> None:
-        """Have `stop` called if the call is cancelled or times out, but not when the process merely exits."""
         self._on_cancel.append(stop)
         if self._cancelled:
             self.cancel()
@@ -133,12 +121,12 @@ class CallContext:
 
     def _require_permit(self, what: str) -> None:
         if not self.permitted:
-            raise NotDone(f"{what} is given only during a permitted, live call of {self._call.name}.")
+            raise NotDone(f"{what} is given only during a permitted, live call of {self.call.name}.")
 
     def secret(self, name: str) -> str:
         self._require_permit(f"The secret {name}")
-        if name not in self._call.policy.rules.secrets:
-            raise NotDone(f"{self._call.name} may not read the secret {name}. List it under the tool's `secrets:`.")
+        if name not in self.call.policy.rules.secrets:
+            raise NotDone(f"{self.call.name} may not read the secret {name}. List it under the tool's `secrets:`.")
         if (value := secrets.find_secret(self._session.store.folder, name)) is None:
             raise NotDone(f"The secret {name} is not set. Run `labwarden secret set {name}`.")
         self._session.redact.learn([(name, value)])
@@ -146,9 +134,8 @@ class CallContext:
 
     @property
     def credential(self) -> str:
-        """A fresh five-minute token for exactly this call. A service checks it with `lw.check_credential`."""
         self._require_permit("A credential")
-        call = self._call
+        call = self.call
         claims = {
             "run": self.run,
             "path": self.path,
@@ -161,8 +148,7 @@ class CallContext:
         return token
 
 
-def call() -> CallContext:
-    """In a tool: its idempotency key, work folder, progress, saved handle, true cost and credential."""
+def current_context() -> CallContext:
     if (context := active_call.get()) is None:
         raise NotInAgent("lw.call() works only in a tool that a run is executing in this process.")
     return context

@@ -64,6 +64,8 @@ class Setup:
 
 
 class Session:
+    """Gateways, rehearsals and trials subclass this. They override only members with no leading underscore."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.journal, self.chain, self.store = setup.journal, setup.chain, setup.journal.store
@@ -99,7 +101,7 @@ class Session:
         self._agents_seen: set[tuple[str, str]] = set()
         self._stirred = asyncio.Event()
         self._context = contextvars.copy_context()
-        self._crash: BaseException | None = None
+        self.crash: BaseException | None = None
 
     @property
     def root_name(self) -> str:
@@ -159,7 +161,7 @@ class Session:
         raise ToolFailed(error["kind"], error["message"], entry["name"])
 
     def _set_timer(self, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None:
-        timer = self._timers[id(handle)] = Timer(active_scope.get() or self._root_scope, handle, delay, is_sleep)
+        timer = self._timers[id(handle)] = Timer(active_scope.get() or self.root_scope, handle, delay, is_sleep)
         self.submit(timer)
 
     def _cancel_timer(self, handle: asyncio.TimerHandle) -> None:
@@ -181,13 +183,13 @@ class Session:
             await work
             self.tasks.discard(task)
             # The last call to finish takes the turn itself, which spares a round of the host's loop.
-            if self.busy == 0 and not self.released and self._crash is None:
+            if self.busy == 0 and not self.released and self.crash is None:
                 self._context.run(self._turn)
         except Exception as error:
-            self._crash = self._crash or error
+            self.crash = self.crash or error
         finally:
             self.tasks.discard(task)
-            if self.ready or self.busy == 0 or self._crash is not None or self.diverged:
+            if self.ready or self.busy == 0 or self.crash is not None or self.diverged:
                 self._stirred.set()
 
     @property
@@ -198,6 +200,9 @@ class Session:
     async def perform(self, call: Call) -> Fields | None:
         """Do a call that has no record to be taken from. Dry runs override this."""
         return await call.perform(call)
+
+    def start(self, call: Call) -> None:
+        self.spawn(self._see_to(call))
 
     async def _see_to(self, call: Call) -> None:
         try:
@@ -283,8 +288,8 @@ class Session:
         try:
             with in_folder_of(self.journal):
                 self._begin()
-                self._replay()
-                status = {"status": "diverged", "error": self.diverged} if self.diverged else await self._live()
+                self.catch_up()
+                status = {"status": "diverged", "error": self.diverged} if self.diverged else await self.live()
                 standing.conclude(self, status)
         finally:
             ticker.cancel()
@@ -299,10 +304,10 @@ class Session:
         if self.journal.parent is not None:
             self.fork = self.make_fork(self.journal.parent)
         if (agent := self.setup.agent) is not None:
-            self._root_scope = Scope(self, self.root_name, agent.actor())
+            self.root_scope = Scope(self, self.root_name, agent.actor())
             self._meet(agent.name, agent.version)
             context = contextvars.copy_context()
-            context.run(active_scope.set, self._root_scope)
+            context.run(active_scope.set, self.root_scope)
             context.run(acting_agent.set, agent.name)
             self.root = self.loop.create_task(self._run_root(agent), context=context)
 
@@ -317,44 +322,26 @@ class Session:
         except Unencodable as error:
             return {"status": "failed", "error": describe_error(error)}
 
-    def _replay(self) -> None:
+    def catch_up(self) -> None:
+        """Bring the agents to where the record ends."""
         if self.root is None:
             for orphan in adopt_orphans(self):
                 self.submit(orphan)
-            return
-        recorded = [item for item in self.journal.items if item["kind"] == "result"]
-        self.loop.step()
-        for entry in recorded:
-            self._spin()
-            if self.diverged or not self._expect(entry):
-                return
-            self._deliver(entry)
-        for begun in self.journal.begun.values():
-            self._spin()
-            if self.diverged or not self._expect(begun.header):
-                return
+        else:
+            replay.feed(self)
 
-    def _spin(self) -> None:
+    def spin(self) -> None:
         """A long stretch of bare yields, with no call to wait for, is simply run through."""
-        while self.loop.spinning and not self._root_done and all(call.abandoned for call in self.pending.values()):
+        while self.loop.spinning and not self.root_done and all(call.abandoned for call in self.pending.values()):
             self.loop.step()
 
-    def _expect(self, entry: Fields) -> bool:
-        if entry["path"] not in self.pending and not entry.get("injected"):
-            ended = None
-            if self.root is not None and self.root.done():
-                error = self.root.result().get("error")
-                ended = f"the agent raises {error['kind']}: {error['message']}" if error else "the agent returns"
-            self.diverged = replay.missing_call(self.journal, entry, self.pending.values(), ended)
-        return self.diverged is None
-
     @property
-    def _root_done(self) -> bool:
+    def root_done(self) -> bool:
         return self.root is None or self.root.done()
 
-    def _deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: Fields) -> None:
         call = self.pending.pop(entry["path"], None)
-        if self._root_done:
+        if self.root_done:
             return
         self.last_delivered = entry["path"]
         self.loop.now = max(self.loop.now, entry["at"])
@@ -373,25 +360,29 @@ class Session:
             if entry["type"] != "timer":
                 self.last_progress = time.time()
             if self.journal.ending is None:
-                self._deliver(entry)
-        self._spin()
+                self.deliver(entry)
+        self.spin()
         self.steering.listen()
         if not self.diverged:
             self._start_calls()
         if not self.ready:
             self.waits.let_next_through()
 
-    async def _live(self) -> Fields:
+    async def live(self) -> Fields:
         while True:
-            if self._crash is not None:
-                raise self._crash
+            if self.crash is not None:
+                raise self.crash
             self._stirred.clear()
             self._turn()
             if self.diverged:
                 return {"status": "diverged", "error": self.diverged}
-            if not self.ready and (status := standing.status_now(self)) is not None:
+            if not self.ready and (status := self.status_now()) is not None:
                 return status
             await self._pause()
+
+    def status_now(self) -> Fields | None:
+        """The status to leave memory with, or None to stay."""
+        return standing.status_now(self)
 
     async def _pause(self) -> None:
         try:
@@ -404,7 +395,7 @@ class Session:
                         f"Waiting for {len(self.acting)} world-changing call(s). Ctrl-C again to leave.",
                         file=sys.stderr,
                     )
-                standing.conclude(self, await self._live())
+                standing.conclude(self, await self.live())
             raise
 
     def _start_calls(self) -> None:
@@ -412,18 +403,18 @@ class Session:
         while self.fork is not None and self.journal.ending is None:
             fresh, self._fresh = self._fresh, []
             starting += self.fork.offer(fresh)
-            if self._root_done or (taken := self.fork.next()) is None:
+            if self.root_done or (taken := self.fork.next()) is None:
                 starting += self.fork.unclaim()
                 break
             if taken[1] is not None:
-                self._deliver(taken[1])
+                self.deliver(taken[1])
             elif taken[0] is not None:
                 starting.append(taken[0])
         starting, self._fresh = starting + self._fresh, []
-        if self._root_done or self.journal.ending is not None:
+        if self.root_done or self.journal.ending is not None:
             self._wind_down()
         for call in starting:
-            self.spawn(self._see_to(call))
+            self.start(call)
 
     def _wind_down(self) -> None:
         """Nothing more starts. After a failure, started work may finish, so that a fork need not repeat it."""

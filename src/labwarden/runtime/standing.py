@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields
+from labwarden.runtime.undo import owes_undo
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.requests import PAUSES
 
@@ -77,6 +78,8 @@ def conclude(session: Session, status: Fields) -> None:
         for request_id, request in list(journal.open_requests.items()):
             if request["type"] != "in-doubt":  # what happened to the world still has to be found out
                 session.desk.close(request_id, "withdrawn")
+        if owes_undo(journal):
+            status = {**status, "wake_at": time.time()}  # it is due until its undo has started
     session.recorder.add("status", {**status, **journal.counts(), "heard": session.steering.position})
     session.recorder.commit()
 

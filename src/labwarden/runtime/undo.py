@@ -1,10 +1,13 @@
-"""A tool's `undo=`, as a tool that goes through the gate under that tool's name."""
+"""A tool's `undo=` as a tool that goes through the gate under that tool's name, and the runs that call it."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from labwarden.runtime.journal import Journal
 from labwarden.runtime.tools import Tool
+
+UNDO = "undo"  # the agent of every run that undoes another
 
 
 class _UndoTool(Tool[Any]):
@@ -21,3 +24,15 @@ class _UndoTool(Tool[Any]):
 
 def undo_tool(tool: Tool[Any]) -> Tool[Any]:
     return tool.undo if isinstance(tool.undo, Tool) else _UndoTool(tool)
+
+
+def undo_runs(journal: Journal) -> list[Journal]:
+    sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
+    found = [Journal.load(journal.store, run) for (run,) in journal.store.query(sql, (journal.campaign, UNDO))]
+    return [undo for undo in found if undo.start.get("undo_of") == journal.run]
+
+
+def owes_undo(journal: Journal) -> bool:
+    """A rule aborted the run and asked for an undo, which has not started."""
+    is_wanted = journal.ending and journal.ending.get("undo") and "undo_of" not in journal.start
+    return bool(is_wanted) and not undo_runs(journal)

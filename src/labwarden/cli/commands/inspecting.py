@@ -83,14 +83,13 @@ def status(
 def log(
     run: RunArgument,
     failed: Annotated[bool, typer.Option("--failed", help="Only calls that failed or were refused.")] = False,
-    models: Annotated[bool, typer.Option("--effects", help="Also model calls, questions, messages and knobs.")] = False,
+    effects: Annotated[bool, typer.Option("--effects", help="Also model calls, questions and messages.")] = False,
     everything: Annotated[bool, typer.Option("--all", help=f"More than the last {_LONG_LOG} rows.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """A run's tool calls."""
-    kinds = ("tool", "model", "question", "plan", "message", "knob", "citation") if models else ("tool",)
-    calls = open_lab(store).get(run).calls(failed, kinds)
+    calls = open_lab(store).log(run, failed=failed, effects=effects)
     if as_json:
         return print_json(calls)
     if len(calls) > _LONG_LOG and not everything:

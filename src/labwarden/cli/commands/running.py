@@ -11,6 +11,7 @@ from labwarden.cli.common import (
     FAILED,
     WAITING,
     AsJson,
+    ContractOption,
     Reason,
     RunArgument,
     StoreOption,
@@ -27,7 +28,6 @@ from labwarden.errors import BadInput
 app = typer.Typer()
 PANEL = "Stay in charge"
 
-ContractOption = Annotated[str | None, typer.Option(metavar="FILE", help="The trust contract.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")]
 
 
@@ -84,9 +84,10 @@ def resume(
     if as_json:
         print_json(reports)
     for report in () if as_json else reports:
-        say(f"Run {report['run']} was skipped: {report['error']}") if "skipped" in report else print_run(
-            lab.get(report["run"])
-        )
+        if "skipped" in report:
+            say(f"Run {report['run']} was skipped: {report['error']}")
+        else:
+            print_run(lab.get(report["run"]))
     codes = {FAILED if "skipped" in report else exit_code(report["status"]) for report in reports}
     raise typer.Exit(FAILED if FAILED in codes else WAITING if WAITING in codes else DONE)
 

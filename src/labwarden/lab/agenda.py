@@ -1,4 +1,4 @@
-"""Which runs are due, as `Lab.due` has it, found without looking at the runs that only wait."""
+"""Which runs are due, found without looking at the runs that only wait."""
 
 from __future__ import annotations
 
@@ -82,7 +82,8 @@ class Agenda:
         if row.status == "running":
             return True
         is_past = row.wake_at is not None and row.wake_at <= time.time()
-        if not ((row.status in _UNDER_WAY or row.has_holds) and (is_past or self._news.get(row.run, -1) > row.heard)):
+        has_news = (row.status in _UNDER_WAY or row.has_holds) and self._news.get(row.run, -1) > row.heard
+        if not (is_past or has_news):
             return False
         state = self._store.record(row.run, row.status_seq) if row.status == "paused" else None
         return not (state and state.data.get("interrupted"))  # only a person resumes that
