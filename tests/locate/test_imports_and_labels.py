@@ -23,11 +23,11 @@ def night(write):
 
 def test_files_need_no_lab(lab, night):
     assert lab.locate(night).suspects[0].action == "simulate"
-    assert (lab.imported(), lab.labels(), lab.store.exists) == ([], [], False)
+    assert (lab.imports(), lab.labels(), lab.store.exists) == ([], [], False)
     with pytest.raises(lw.BadInput, match="no such file, folder, run or campaign"):
         lab.locate("nigth")
     with pytest.raises(lw.BadInput, match="own runs"):
-        lab.confirm(night)
+        lab.locate(night, confirm=True)
 
 
 def test_a_second_import_adds_nothing(cli, lab, night):
@@ -47,33 +47,33 @@ def test_an_import_outlives_its_file(lab, night):
     original, verdict = read_traces([night]).traces[3], lab.locate(night).verdict
     lab.import_traces(night)
     night.unlink()
-    kept = lab.trace(lab.imported()[3]["id"][:8])
+    kept = lab.trace(lab.imports()[3]["id"][:8])
     assert repr(kept) == repr(replace(original, steps=list(original.steps), id=kept.id, source=kept.source))
     assert kept.source.startswith("imported from")
     assert lab.locate("night").verdict == verdict
     with pytest.raises(lw.BadInput, match="own runs"):
-        lab.confirm("night")
+        lab.locate("night", confirm=True)
 
 
 def test_a_kept_name_is_never_a_file(lab, night):
     lab.import_traces(night)
     Path("night").mkdir()
-    assert len(lab.traces(lab.kept("night"))) == 30
+    assert len(lab.locate(lab._kept("night")).runs) == 30
     with pytest.raises(lw.BadInput, match="no such"):
-        lab.locate(lab.kept("night.jsonl"))
+        lab.locate(lab._kept("night.jsonl"))
 
 
 def test_a_second_import_can_bring_outcomes(lab, night, write):
     lab.import_traces(night)
     assert lab.import_traces(night, outcomes=write("o.csv", "run,outcome\nr0,fail\n"))["updated"] == 1
-    assert [trace.outcome for trace in lab.traces("night")[:3]] == ["fail", "fail", "pass"]
+    assert [one.trace.outcome for one in lab.locate("night").runs[:3]] == ["fail", "fail", "pass"]
 
 
 def test_peoples_labels_set_outcomes_and_score_methods(cli, lab, night):
     ids = lab.import_traces(night)["ids"]
     lab.label(ids[1], step=0)
     assert cli("label", ids[1], "--step", "1", "--reason", "too low", "--json").json["action"] == "simulate"
-    lab.label(ids[3], "PASS")
+    lab.label(ids[3], outcome="PASS")
     assert lab.locate("night").failed == 14
     assert lab.evaluate("night").steps[0].top[0] == 100
     cli("labels", "--output", "labels.jsonl")
@@ -105,7 +105,7 @@ def test_a_sub_agents_call_is_labelled_by_path(lab):
 
     run = lab.run(batch)
     assert lab.label(f"{run.id}/batch/sample#1", step="batch/sample#1/weigh#0")["action"] == "weigh"
-    assert [case.outcome for case in lab.traces(run, by="sample")] == ["pass", "fail"]
+    assert [one.trace.outcome for one in lab.locate(run, by="sample").runs] == ["pass", "fail"]
 
 
 def test_a_models_labels_stay_apart_from_peoples(lab, night, monkeypatch, tmp_path):
@@ -114,6 +114,6 @@ def test_a_models_labels_stay_apart_from_peoples(lab, night, monkeypatch, tmp_pa
     lab.label(ids[1], step=1)
     lab.locate(ids[1], ids[3], judge="test")
     lab.locate(ids[1], ids[3], judge="test")
-    assert [(row["run"], row["kind"]) for row in lab.labels("model")] == [(ids[n], "model-labelled") for n in (1, 3)]
+    assert [(row["run"], row["kind"]) for row in lab.labels(of="model")] == [(ids[n], "model-labelled") for n in (1, 3)]
     assert [row["kind"] for row in lab.labels()] == ["person"]
     assert lab.evaluate("night").runs == 1

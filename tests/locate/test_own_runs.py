@@ -92,7 +92,7 @@ def test_a_case_fails_when_its_error_is_not_cured(lab, agent, failed, limit):
 @pytest.mark.parametrize("agent", [raising, catching])
 def test_a_campaign_of_runs_is_compared_and_confirmed(lab, agent):
     runs = [lab.run(agent, input={"cutoff": cutoff}, campaign="night") for cutoff in CUTOFFS]
-    found = lab.confirm("night", runs[0], trials=5)
+    found = lab.locate("night", runs[0], trials=5, confirm=True)
     assert [run.trace.name for run in found.runs] == [run.id for run in runs]
     assert condition_of(found) == below(400)
     assert (found.confirmations[0].flips, found.confirmations[0].control_flips) == (5, 0)
@@ -107,7 +107,7 @@ def test_a_fork_has_the_steps_that_it_reused(lab):
     steps, parents = ({step.path: replace(step, index=0) for step in lab.trace(one).steps} for one in (same, run))
     assert steps == parents
     repaired = lab.fork(run, failed=True, set={"converge.cutoff": 500})
-    assert [case.outcome for case in lab.traces(repaired, by="raising")] == ["pass"] * 40
+    assert [one.trace.outcome for one in lab.locate(repaired, by="raising").runs] == ["pass"] * 40
 
 
 def test_one_run_points_to_its_cases(lab):
@@ -129,7 +129,7 @@ def test_confirm_executes_only_the_sampled_cases_in_both_arms(lab, in_turn):
     run = lab.run(sweep, input={"agent": "catching", "in_turn": in_turn})
     before = lab.log(run)
     executed.clear()
-    (test,) = lab.confirm(run, by="catching", trials=6).confirmations
+    (test,) = lab.locate(run, by="catching", trials=6, confirm=True).confirmations
     assert (test.verdict, test.trials, test.flips, test.control_flips) == ("confirmed", 6, 6, 0)
     assert executed[:6] == [450] * 6
     assert len(executed) == 12
@@ -160,7 +160,7 @@ def test_a_failure_that_goes_away_by_itself_is_not_confirmed(lab):
 
     run = lab.run(jobs)
     outage[0] = False
-    (test,) = lab.confirm(run, by="job").confirmations
+    (test,) = lab.locate(run, by="job", confirm=True).confirmations
     assert (test.verdict, test.flips, test.control_flips) == ("inconclusive", 10, 10)
 
 
@@ -179,7 +179,7 @@ def test_a_bystander_is_refuted(lab):
     async def samples():
         await asyncio.gather(*(sample(f"s{n}") for n in range(40)), return_exceptions=True)
 
-    (test,) = lab.confirm(lab.run(samples), by="sample").confirmations
+    (test,) = lab.locate(lab.run(samples), by="sample", confirm=True).confirmations
     assert (test.change, test.verdict, test.flips) == ("dwell = 10 in measure", "refuted", 0)
 
 
@@ -196,7 +196,7 @@ def test_a_result_is_repaired_too(lab):
     async def uses():
         await asyncio.gather(*(use(f"s{n}") for n in range(45)), return_exceptions=True)
 
-    (test,) = lab.confirm(lab.run(uses), by="use").confirmations
+    (test,) = lab.locate(lab.run(uses), by="use", confirm=True).confirmations
     assert (test.change, test.verdict) == ("result.grade = new in look_up", "confirmed")
 
 
@@ -204,12 +204,12 @@ def test_confirm_keeps_to_its_budget_and_to_the_campaigns(make_lab):
     lab = make_lab("budget: {gpu_hours: 53}\nagents: {sweep: {tools: [converge]}, raising: {tools: [converge]}}")
     run = lab.run(sweep, input={"agent": "raising"})
     executed.clear()
-    (test,) = lab.confirm(run, by="raising", budget={"gpu_hours": 8}).confirmations
+    (test,) = lab.locate(run, by="raising", budget={"gpu_hours": 8}, confirm=True).confirmations
     assert (len(executed), test.trials, test.undecided) == (8, 4, {"the budget ran out": 6})
-    lab.confirm(run, by="raising")
+    lab.locate(run, by="raising", confirm=True)
     assert len(executed) == 12
     with pytest.raises(lw.BadInput, match="gpu_hours"):
-        lab.confirm(run, by="raising", budget={"gpu_hour": 8})
+        lab.locate(run, by="raising", budget={"gpu_hour": 8}, confirm=True)
 
 
 def test_confirm_changes_no_world_and_asks_nobody(make_lab):
@@ -217,7 +217,7 @@ def test_confirm_changes_no_world_and_asks_nobody(make_lab):
     for cutoff in CUTOFFS[:24]:
         lab.run(casting, input={"cutoff": cutoff}, campaign="night")
     executed.clear()
-    (test,) = lab.confirm("night", trials=2).confirmations
+    (test,) = lab.locate("night", trials=2, confirm=True).confirmations
     assert "cast" not in executed
     assert (test.verdict, test.trials) == ("inconclusive", 0)
     assert "stand-in" in test.summary
@@ -252,6 +252,6 @@ def test_a_lone_failure_has_its_step_confirmed_and_a_harmless_oddity_cleared(lab
 
     run = lab.run(mixes)
     assert lab.locate(run, by="mix").runs[7].actions[0] == "stir"
-    found = lab.confirm(run, by="mix")
-    assert (found.runs[7].actions[0], len(found.step_forks)) == ("converge", 3)
-    assert found.runs[7].evidence[0][0].startswith("passes with args.cutoff = 450 eV")
+    found = lab.locate(run, by="mix", confirm=True)
+    assert (found.runs[7].actions[0], found.searches[0].verdict) == ("converge", "repaired")
+    assert found.runs[7].evidence[0][0].startswith("the case passed with args.cutoff = 450 eV")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from labwarden.errors import BadInput
-from labwarden.traces import Label, Reading, Step, Trace, read_labels, read_traces
+from labwarden.traces import Label, Step, Trace, read_labels, read_traces
 from labwarden.traces.wording import error_in_text, message_type
 
 
@@ -136,15 +136,6 @@ def test_outcomes_come_from_a_rule_that_fails_closed(tmp_path):
         read_traces([path], fail_when="result.energy > 0")
     with pytest.raises(BadInput, match="is not valid"):
         read_traces([path], fail_when="erors == []")
-
-
-def test_a_resolver_supplies_sources_that_are_not_files():
-    def resolver(source):
-        return Reading([Trace(source, [])]) if source == "night" else None
-
-    assert read_traces(["night"], resolvers=[resolver]).traces[0].name == "night"
-    with pytest.raises(BadInput, match="day: no such file, folder, run or campaign"):
-        read_traces(["day"], resolvers=[resolver])
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,15 @@ if TYPE_CHECKING:
     from labwarden.locate import Localization
     from labwarden.runtime.journal import Journal
     from labwarden.runtime.session import Session, Setup
+    from labwarden.traces.ledger import LedgerReader
 
 
 class Confirming(Forking):
     def _confirm(
         self, found: Localization, fail_when: str | None, trials: int, budget: Mapping[str, float] | None
     ) -> None:
-        from labwarden.debug.confirm import confirm
-        from labwarden.debug.confirm_trials import Bench
+        from labwarden.debug.confirm.bench import Bench
+        from labwarden.debug.confirm.search import confirm
         from labwarden.lab.blocking import block_on
         from labwarden.trust.contract_file import read_narrowing
 
@@ -36,7 +37,7 @@ class Confirming(Forking):
             raise BadInput(
                 f"Nothing here has cost any {unit!r}, so that budget would limit nothing. {suggest(unit, spent)}"
             )
-        bench = Bench(self._store, self._trial_fork, limits, fail_when)
+        bench = Bench(self._reader(), self._trial_fork, limits, fail_when)
         block_on(confirm(found, [case for case in own if case.outcome == "fail"], bench, trials))
 
     async def _trial_fork(self, run: str, edits: Any, confirms: Fields, budget: Mapping[str, float]) -> Journal:
@@ -56,7 +57,12 @@ class Confirming(Forking):
         await launch.drive(make=self._trial_session)
         return launch.setup.journal
 
+    def _reader(self) -> LedgerReader:
+        from labwarden.traces.ledger import LedgerReader
+
+        return LedgerReader(self._store)
+
     def _trial_session(self, setup: Setup) -> Session:
-        from labwarden.debug.confirm_session import TrialSession
+        from labwarden.debug.confirm.session import TrialSession
 
         return TrialSession(setup)

@@ -6,22 +6,22 @@ import importlib.util
 import json
 import random
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from labwarden.debug.corpus.faults import FAULTS, Survey
 from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
-from labwarden.debug.corpus.truth import Corpus, Specimen
+from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import ContractSource, read_contract
+from labwarden.lab.base import ContractSource, PathLike, read_contract
 from labwarden.lab.blocking import block_on
 from labwarden.lab.confirming import Confirming
-from labwarden.lab.diagnosing import CorpusOptions
 from labwarden.lab.launching import AnyAgent, Draft, Launch
 from labwarden.ledger.records import Fields
-from labwarden.locate import evaluate, locate
+from labwarden.locate import locate
+from labwarden.locate.evaluation import score_methods
 from labwarden.runtime.definitions import known
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.tools import Tool
@@ -40,32 +40,54 @@ RAISES = "steps[size(steps) - 1].error != ''"
 _SURVEYED = 10
 
 
+@dataclass(frozen=True)
+class Recipe:
+    runs: int
+    seed: int
+    faults: Sequence[str]
+    frameworks: Sequence[str]
+    fail_when: str | None
+    score: bool
+    confirm: bool
+    recur: float
+
+    def __post_init__(self) -> None:
+        if type(self.runs) is not int or self.runs < 1:
+            raise BadInput(f"--runs is a whole number from 1, not {self.runs!r}.")
+        for kind in set(self.faults) - FAULTS.keys():
+            raise BadInput(f"There is no fault {kind!r}. {suggest(kind, FAULTS)}")
+        if not 0 <= self.recur <= 1:
+            raise BadInput(f"--recur is a chance from 0 to 1, not {self.recur!r}.")
+        if self.recur != 1 and not self.confirm:
+            raise BadInput("--recur is about the forks that --confirm makes. Add --confirm.")
+
+
 def make_corpus(
     agent: AnyAgent | str | None,
     given: Mapping[str, Any] | None,
     contract: ContractSource | None,
-    options: CorpusOptions,
+    recipe: Recipe,
+    output: PathLike | None,
+    progress: Callable[[str], None],
 ) -> Corpus:
-    runs, kinds, frameworks = options.get("runs", 100), options.get("faults", ()), options.get("frameworks", ())
-    if type(runs) is not int or runs < 1:
-        raise BadInput(f"--runs is a whole number from 1, not {runs!r}.")
-    for kind in set(kinds) - FAULTS.keys():
-        raise BadInput(f"There is no fault {kind!r}. {suggest(kind, FAULTS)}")
-    if agent is not None and frameworks:
+    if agent is not None and recipe.frameworks:
         raise BadInput("--framework is for the shipped tasks. Leave it out, or name no workflow.")
     if agent is None and (given or contract):
         raise BadInput("The shipped tasks take no input or contract. Name a workflow as FILE.py:AGENT.")
-    work = [(agent, given)] if agent is not None else _shipped_tasks(frameworks or list(FRAMEWORKS))
-    files = _new_files(Path(output)) if (output := options.get("output")) else None
-    with tempfile.TemporaryDirectory(prefix="labwarden-") as folder, CorpusLab(contract, folder, options) as lab:
+    work = [(agent, given)] if agent is not None else _shipped_tasks(recipe.frameworks or list(FRAMEWORKS))
+    files = _new_files(Path(output)) if output else None
+    with (
+        tempfile.TemporaryDirectory(prefix="labwarden-") as folder,
+        CorpusLab(contract, folder, recipe, progress) as lab,
+    ):
         for task in work:
-            block_on(lab.add(*task, runs, kinds, options.get("seed", 0)))
+            block_on(lab.add(*task))
         if agent is None:
             lab.corpus.notes.append("The models are scripted, the instruments simulated and the faults injected.")
         if files:
-            lab.corpus.write(files)
-        if options.get("score") or options.get("confirm"):
-            lab.score(bool(options.get("confirm")))
+            lab.corpus._write(files)
+        if recipe.score or recipe.confirm:
+            lab.score()
         return lab.corpus
 
 
@@ -94,20 +116,26 @@ def _new_files(folder: Path) -> list[Path]:
 class CorpusLab(Confirming):
     """Its store is a scratch one. Runs are rehearsed, and share one campaign so that a budget caps them all."""
 
-    def __init__(self, contract: ContractSource | None, folder: str, options: CorpusOptions) -> None:
+    def __init__(
+        self, contract: ContractSource | None, folder: str, recipe: Recipe, progress: Callable[[str], None]
+    ) -> None:
         super().__init__(contract, folder)
         self._token = None  # a token of the real lab means nothing here
         self._chain(create=True).store.execute("PRAGMA synchronous = OFF")
-        self._fail_when = options.get("fail_when") or RAISES
-        self._progress = options.get("progress", lambda _: None)
+        self._recipe, self._progress = recipe, progress
+        self._fail_when = recipe.fail_when or RAISES
         self.corpus = Corpus()
 
     def _trial_session(self, setup: Setup) -> Session:
-        return FaultyTrial(setup)
+        trial = FaultyTrial(setup)
+        trial.spare(1 - self._recipe.recur)
+        return trial
 
-    async def add(
-        self, agent: AnyAgent | str, given: Mapping[str, Any] | None, runs: int, kinds: Sequence[str], seed: int
-    ) -> None:
+    def _reader(self) -> LedgerReader:
+        return BlindReader(self._store)
+
+    async def add(self, agent: AnyAgent | str, given: Mapping[str, Any] | None) -> None:
+        runs, kinds, seed = self._recipe.runs, self._recipe.faults, self._recipe.seed
         draft = Draft.of(agent, given, read_contract(self.contract), campaign="corpus")
         name, rng = draft.agent.name, random.Random(f"{seed}/{draft.agent.name}/{draft.input}")
         self._progress(
@@ -139,23 +167,27 @@ class CorpusLab(Confirming):
         return session
 
     def _keep(self, session: FaultySession) -> bool:
-        trace = LedgerReader(self._store).trace(session.journal.run)
+        trace = self._reader().trace(session.journal.run)
         if trace.outcome is None or any(step.error == "Refused: budget" for step in trace.steps):
             return False
         apply_rule([trace], self._fail_when)
+        if trace.outcome == "fail":
+            entries = session.journal.results.values()
+            self.corpus._calls_in_failures += sum(entry["type"] in ("tool", "model") for entry in entries)
         trace.name = f"run{len(self.corpus.specimens):04}"
-        self.corpus.specimens.append(Specimen.of(trace, session.journal, session.injected))
+        self.corpus.specimens.append(Specimen._of(trace, session.journal, session.injected))
         return True
 
-    def score(self, confirm: bool) -> None:
+    def score(self) -> None:
         traces, labels = self.corpus.traces, self.corpus.labels
         more = {}
         if not labels:
             self.corpus.notes.append("No run with a fault failed, so there is nothing to score.")
             return
-        if confirm:
+        if self._recipe.confirm:
             self._progress("Testing the failures in forks")
-            more["locate --confirm"] = found = locate(traces)
+            self.corpus._confirmed = more["locate --confirm"] = found = locate(traces)
             self._confirm(found, self._fail_when, len(traces), None)
-            self.corpus.notes += [note for note in found.notes if "forks" in note]
-        self.corpus.evaluation = evaluate(traces, labels, also=more)
+            self.corpus.notes.append(f"In forks, each fault struck again with a chance of {self._recipe.recur:.0%}.")
+            self.corpus.notes += found.notes[-1:] if found.searches else []
+        self.corpus.evaluation = score_methods(traces, labels, "kulczynski2", "coverage", more)

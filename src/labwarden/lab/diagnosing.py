@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, suggest
+from labwarden.errors import BadInput
 from labwarden.lab.base import PathLike
 from labwarden.lab.confirming import Confirming
 from labwarden.lab.labelling import Labelling
@@ -18,61 +18,40 @@ if TYPE_CHECKING:
     from labwarden.locate import Evaluation, Localization
     from labwarden.locate.asking import Asker
     from labwarden.runtime.agents import Agent
-    from labwarden.traces import Label, Reading, Trace
+    from labwarden.traces import Label, Reading
 
 #: A file, a folder, a run, an imported trace or a campaign.
 Source = PathLike | Run
 
 
-class ReadOptions(TypedDict, total=False):
-    #: Treat each call of this sub-agent as one case.
-    by: str | None
-    #: A file of outcomes, or a CEL expression that is true for failed runs.
-    outcomes: PathLike | None
-    fail_when: str | None
-
-
-class CorpusOptions(TypedDict, total=False):
-    #: A folder for traces.jsonl and labels.jsonl.
-    output: PathLike | None
-    runs: int
-    seed: int
-    faults: Sequence[str]
-    #: For the shipped tasks.
-    frameworks: Sequence[str]
-    #: By default a run fails if its agent raises.
-    fail_when: str | None
-    #: Fill in the corpus's `evaluation`; with `confirm`, for `locate --confirm` too.
-    score: bool
-    confirm: bool
-    progress: Callable[[str], None]
-
-
 class Diagnosing(Labelling, Confirming):
     def _read_traces(
-        self, sources: tuple[Source, ...], options: ReadOptions, typist: Asker | None = None, skip: Path | None = None
+        self,
+        sources: tuple[Source, ...],
+        by: str | None,
+        outcomes: PathLike | None,
+        fail_when: str | None,
+        typist: Asker | None,
+        labels: Path | None = None,
     ) -> Reading:
         from labwarden.locate.judge import classify_messages
-        from labwarden.traces import read_traces
+        from labwarden.traces.sources import read_sources
 
-        for name in options.keys() - ReadOptions.__annotations__.keys():
-            raise BadInput(f"There is no option {name!r}. {suggest(name, ReadOptions.__annotations__)}")
-        outcomes = options.get("outcomes")
-        reading = read_traces(
-            [source.id if isinstance(source, Run) else os.fspath(source) for source in sources],
-            by=options.get("by"),
-            outcomes=None if outcomes is None else Path(outcomes),
-            fail_when=options.get("fail_when"),
-            resolvers=[lambda source: self._library().resolve(source) if self._exists else None],
-            skip=[skip] if skip else [],
+        reading = read_sources(
+            [self._kept(source.id) if isinstance(source, Run) else os.fspath(source) for source in sources],
+            by,
+            None if outcomes is None else Path(outcomes),
+            fail_when,
+            lambda source: self._library().resolve(source) if self._exists else None,
+            labels,
         )
-        if not (outcomes or options.get("fail_when")):
+        if not (outcomes or fail_when):
             reading.notes += self._apply_labelled_outcomes(reading.traces)
         if typist:
             reading.notes += [*classify_messages(reading.traces, typist), typist.account()]
         return reading
 
-    def kept(self, name: str) -> str:
+    def _kept(self, name: str) -> str:
         """A source that means a run or campaign of this lab, and never a file. Use it for names from outside."""
         from labwarden.traces.sources import Kept
 
@@ -81,6 +60,9 @@ class Diagnosing(Labelling, Confirming):
     def locate(
         self,
         *sources: Source,
+        by: str | None = None,
+        outcomes: PathLike | None = None,
+        fail_when: str | None = None,
         window: str | None = None,
         formula: str | None = None,
         count: str | None = None,
@@ -91,11 +73,12 @@ class Diagnosing(Labelling, Confirming):
         confirm: bool = False,
         trials: int = 10,
         budget: Mapping[str, float] | None = None,
-        **options: Unpack[ReadOptions],
     ) -> Localization:
         """Say what sets the failed runs apart, and which steps to read first.
 
-        `confirm` then tests the suspects in rehearsed forks, on up to `trials` failures each and within `budget`.
+        `by` treats each call of that sub-agent as one case. Outcomes can come from a file of `outcomes`, or from
+        `fail_when`, a CEL expression. `confirm` then tests the answer in rehearsed forks, on up to `trials`
+        failures at a time and within `budget`.
         """
         from labwarden.locate import locate
         from labwarden.locate.judge import judge_runs
@@ -106,48 +89,45 @@ class Diagnosing(Labelling, Confirming):
         if budget and not confirm:
             raise BadInput("--budget limits the forks that --confirm makes. Add --confirm.")
         askers = _askers([judge, classify], max_cost, max_tokens)
-        reading = self._read_traces(sources, options, askers.get(classify))
-        found = locate(reading.traces, window=window, formula=formula, count=count, notes=reading.notes)
-        if not options.get("by") and len(reading.traces) < 10 and (agent := worth_splitting(reading.traces)):
+        reading = self._read_traces(sources, by, outcomes, fail_when, askers.get(classify))
+        found = locate(reading.traces, window=window, formula=formula, count=count)
+        found.notes[:0] = reading.notes
+        if not by and len(reading.traces) < 10 and (agent := worth_splitting(reading.traces)):
+            if confirm:  # a search would run the whole campaign again, several times
+                raise BadInput(f"Some calls of {agent} failed and others passed. Add `--by {agent}` to test them.")
             found.verdict += f" Some calls of {agent} failed: add `--by {agent}` to compare them with the others."
         if judge:
             judge_runs(found, askers[judge])
             self._keep_model_labels(found)
         if confirm:
-            self._confirm(found, options.get("fail_when"), trials, budget)
+            self._confirm(found, fail_when, trials, budget)
         return found
-
-    def confirm(
-        self,
-        *sources: Source,
-        trials: int = 10,
-        budget: Mapping[str, float] | None = None,
-        **options: Unpack[ReadOptions],
-    ) -> Localization:
-        """`locate`, with its suspects put to the test. See the result's `confirmations`."""
-        return self.locate(*sources, confirm=True, trials=trials, budget=budget, **options)
 
     def evaluate(
         self,
         *sources: Source,
         labels: PathLike | None = None,
+        by: str | None = None,
+        outcomes: PathLike | None = None,
+        fail_when: str | None = None,
         formula: str | None = None,
         count: str | None = None,
         classify: str | None = None,
         max_cost: float = 1.0,
         max_tokens: int = 1_000_000,
-        **options: Unpack[ReadOptions],
     ) -> Evaluation:
         """Score each way of locating faults. With no file of `labels`, people's labels in this lab are used."""
         from labwarden.locate import evaluate
         from labwarden.traces import read_labels
 
         file = None if labels is None else Path(labels)
-        reading = self._read_traces(sources, options, _askers([classify], max_cost, max_tokens).get(classify), file)
+        typist = _askers([classify], max_cost, max_tokens).get(classify)
+        reading = self._read_traces(sources, by, outcomes, fail_when, typist, file)
         faults: dict[str, Label] = {} if file else self._labelled_steps(reading.traces)
         faults, notes = (faults, []) if faults else read_labels(reading.traces, file)
-        formula, count = formula or "kulczynski2", count or "coverage"
-        return evaluate(reading.traces, faults, formula=formula, count=count, notes=reading.notes + notes)
+        scored = evaluate(reading.traces, faults, formula=formula, count=count)
+        scored.notes[:0] = reading.notes + notes
+        return scored
 
     def import_traces(
         self,
@@ -167,7 +147,7 @@ class Diagnosing(Labelling, Confirming):
         added = self._library().imports.add(reading.traces, name, person.signature(), Redactor(self._store.folder))
         return {**added, "notes": reading.notes}
 
-    def imported(self, campaign: str | None = None) -> list[dict[str, Any]]:
+    def imports(self, *, campaign: str | None = None) -> list[dict[str, Any]]:
         """One row an imported trace, oldest first. `lab.trace(row["id"])` opens one."""
         rows = self._library().imports.rows() if self._exists else []
         return [row for row in rows if campaign in (None, row["campaign"])]
@@ -176,20 +156,29 @@ class Diagnosing(Labelling, Confirming):
         self,
         agent: Agent[..., Any] | str | None = None,
         input: Mapping[str, Any] | None = None,
-        **options: Unpack[CorpusOptions],
+        *,
+        output: PathLike | None = None,
+        runs: int = 100,
+        seed: int = 0,
+        faults: Sequence[str] = (),
+        frameworks: Sequence[str] = (),
+        fail_when: str | None = None,
+        score: bool = False,
+        confirm: bool = False,
+        recur: float = 1.0,
+        progress: Callable[[str], None] | None = None,
     ) -> Corpus:
-        """Run an agent many times with seeded faults, on a scratch store. With no agent, the shipped tasks."""
-        from labwarden.lab.corpus import make_corpus
+        """Run an agent many times with seeded faults, on a scratch store. With no agent, the shipped tasks.
 
-        for name in options.keys() - CorpusOptions.__annotations__.keys():
-            raise BadInput(f"A corpus has no option {name!r}. {suggest(name, CorpusOptions.__annotations__)}")
+        `score` fills in the corpus's `evaluation`. `confirm` does so for `locate --confirm` too, in forks where each
+        fault strikes again with the chance `recur`.
+        """
+        from labwarden.lab.corpus import Recipe, make_corpus
+
         if self._exists:
             self._person("run")
-        return make_corpus(agent, input, self.contract, options)
-
-    def traces(self, *sources: Source, **options: Unpack[ReadOptions]) -> list[Trace]:
-        """The sources as `locate` sees them."""
-        return self._read_traces(sources, options).traces
+        recipe = Recipe(runs, seed, faults, frameworks, fail_when, score, confirm, recur)
+        return make_corpus(agent, input, self.contract, recipe, output, progress or (lambda _: None))
 
 
 def _askers(models: list[str | None], max_cost: float, max_tokens: int) -> dict[str | None, Asker]:

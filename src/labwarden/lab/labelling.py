@@ -44,7 +44,7 @@ class Labelling(LabBase):
         return found
 
     def label(
-        self, run: str | Run, outcome: str | None = None, step: int | str | None = None, reason: str | None = None
+        self, run: str | Run, *, outcome: str | None = None, step: int | str | None = None, reason: str | None = None
     ) -> dict[str, Any]:
         """Say, as a person, how a run ended and at which step (an index or a path) it went wrong."""
         from labwarden.traces.library import LABEL_RECORDS, label_row
@@ -62,7 +62,7 @@ class Labelling(LabBase):
         fields = _about(self.trace(run), step) | said | person.signature()
         return label_row(self._store.tell(LABEL_RECORDS["person"], fields).data)
 
-    def labels(self, of: Labeller = "person") -> list[dict[str, Any]]:
+    def labels(self, *, of: Labeller = "person") -> list[dict[str, Any]]:
         """People's labels, or with `of="model"` the model-labelled ones. The two are never mixed."""
         if of not in ("person", "model"):
             raise BadInput(f"Labels are of a person or of a model, not of {of!r}.")
@@ -90,7 +90,7 @@ class Labelling(LabBase):
         from labwarden.traces.library import LABEL_RECORDS
 
         judged = [run for run in found.runs if run.judged_by and run.trace.id]
-        known = {(row["run"], row["labelled_by"], row["step"]) for row in self.labels("model")} if judged else set()
+        known = {(row["run"], row["labelled_by"], row["step"]) for row in self.labels(of="model")} if judged else set()
         for run in judged:
             if (run.trace.id, run.judged_by, run.indexes[0]) not in known:
                 said = {"outcome": run.trace.outcome, "reason": run.evidence[0][0], "model": run.judged_by}

@@ -1,4 +1,4 @@
-"""What forks showed about a suspect: how often a repair flips the outcome, beside unedited controls."""
+"""What forks showed: about a suspect that failures share, and about the steps of one failure."""
 
 from __future__ import annotations
 
@@ -25,9 +25,11 @@ class Confirmation:
     undecided: dict[str, int] = field(default_factory=dict)
     forks: list[str] = field(default_factory=list)
     control_forks: list[str] = field(default_factory=list)
+    #: Of tools and models, made again in all those forks.
+    calls: int = 0
     cost: dict[str, float] = field(default_factory=dict)
 
-    def interval(self, flips: int) -> tuple[float, float]:
+    def _interval(self, flips: int) -> tuple[float, float]:
         """95% Wilson, as shares."""
         low, high = wilson(flips / self.trials, self.trials) if self.trials else (0, 100)
         return round(low / 100, 3), round(high / 100, 3)
@@ -43,7 +45,7 @@ class Confirmation:
     def verdict(self) -> Verdict:
         if self.p_value <= _LEVEL:
             return "confirmed"
-        return "refuted" if self.trials and self.interval(self.flips)[1] < 0.5 else "inconclusive"
+        return "refuted" if self.trials and self._interval(self.flips)[1] < 0.5 else "inconclusive"
 
     @property
     def summary(self) -> str:
@@ -53,7 +55,7 @@ class Confirmation:
         edited, control = (
             f"{flips} of {self.trials} ({flips / self.trials:.0%}, 95% interval {low:.0%}-{high:.0%})"
             for flips in (self.flips, self.control_flips)
-            for low, high in [self.interval(flips)]
+            for low, high in [self._interval(flips)]
         )
         return (
             f"{self.verdict.capitalize()}: with {self.change}, {edited} failures passed. "
@@ -66,7 +68,29 @@ class Confirmation:
             for arm, flips in (("", self.flips), ("control_", self.control_flips))
             for name, value in (
                 ("flip_rate", flips / self.trials if self.trials else None),
-                ("interval", list(self.interval(flips))),
+                ("interval", list(self._interval(flips))),
             )
         }
         return {"verdict": self.verdict, "summary": self.summary, **vars(self), **rates, "p_value": self.p_value}
+
+
+@dataclass
+class StepSearch:
+    """The search of one failure for the step that decides it. `index` and `path` name that step, if one was found."""
+
+    run: str
+    verdict: Literal["transient", "repaired", "not found", "undecided"] = "not found"
+    index: int | None = None
+    path: str | None = None
+    evidence: str = "it failed again when run afresh, and no value from a passing run repaired it"
+    forks: list[str] = field(default_factory=list)
+    calls: int = 0
+    cost: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def summary(self) -> str:
+        where = "" if self.index is None else f" at step {self.index} ({self.path})"
+        return f"{self.verdict.capitalize()}{where} in {self.run}: {self.evidence}."
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"summary": self.summary}

@@ -121,13 +121,14 @@ BASELINES: dict[str, Callable[[list[Step]], list[float]]] = {
 
 
 def evaluate(
-    traces: Iterable[Trace],
-    labels: Mapping[str, Label],
-    *,
-    formula: str = "kulczynski2",
-    count: str = "coverage",
-    notes: Iterable[str] = (),
-    also: Mapping[str, Localization] | None = None,
+    traces: Iterable[Trace], labels: Mapping[str, Label], *, formula: str | None = None, count: str | None = None
+) -> Evaluation:
+    """Scores each way of locating faults against labels, which go by the runs' names."""
+    return score_methods(traces, labels, formula or "kulczynski2", count or "coverage", {})
+
+
+def score_methods(
+    traces: Iterable[Trace], labels: Mapping[str, Label], formula: str, count: str, also: Mapping[str, Localization]
 ) -> Evaluation:
     """`also` has further rankings of the same runs to score, by name."""
     # A label names a fault, so its run failed even if the trace does not say so.
@@ -136,13 +137,13 @@ def evaluate(
     tasks = int(labelled.task.max()) + 1
     table = PairTable(traces, labelled, formula, count)
     pairs, spectra = table.rows(), table.step_hits()
-    steps = {name: labelled.step_hits(found.runs) for name, found in {"locate": locate(traces), **(also or {})}.items()}
+    steps = {name: labelled.step_hits(found.runs) for name, found in {"locate": locate(traces), **also}.items()}
     by_fault = _by_fault(labelled, labels, spectra | steps)
     if tasks > 1:
         steps["single-run ranker, refitted here"] = labelled.cross_validated_hits()
     steps |= spectra | {name: labelled.baseline_hits(rule) for name, rule in BASELINES.items()}
     rows = [Row.of(name, found, labelled.task) for name, found in steps.items()]
-    notes = [*notes, *_caveats(traces, labelled, labels)]
+    notes = list(_caveats(traces, labelled, labels))
     return Evaluation(len(labelled.traces), tasks, formula.lower(), pairs, rows, notes, by_fault)
 
 

@@ -37,7 +37,7 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
     is_cause = finding in search.causes
     is_testable = finding.significant and (family.kind == "args" or (is_cause and family.kind == "result"))
     sample = where[: MOST_PLACES if is_cause or is_testable else 3]
-    places = [Place.of(traces[run], traces[run].steps[at]) for run, at in sample]
+    places = [Place._of(traces[run], traces[run].steps[at]) for run, at in sample]
     agent, action = columns.pairs[family.pair]
     subject = f"{agent}/{action}"
     if family.kind != "missing":
@@ -61,9 +61,9 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
         finding.error,
         places=places,
     )
-    suspect.claim = describe(subject, condition)
+    suspect._claim = describe(subject, condition)
     suspect.summary = (
-        f"{suspect.failures} of {search.failed.sum()} failures {suspect.claim}, "
+        f"{suspect.failures} of {search.failed.sum()} failures {suspect._claim}, "
         f"and {suspect.passes} of {(~search.failed).sum()} passes"
     )
     suspect.summary += _within_tasks(finding, search)
@@ -134,11 +134,11 @@ def _origin(trace: Trace, at: int, field: str) -> tuple[str, Place]:
     for step in steps:
         if _holds(step.args, name, value):
             callers = (step.path or "").split("/")[:-1] if step.kind == "agent" else []
-            return callers[-1].partition("#")[0] if callers else step.agent, Place.of(trace, step)
+            return callers[-1].partition("#")[0] if callers else step.agent, Place._of(trace, step)
         returned = step.kind != "agent" and _holds(step.result, name, value)
         if returned or (name.lower() in step.content.lower() and spoken.search(step.content)):
-            return step.agent, Place.of(trace, step)
-    return steps[-1].agent, Place.of(trace, steps[-1])
+            return step.agent, Place._of(trace, step)
+    return steps[-1].agent, Place._of(trace, steps[-1])
 
 
 def _holds(record: Any, name: str, value: Any, depth: int = 3) -> bool:

@@ -42,7 +42,7 @@ def judge_runs(found: Localization, asker: Asker, chunk: int = CHUNK_CHARACTERS)
             found.notes.append(f"The judge stopped at {cap}, with {len(ranked) - number} runs not judged.")
             break
         else:
-            run.promote(index, f"chosen by {asker.name}: {reason}")
+            run._promote(index, f"chosen by {asker.name}: {reason}")
             run.judged_by = asker.name
     found.notes.append(asker.account())
 

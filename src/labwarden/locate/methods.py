@@ -28,8 +28,6 @@ def locate(
     window: str | None = None,
     formula: str | None = None,
     count: str | None = None,
-    notes: Iterable[str] = (),
-    ranker: Ranker | None = None,
 ) -> Localization:
     """Says what sets the failed runs apart, and where each went wrong.
 
@@ -39,7 +37,7 @@ def locate(
     if not traces:
         raise BadInput("There are no runs to look at. Name at least one trace.")
     outcomes = Counter(trace.outcome for trace in traces)
-    found = Localization("", "", outcomes["fail"], outcomes["pass"], [], [], list(notes))
+    found = Localization("", "", outcomes["fail"], outcomes["pass"], [], [], [])
     if outcomes[None]:
         found.notes.append(
             f"{outcomes[None]} of {len(traces)} runs state no outcome. Their steps are ranked as if they had "
@@ -49,9 +47,9 @@ def locate(
         if window or formula or count:
             _by_spectrum(found, traces, Window.parse(window or "none"), formula or "kulczynski2", count or "coverage")
         elif found.failed and found.passed:
-            _by_conditions(found, traces, ranker or shipped_ranker())
+            _by_conditions(found, traces, shipped_ranker())
         else:
-            _by_single_runs(found, traces, ranker or shipped_ranker())
+            _by_single_runs(found, traces, shipped_ranker())
     return found
 
 
@@ -65,7 +63,7 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
     explained = np.zeros(len(known), bool)
     for cause, suspect in zip(search.causes, found.suspects, strict=False):
         explained |= cause.holds
-        why = f"like {suspect.failures} failures, it {suspect.claim}"
+        why = f"like {suspect.failures} failures, it {suspect._claim}"
         # The step comes first if the cause is nearly always fatal, and is only lifted if not.
         strength = (suspect.failures / (suspect.failures + suspect.passes)) ** 2
         field = suspect.condition.field if suspect.condition else None
@@ -120,7 +118,7 @@ def _by_single_runs(found: Localization, traces: Sequence[Trace], ranker: Ranker
             shares[agent, action] += score / len(ranked)
     for pair in sorted(shares, key=lambda pair: -shares[pair])[:MOST_LISTED]:
         summary = f"{'/'.join(pair)} is the most suspicious step in {len(firsts[pair])} of {len(ranked)} runs"
-        places = [Place.of(run.trace, run.short_list(1)[0][0]) for run in firsts[pair][:3]]
+        places = [Place._of(run.trace, run.short_list(1)[0][0]) for run in firsts[pair][:3]]
         found.suspects.append(Suspect(*pair, None, round(shares[pair], 4), False, summary, places=places))
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import orjson
 
-from labwarden.locate.confirmation import Confirmation
+from labwarden.locate.confirmation import Confirmation, StepSearch
 from labwarden.locate.families import Condition
 from labwarden.traces import Step, Trace
 
@@ -26,7 +26,7 @@ class Place:
     path: str | None
 
     @classmethod
-    def of(cls, trace: Trace, step: Step) -> Place:
+    def _of(cls, trace: Trace, step: Step) -> Place:
         return cls(trace.name, step.index, step.agent, step.action, step.path)
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Suspect:
     """A `cause` is the earliest condition that accounts for some failures. A `symptom` comes after one,
     a `companion` merely goes with one, and a `lead` is not significant.
 
-    `claim` is the middle of `summary`. `places` has one step for each failed run with the condition, up to
+    `_claim` is the middle of `summary`. `places` has one step for each failed run with the condition, up to
     a limit. `passing_value` is a typical value of the field in passing runs, as they recorded it.
     """
 
@@ -58,11 +58,11 @@ class Suspect:
     set_by: str | None = None
     set_at: Place | None = None
     passing_value: Any = None
-    claim: str = ""
+    _claim: str = ""
     places: list[Place] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name not in ("places", "claim")}
+        fields = {name: value for name, value in vars(self).items() if name not in ("places", "_claim")}
         return fields | {
             "condition": self.condition and self.condition.to_json(),
             "set_at": self.set_at and asdict(self.set_at),
@@ -84,7 +84,7 @@ class RankedRun:
     evidence: Sequence[Sequence[str]] = ()
     judged_by: str | None = None
     #: For the short list, the field that made each step suspect, if one did.
-    fields: Sequence[str | None] = ()
+    _fields: Sequence[str | None] = ()
 
     def short_list(self, most: int = SHORT_LIST) -> list[tuple[Step, float, Sequence[str]]]:
         wanted = list(zip(self.indexes[:most], self.actions, strict=False))
@@ -92,13 +92,13 @@ class RankedRun:
         evidence = [*self.evidence, *[()] * most]
         return [(steps[key], self.scores[rank], evidence[rank]) for rank, key in enumerate(wanted)]
 
-    def promote(self, index: int, reason: str) -> None:
+    def _promote(self, index: int, reason: str) -> None:
         """Moves a step to the top."""
         rank = list(self.indexes).index(index)
         order = [rank, *(other for other in range(len(self.indexes)) if other != rank)]
         evidence = [self.evidence[at] if at < len(self.evidence) else () for at in order[:SHORT_LIST]]
         self.evidence = [(reason, *evidence[0]), *evidence[1:]]
-        self.fields = [self.fields[at] if at < len(self.fields) else None for at in order[:SHORT_LIST]]
+        self._fields = [self._fields[at] if at < len(self._fields) else None for at in order[:SHORT_LIST]]
         self.scores = [self.scores[0] + 1, *(self.scores[at] for at in order[1:])]
         self.indexes = [self.indexes[at] for at in order]
         self.agents = [self.agents[at] for at in order]
@@ -138,13 +138,13 @@ class Localization:
     notes: list[str]
     #: What forks showed, one entry for each suspect that was put to the test.
     confirmations: list[Confirmation] = field(default_factory=list)
-    #: The forks that tried single steps of failures with no confirmed cause.
-    step_forks: list[str] = field(default_factory=list)
+    #: One entry for each other failure that was searched in forks.
+    searches: list[StepSearch] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return self._head() | {"runs": [run.to_json() for run in self.runs]}
 
-    def json_pieces(self) -> Iterator[bytes]:
+    def _json_pieces(self) -> Iterator[bytes]:
         """The same JSON a run at a time, so that a million steps need not be in memory twice."""
         yield _dumps(self._head(), orjson.OPT_INDENT_2)[:-2] + b',\n  "runs": ['
         for number, run in enumerate(self.runs):
@@ -160,7 +160,7 @@ class Localization:
             "notes": self.notes,
             "suspects": [suspect.to_json() for suspect in self.suspects],
             "confirmations": [confirmation.to_json() for confirmation in self.confirmations],
-            "step_forks": self.step_forks,
+            "searches": [search.to_json() for search in self.searches],
         }
 
 

@@ -48,7 +48,7 @@ def rank_steps(traces: Sequence[Trace], ranker: Ranker, marks: Marks | None = No
             runs[number].evidence = [
                 (*(mark.why for mark in marked.get(at, ())), *evidence_for(int(reasons[at]))) for at in order
             ]
-            runs[number].fields = [next((mark.field for mark in marked.get(at, ())), None) for at in order]
+            runs[number]._fields = [next((mark.field for mark in marked.get(at, ())), None) for at in order]
     return runs
 
 

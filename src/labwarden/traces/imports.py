@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,8 @@ from labwarden.values.canonical import TAG, Json, stored_text, text_digest
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
+#: A stored step is a list of these. A later version may only add to the end.
+_COLUMNS = ("index", "agent", "action", "kind", "content", "args", "result", "error", "path")
 _ID = 12  # characters; a run's id has 10
 
 
@@ -74,7 +75,7 @@ class Imports:
     def trace(self, known: str) -> Trace:
         entry = self._entries[known]
         question, rows = decode(json.loads(self._store.blob(entry["steps"]["digest"])))
-        steps = [Step(*row) for row in rows]
+        steps = [Step(**dict(zip(_COLUMNS, row, strict=False))) for row in rows]
         source = f"imported from {entry['source']}"
         return Trace(entry["name"], steps, entry["outcome"], entry["task"], source, question, entry["tokens"], known)
 
@@ -87,7 +88,7 @@ def _keep(value: Json, blobs: dict[str, str]) -> Fields:
 
 def _entry(trace: Trace, campaign: str, blobs: dict[str, str], redact: Callable[[Json], Json]) -> Fields:
     try:
-        content: Any = encode([trace.question, [list(astuple(step)) for step in trace.steps]])
+        content: Any = encode([trace.question, [[getattr(step, name) for name in _COLUMNS] for step in trace.steps]])
     except (Unencodable, RecursionError):
         raise BadInput(f"{trace.source}: run {trace.name!r} nests too deeply to be kept. Flatten its values.") from None
     steps = _keep(redact(content), blobs)

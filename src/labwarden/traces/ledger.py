@@ -39,7 +39,7 @@ class LedgerReader:
         items = [{**root, "type": "agent", "args": start["input"]}, *items]
         if status["status"] in ("completed", "failed"):
             items.append({**root, "type": RETURN, "result": status.get("result"), "error": status.get("error")})
-        steps = list(self._steps(items))
+        steps = list(self.steps(items))
         for index, step in enumerate(steps):
             step.index = index
         scopes = [{item["path"] for item in items if item["type"] == kind} for kind in ("agent", RETURN)]
@@ -76,7 +76,7 @@ class LedgerReader:
                 status = record.data
         return start, items, status
 
-    def _steps(self, items: list[Fields]) -> Iterator[Step]:
+    def steps(self, items: list[Fields]) -> Iterator[Step]:
         for item in items:
             kind, agent, path = item["type"], item["agent"], item["path"]
             error = _error_kind(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,15 +43,25 @@ def read_traces(
     by: str | None = None,
     outcomes: str | Path | None = None,
     fail_when: str | None = None,
-    resolvers: Sequence[Resolver] = (),
-    skip: Iterable[str | Path] = (),
 ) -> Reading:
     """Reads files and folders in any known format. `by` splits runs before outcomes are applied."""
+    return read_sources([sources] if isinstance(sources, str | Path) else sources, by, outcomes, fail_when)
+
+
+def read_sources(
+    sources: Iterable[str | Path],
+    by: str | None,
+    outcomes: str | Path | None,
+    fail_when: str | None,
+    resolver: Resolver | None = None,
+    labels: str | Path | None = None,
+) -> Reading:
+    """The files of `outcomes` and `labels` are not taken for traces, though they lie in a folder of them."""
     reading = Reading()
-    seen = {Path(path).resolve() for path in (*skip, *filter(None, [outcomes]))}
+    seen = {Path(path).resolve() for path in (labels, outcomes) if path}
     with collector_paused():
         for source in sources:
-            found = _resolve(source if isinstance(source, Kept) else str(source), resolvers, seen)
+            found = _resolve(source if isinstance(source, Kept) else str(source), resolver, seen)
             reading.traces += found.traces
             reading.notes += found.notes
     if not reading.traces:
@@ -83,14 +93,13 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _resolve(source: str, resolvers: Sequence[Resolver], seen: set[Path]) -> Reading:
+def _resolve(source: str, resolver: Resolver | None, seen: set[Path]) -> Reading:
     path = Path(source)
     if not isinstance(source, Kept) and path.exists():
         return _read_folder(path, seen) if path.is_dir() else _read_once(path, seen)
-    for resolver in resolvers:
-        if (reading := resolver(source)) is not None:
-            return reading
-    kinds = "file, folder, run or campaign" if resolvers else "file or folder"
+    if resolver and (reading := resolver(source)) is not None:
+        return reading
+    kinds = "file, folder, run or campaign" if resolver else "file or folder"
     raise BadInput(f"{source}: no such {kinds}. Check the name.")
 
 

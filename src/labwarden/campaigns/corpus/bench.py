@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import random
 from typing import Any
 
 import labwarden as lw
+from labwarden.runtime.context import current_context
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import active_scope
 
 
 def _journal() -> Journal:
     scope = active_scope.get()
-    return scope.session.journal if scope is not None else lw.call().call.session.journal
+    return scope.session.journal if scope is not None else current_context().call.session.journal
 
 
 def hidden(name: str, low: float, high: float) -> float:
@@ -21,7 +23,10 @@ def hidden(name: str, low: float, high: float) -> float:
 
 
 def noise(size: float) -> float:
-    return random.Random(f"{_journal().start['seed']}/{lw.call().path}").gauss(0, size)
+    """A test in a fork draws its own, as it would on a real instrument."""
+    start = _journal().start
+    test = json.dumps(start["confirms"], sort_keys=True) if "confirms" in start else ""
+    return random.Random(f"{start['seed']}/{lw.call().path}{test}").gauss(0, size)
 
 
 def done() -> list[tuple[str, dict[str, Any]]]:

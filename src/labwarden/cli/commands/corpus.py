@@ -40,6 +40,9 @@ def corpus(
     fail_when: FailWhen = None,
     score: Annotated[bool, typer.Option("--score", help="Also print what `evaluate` would.")] = False,
     confirm: Annotated[bool, typer.Option("--confirm", help="Score `locate --confirm` too.")] = False,
+    recur: Annotated[
+        float, typer.Option(help="With --confirm: the chance that a fault strikes again in a fork.")
+    ] = 1.0,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -48,7 +51,7 @@ def corpus(
     made = open_lab(store, contract).corpus(
         workflow, read_json(input, "--input") if input else None,
         output=output, runs=runs, seed=seed, faults=fault or (),
-        frameworks=framework or (), fail_when=fail_when, score=score, confirm=confirm, progress=warn,
+        frameworks=framework or (), fail_when=fail_when, score=score, confirm=confirm, recur=recur, progress=warn,
     )  # fmt: skip
     summary = made.to_json()
     if as_json:

@@ -45,7 +45,7 @@ def imports(
     as_json: AsJson = False,
 ) -> None:
     """List the imported traces."""
-    rows = open_lab(store).imported(campaign)
+    rows = open_lab(store).imports(campaign=campaign)
     if as_json:
         return print_json(rows)
     if not rows:
@@ -81,7 +81,7 @@ def label(
     as_json: AsJson = False,
 ) -> None:
     """Record your own judgement of a run's outcome and faulty step."""
-    row = open_lab(store).label(run, outcome, step, reason)
+    row = open_lab(store).label(run, outcome=outcome, step=step, reason=reason)
     where = "" if row["step"] is None else f" at step {row['step']} ({row['agent']}/{row['action']})"
     return print_json(row) if as_json else say(f"Labelled {row['name']}: {row['outcome']}{where}.")
 
@@ -94,7 +94,7 @@ def labels(
     as_json: AsJson = False,
 ) -> None:
     """List or export labels. People's and models' are kept apart."""
-    rows = open_lab(store).labels("model" if model else "person")
+    rows = open_lab(store).labels(of="model" if model else "person")
     if output:
         try:
             with output.open("x", encoding="utf-8") as file:

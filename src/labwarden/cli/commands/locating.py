@@ -22,7 +22,7 @@ from labwarden.cli.common import (
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
-    from labwarden.locate import Evaluation, Localization
+    from labwarden.locate import Confirmation, Evaluation, Localization, StepSearch
     from labwarden.locate.scoring import Row
 
 app = typer.Typer()
@@ -69,9 +69,11 @@ def locate(
     max_tokens: MaxTokens = 1_000_000,
     html: Annotated[Path | None, _text("--html", "FILE", "Also write a self-contained report.")] = None,
     confirm: Annotated[
-        bool, typer.Option("--confirm", help="Repair the suspects in rehearsed forks.", rich_help_panel=_CONFIRM)
+        bool, typer.Option("--confirm", help="Test the answer in rehearsed forks.", rich_help_panel=_CONFIRM)
     ] = False,
-    trials: Annotated[int, typer.Option(min=1, help="Failures to try each one on.", rich_help_panel=_CONFIRM)] = 10,
+    trials: Annotated[
+        int, typer.Option(min=1, help="Failures to try for each cause, and to search.", rich_help_panel=_CONFIRM)
+    ] = 10,
     budget: Annotated[list[str] | None, _text("--budget", "UNIT=AMOUNT", "The most to spend.", _CONFIRM)] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
@@ -100,7 +102,7 @@ def locate(
     if as_json and confirm:
         print_json(found.to_json())
     elif as_json:
-        sys.stdout.buffer.writelines(found.json_pieces())
+        sys.stdout.buffer.writelines(found._json_pieces())
     else:
         _print_localization(found)
 
@@ -160,8 +162,12 @@ def _print_localization(found: Localization) -> None:
     for confirmation in found.confirmations:
         say(f"\n{confirmation.summary}")
         if confirmation.forks:
-            cost = ", ".join(f"{amount:g} {unit}" for unit, amount in confirmation.cost.items()) or "nothing"
-            say(f"Forks: {_some(confirmation.forks)}. Controls: {_some(confirmation.control_forks)}. Spent: {cost}.")
+            forks = f"Forks: {_some(confirmation.forks)}. Controls: {_some(confirmation.control_forks)}."
+            say(f"{forks} {_bill(confirmation)}")
+    for search in found.searches:
+        say(f"\n{search.summary}")
+        if search.forks:
+            say(f"Forks: {_some(search.forks)}. {_bill(search)}")
     compared = [suspect for suspect in found.suspects if suspect.p_value is not None]
     if shown := ([suspect for suspect in compared if suspect.role != "lead"] if causes else compared)[:10]:
         say()
@@ -192,6 +198,11 @@ def _print_localization(found: Localization) -> None:
     if len(ranked) > runs_shown:
         say(f"\n{len(ranked) - runs_shown:,} more runs are ranked: see --html FILE or --json.")
     _print_notes(found.notes)
+
+
+def _bill(test: Confirmation | StepSearch) -> str:
+    cost = ", ".join(f"{amount:g} {unit}" for unit, amount in test.cost.items()) or "nothing"
+    return f"Calls made again: {test.calls:,}. Spent: {cost}."
 
 
 def _some(names: list[str]) -> str:

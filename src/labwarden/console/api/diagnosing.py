@@ -33,20 +33,22 @@ def locate(
     visit: Visiting, source: str, by: str | None = None, window: str | None = None, formula: str | None = None
 ) -> Response:
     """What sets the failures of a run, a campaign or an import apart."""
-    return reply(visit.lab.locate(visit.lab.kept(source), by=by, window=window, formula=formula))
+    return reply(visit.lab.locate(visit.lab._kept(source), by=by, window=window, formula=formula))
 
 
 @router.post("/confirm")
 def confirm(visit: Visiting, body: Trials) -> Response:
     """Test the suspects in rehearsed forks. The reply comes when they have ended."""
-    visit.person.require("run")
     lab, kept, key = visit.lab, visit.site.confirmations, (body.source, body.by)
     if (said := kept.get(key, [])) is None:
         raise NotOwner("These suspects are being tested already. The result will show on their page.")
     kept[key] = None
     try:
-        found = lab.confirm(lab.kept(body.source), by=body.by or None, trials=body.trials, budget=body.budget)
-        said = [confirmation.summary for confirmation in found.confirmations] or found.notes[-1:]
+        found = lab.locate(
+            lab._kept(body.source), confirm=True, by=body.by or None, trials=body.trials, budget=body.budget
+        )
+        said = [test.summary for test in found.confirmations] + [search.summary for search in found.searches]
+        said = said or found.notes[-1:]
     finally:
         kept[key] = said
     return reply(found)
@@ -55,7 +57,7 @@ def confirm(visit: Visiting, body: Trials) -> Response:
 @router.get("/imported")
 def imported(visit: Visiting, campaign: str | None = None) -> Response:
     """The traces that were imported."""
-    return reply(visit.lab.imported(campaign))
+    return reply(visit.lab.imports(campaign=campaign))
 
 
 @router.get("/labels")
@@ -63,11 +65,11 @@ def labels(
     visit: Visiting, of: Literal["person", "model"] = "person", format: Literal["json", "csv"] = "json"
 ) -> Response:
     """People's labels, or the model-labelled ones. The two are never mixed."""
-    rows, columns = visit.lab.labels(of), (*_LABEL_COLUMNS, "by" if of == "person" else "labelled_by")
+    rows, columns = visit.lab.labels(of=of), (*_LABEL_COLUMNS, "by" if of == "person" else "labelled_by")
     return as_csv(f"{of}-labels", columns, rows) if format == "csv" else reply(rows)
 
 
 @router.post("/labels")
 def label(visit: Visiting, body: Label) -> Response:
     """Say how a run ended, and at which step it went wrong."""
-    return reply(visit.lab.label(body.run, body.outcome, body.step, body.reason))
+    return reply(visit.lab.label(body.run, outcome=body.outcome, step=body.step, reason=body.reason))

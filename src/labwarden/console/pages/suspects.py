@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from fastapi import APIRouter, Response
 
 from labwarden.console.rendering import render
@@ -21,15 +23,10 @@ def _sources(visit: Visit) -> dict[str, str]:
     """What can be diagnosed, in words: first runs, newest first, then campaigns of several, then imports."""
     if not visit.lab.store.exists:
         return {}
-    rows = visit.lab._store.query("SELECT id, agent, campaign FROM runs WHERE parent IS NULL ORDER BY started DESC")
-    campaigns = [campaign for _, _, campaign in rows]
-    runs = {run: f"Run {agent} {run}" for run, agent, _ in rows[:_MOST_SOURCES]}
-    several = {name: f"Campaign {name}" for name in dict.fromkeys(campaigns) if campaigns.count(name) > 1}
-    return runs | several | {row["campaign"]: f"Imported {row['campaign']}" for row in visit.lab.imported()}
-
-
-def _is_run(visit: Visit, name: str) -> bool:
-    return bool(visit.lab._store.query("SELECT id FROM runs WHERE id = ?", (name,)))
+    rows = [it for it in reversed(visit.lab._listed()) if it.parent is None]
+    runs = {it.id: f"Run {it.agent} {it.id}" for it in rows[:_MOST_SOURCES]}
+    several = {name: f"Campaign {name}" for name, count in Counter(it.campaign for it in rows).items() if count > 1}
+    return runs | several | {row["campaign"]: f"Imported {row['campaign']}" for row in visit.lab.imports()}
 
 
 @router.get("/suspects")
@@ -42,10 +39,11 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
     lab, sources = visit.lab, _sources(visit)
     if not sources:
         return render(visit, "suspects")
-    troubled = (name for name in sources if not _is_run(visit, name) or lab.get(name).counts()["failed_calls"])
+    runs = {it.id for it in lab._listed()}
+    troubled = (name for name in sources if name not in runs or lab.get(name).summary()["failed_calls"])
     source = source or next(troubled, next(iter(sources)))
     agents: list[str] = []
-    if _is_run(visit, source):
+    if source in runs:
         outline = outline_of(visit, source)
         agents = sorted({node.name for node in outline.nodes.values() if node.kind == "agent" and node.parent})
         by = by if by in (*agents, "-") else case_agent(find_candidates(outline))
@@ -56,7 +54,7 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
         "windows": dict.fromkeys([*_WINDOWS, window or "none"]).keys(),
         "formulae": list(FORMULAE),
         "filters": {"source": source, "by": by, "window": window, "formula": formula},
-        "labels": {of: lab.labels(of) for of in ("person", "model")},
+        "labels": {of: lab.labels(of=of) for of in ("person", "model")},
     }
     try:
         diagnosis = diagnose(visit, source, by, visit.pulse.version, window if formula else "", formula)
@@ -70,7 +68,7 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
 def traces(visit: Visiting, q: str = "", skip: int = 0) -> Response:
     words, skip = q.casefold(), max(skip, 0)
     rows = [
-        row for row in visit.lab.imported() if words in f"{row['name']} {row['campaign']} {row['outcome']}".casefold()
+        row for row in visit.lab.imports() if words in f"{row['name']} {row['campaign']} {row['outcome']}".casefold()
     ]
     return render(visit, "traces", rows=rows[skip : skip + PAGE], q=q, skip=skip, page=PAGE, total=len(rows))
 
@@ -93,7 +91,7 @@ def trace(visit: Visiting, id: str, step: int | None = None, place: int | None =
         if not q or q.casefold() in f"{one.agent} {one.action} {excerpt(one, 100_000)}".casefold()
     ]
     first = places.index(place) // PAGE * PAGE if place in places else 0
-    labels = [row for of in (visit.lab.labels("person"), visit.lab.labels("model")) for row in of]
+    labels = [row for of in (visit.lab.labels(of="person"), visit.lab.labels(of="model")) for row in of]
     return render(
         visit,
         "trace",

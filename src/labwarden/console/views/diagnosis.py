@@ -57,7 +57,7 @@ def diagnose(visit: Visit, source: str, by: str, version: Hashable, window: str 
     found = visit.site.recent.get(
         ("locate", source, by, window, formula),
         version,
-        lambda: lab.locate(lab.kept(source), by=by or None, window=window or None, formula=formula or None),
+        lambda: lab.locate(lab._kept(source), by=by or None, window=window or None, formula=formula or None),
     )
     traces = {run.trace.name: run.trace for run in found.runs}
     runs = {(trace.id or "").partition("/")[0] for trace in traces.values() if trace.source == lab.store.location}

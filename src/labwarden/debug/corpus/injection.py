@@ -1,12 +1,14 @@
-"""A run whose effects suffer the faults in its start record. Its forks suffer them too, as from a real bug."""
+"""A run whose effects suffer the faults in its start record. They can strike again in its forks."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+import json
+import random
 from decimal import Decimal
 
-from labwarden.debug.confirm_session import TrialSession
+from labwarden.debug.confirm.session import TrialSession
 from labwarden.debug.corpus.faults import fields_of
 from labwarden.debug.scratch import ScratchSession
 from labwarden.errors import Refused
@@ -83,7 +85,10 @@ class FaultySession(ScratchSession):
 
 
 class FaultyTrial(TrialSession, FaultySession):
-    pass
+    def spare(self, chance: float) -> None:
+        """Each fault stays away from this fork by that chance. What the fork keeps of its parent stays spoiled."""
+        rng = random.Random(f"{self.journal.start['seed']}/{json.dumps(self.plan, sort_keys=True)}")
+        self._faults = {path: fault for path, fault in self._faults.items() if rng.random() >= chance}
 
 
 def _spoiled(value: object, fault: Fields) -> object:

@@ -5,15 +5,23 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from labwarden.debug.corpus.faults import FAULTS
 from labwarden.ledger.records import Fields
-from labwarden.locate import Evaluation
+from labwarden.locate import Evaluation, Localization
 from labwarden.runtime.journal import Journal
-from labwarden.traces import Label, Trace
+from labwarden.traces import Label, Step, Trace
+from labwarden.traces.ledger import LedgerReader
+
+
+class BlindReader(LedgerReader):
+    """A skipped call has a record, since the agent was answered. It is no step, in a run or in its forks."""
+
+    def steps(self, items: list[Fields]) -> Iterator[Step]:
+        return super().steps([item for item in items if not item.get("skipped")])
 
 
 @dataclass
@@ -23,11 +31,9 @@ class Specimen:
     faults: list[tuple[str, int]]
 
     @classmethod
-    def of(cls, trace: Trace, journal: Journal, injected: Sequence[Fields]) -> Specimen:
+    def _of(cls, trace: Trace, journal: Journal, injected: Sequence[Fields]) -> Specimen:
         """A fault's step is its own, or where it has none, as for a skipped check, the agent's next."""
-        skipped = {path for path, entry in journal.results.items() if entry.get("skipped")}
-        shown = [step for step in trace.steps if step.path not in skipped]
-        steps = [replace(step, index=index) for index, step in enumerate(shown)]
+        steps = trace.steps
         index_of = {step.path: step.index for step in steps}
         order = [f"{item['path']}/return" if item["type"] == "return" else item["path"] for item in journal.items]
         faults = []
@@ -36,7 +42,7 @@ class Specimen:
             later = order[order.index(fault["path"]) :] if fault["path"] in order else []
             own = (index_of[path] for path in later if path in index_of and path.startswith(f"{scope}/"))
             faults.append((fault["kind"], next(own, len(steps) - 1)))
-        return cls(replace(trace, steps=steps), sorted(faults, key=lambda fault: fault[1]))
+        return cls(trace, sorted(faults, key=lambda fault: fault[1]))
 
     @property
     def label(self) -> Label | None:
@@ -45,7 +51,7 @@ class Specimen:
         kinds, steps = zip(*self.faults, strict=True)
         return Label(steps[0], others=steps[1:], faults=kinds)
 
-    def rows(self) -> Iterator[str]:
+    def _rows(self) -> Iterator[str]:
         """The plain format. Paths are left out, since a gap in their numbers would show a fault."""
         trace = self.trace
         for step in trace.steps:
@@ -54,7 +60,7 @@ class Specimen:
             values = {"content": step.content or None, "args": step.args, "result": step.result, "error": step.error}
             yield json.dumps(row | {name: value for name, value in values.items() if value is not None}) + "\n"
 
-    def truth(self) -> str:
+    def _truth(self) -> str:
         """Every run's faults, harmless or not. Only a failed run's have a `step`, which makes them a label."""
         kinds, steps = [kind for kind, _ in self.faults], [step for _, step in self.faults]
         row = {"run": self.trace.name, "outcome": self.trace.outcome, "faults": kinds, "injected_at": steps}
@@ -69,6 +75,9 @@ class Corpus:
     notes: list[str] = field(default_factory=list)
     evaluation: Evaluation | None = None
     files: list[Path] = field(default_factory=list)
+    #: For weighing what `--confirm` costs.
+    _confirmed: Localization | None = None
+    _calls_in_failures: int = 0
 
     @property
     def traces(self) -> list[Trace]:
@@ -91,8 +100,8 @@ class Corpus:
             "evaluation": self.evaluation and self.evaluation.to_json(),
         }
 
-    def write(self, files: Sequence[Path]) -> None:
-        texts = ((row for one in self.specimens for row in one.rows()), (one.truth() for one in self.specimens))
+    def _write(self, files: Sequence[Path]) -> None:
+        texts = ((row for one in self.specimens for row in one._rows()), (one._truth() for one in self.specimens))
         for file, lines in zip(files, texts, strict=True):
             with file.open("x", encoding="utf-8") as stream:
                 stream.writelines(lines)

@@ -1,7 +1,6 @@
 """A fork that tries some cases of its parent again, each from one step on, and spends nothing on the rest.
 
-Its start record has `confirms`: under `cases`, the first call to repeat in each case, and under `arguments`,
-new values by the path of a call.
+docs/confirming.md describes `confirms`, the part of its start record that says what to try.
 """
 
 from __future__ import annotations
@@ -51,33 +50,49 @@ class TrialSession(Session):
             await self.waits.park(call, why="it waits for a call outside the case")
         return await super().perform(call)
 
-    async def _live(self) -> Fields:
+    async def live(self) -> Fields:
         """Nobody should find a test in their inbox, so where a run would wait, this one ends."""
-        status = await super()._live()
+        status = await super().live()
         if status["status"] in (*ENDED, "diverged") or self.leaving is not None:
             return status
         asked = [why for request in self.journal.open_requests.values() for why in request.get("why") or ()]
         why = next(iter([*asked, *status.get("why", ())]), "it would wait for a person")
         self.end("cancelled", f"This fork only tested a suspect, and stopped: {why}", stopped=why)
-        return await super()._live()
+        return await super().live()
 
 
 class _TrialRules(ReuseRules):
     def __init__(self, session: TrialSession, parent: Journal) -> None:
         super().__init__(session, parent)
         self._trial = session
-        self._places = {path: place for place, path in enumerate(parent.results)}
+        self._places = {item["path"]: place for place, item in enumerate(parent.items)}
+        really_done = (entry for entry in parent.results.values() if not entry.get("rehearsed"))
+        self._changed = {entry["resource"] for entry in really_done if changed_world(entry)}
 
     def objection(self, call: Call, entry: Fields) -> str | None:
         if not isinstance(call, ToolCall) or entry["status"] == "cancelled":
             return super().objection(call, entry)
         case = self._trial.case_of(call.path)
-        first = case and self._trial.plan["cases"][case]
-        if first is None or self._places.get(call.path, len(self._places)) < self._places.get(first, 0):
+        if case is None or self._is_kept(call.path, self._trial.plan["cases"][case]):
             return None  # even if its tool has changed, since only the suspect is being tested
-        if changed_world(entry) and entry["status"] == "ok" and call.tool.rehearse is None and call.path != first:
+        if call.path not in self._trial.plan["arguments"] and self._only_on_record(call, entry):
             return super().objection(call, entry)
         return "the case is being tried again"
+
+    def _is_kept(self, path: str, cut: Fields) -> bool:
+        if path not in self._places or not cut:
+            return False
+        if "after" in cut:
+            return self._places[path] <= self._places[cut["after"]]
+        return self._places[path] < self._places[cut["from"]]
+
+    def _only_on_record(self, call: ToolCall, entry: Fields) -> bool:
+        """A person's edit, a change to the world, or a reading of something that the run has changed."""
+        if entry.get("edited"):
+            return True
+        if entry.get("effect") == "read":
+            return entry.get("resource") in self._changed and call.tool.rehearse is None
+        return changed_world(entry) and entry["status"] == "ok" and call.tool.rehearse is None
 
 
 class _TrialFork(Fork):

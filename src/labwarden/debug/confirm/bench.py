@@ -1,93 +1,49 @@
-"""Tries failed cases again in forks, with or without a repair, and reads how each one ends."""
+"""Runs trials in forks, within a budget, and reads how each case ends.
+
+A search learns of a run only what is here: its trace, its outcome, and which calls were rehearsed.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
+from labwarden.debug.confirm.trials import Trial
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
-from labwarden.ledger.store import Store
-from labwarden.locate.explain import value_of
 from labwarden.runtime.journal import Journal
-from labwarden.traces import Step, Trace, split_by
-from labwarden.traces.ledger import RETURN, LedgerReader
+from labwarden.traces import Trace, split_by
+from labwarden.traces.ledger import LedgerReader
 from labwarden.trust.admission import total
 from labwarden.values.encoding import encode
 
 _GATE = {"Refused: budget": "the budget ran out", "Refused: arguments": "the tool refused the value"}
 
-
-class Forker(Protocol):
-    async def __call__(self, run: str, edits: Fields, confirms: Fields, budget: Mapping[str, float]) -> Journal:
-        """Store a rehearsed fork and drive it with a `TrialSession`."""
-
-
-@dataclass
-class Trial:
-    """One failed case, tried again from the call at `first`. The other fields are its repair."""
-
-    case: Trace
-    first: str
-    #: By the path of a call, new values by field.
-    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
-    results: dict[str, Any] = field(default_factory=dict)
-    input: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def run(self) -> str:
-        return str(self.case.id).partition("/")[0]
-
-    @property
-    def scope(self) -> str:
-        return str(self.case.steps[0].path)
-
-    def unchanged(self) -> Trial:
-        return Trial(self.case, self.first)
-
-
-def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | None:
-    """None where a fork cannot change that field, or where changing it would only paper over the failure."""
-    group, _, name = field.partition(".")
-    first = steps[0]
-    if name.rpartition(".")[2] == "length" and isinstance(value_of(first, field.rpartition(".")[0]), list):
-        return None
-    if group == "args" and first.kind == "call":
-        return Trial(case, str(first.path), arguments={str(step.path): {name: value} for step in steps})
-    if group == "args" and "/" not in str(first.path) and "." not in name:
-        return Trial(case, "", input={name: value})
-    is_own_verdict = first.path == f"{case.steps[0].path}/{RETURN}"
-    if group != "result" or first.error or is_own_verdict or (first.kind != "call" and first.action != RETURN):
-        return None
-    results = {str(step.path).removesuffix(f"/{RETURN}"): _with_field(step.result, name, value) for step in steps}
-    later = (step for step in case.steps if step.index >= first.index and step.kind == "call")
-    return Trial(case, str(next(later, first).path), results=results)
-
-
-def _with_field(record: Any, name: str, value: Any) -> Any:
-    if not name or not isinstance(record, dict):
-        return value
-    head, _, rest = (name, "", "") if name in record else name.partition(".")
-    return record | {head: _with_field(record.get(head), rest, value)}
+#: Given a run, edits, `confirms` and a budget, it stores a rehearsed fork and drives it with a `TrialSession`.
+Forker = Callable[[str, Fields, Fields, Mapping[str, float]], Awaitable[Journal]]
 
 
 @dataclass
 class Arm:
-    """By case, whether it passed, or else why that cannot be said."""
+    """By name, each case as it ended in its fork, or else why it did not."""
 
-    passed: dict[str, bool] = field(default_factory=dict)
     cases: dict[str, Trace] = field(default_factory=dict)
     undecided: dict[str, str] = field(default_factory=dict)
+    #: The paths of calls that a stand-in answered.
+    rehearsed: set[str] = field(default_factory=set)
     forks: list[str] = field(default_factory=list)
+    #: Of tools and models, made again.
+    calls: int = 0
     cost: Counter[str] = field(default_factory=Counter)
+
+    def passed(self, name: str) -> bool:
+        return self.cases[name].outcome == "pass"
 
 
 class Bench:
-    def __init__(self, store: Store, fork: Forker, budget: Mapping[str, float], fail_when: str | None) -> None:
-        self._store, self._fork, self._fail_when = store, fork, fail_when
-        self._reader = LedgerReader(store)
+    def __init__(self, reader: LedgerReader, fork: Forker, budget: Mapping[str, float], fail_when: str | None) -> None:
+        self._reader, self._fork, self._fail_when = reader, fork, fail_when
         self._left = dict(budget)
         self._recorded: dict[str, Trace] = {}
 
@@ -118,16 +74,20 @@ class Bench:
             "input": trials[0].input,
         }
         confirms = {
-            "cases": {trial.scope: trial.first for trial in trials},
+            "cases": {trial.scope: trial.cut for trial in trials},
             "arguments": {path: encode(values) for trial in trials for path, values in trial.arguments.items()},
+            "repeat": trials[0].repeat,
         }
         try:
             journal = await self._fork(trials[0].run, edits, confirms, budget)
         except BadInput as error:
             arm.undecided |= {trial.case.name: str(error).partition(". ")[0].rstrip(".") for trial in trials}
             return []
+        made = [entry for entry in journal.results.values() if not (entry.get("reused") or entry.get("edited"))]
         arm.forks.append(journal.run)
-        arm.cost.update(total(self._store, "spent", "run", journal.run))
+        arm.calls += sum(entry["type"] in ("tool", "model") and entry["status"] in ("ok", "failed") for entry in made)
+        arm.rehearsed |= {entry["path"] for entry in made if entry.get("rehearsed")}
+        arm.cost.update(total(journal.store, "spent", "run", journal.run))
         trace = self._reader.trace(journal.run)
         left = [trial for trial in trials if not self._judge(trial, trace, journal, arm)]
         if len(left) < len(trials):
@@ -142,11 +102,11 @@ class Bench:
         starts = [run.notes.get((trial.scope, "agent"), {}).get("inputs_hash") for run in (journal, journal.parent)]
         if case is None or starts[0] != starts[1]:
             return False
-        before = {step.error for step in trial.case.steps}
+        # A budget that is spent says nothing about the case, even if the parent met the same refusal.
+        before = {step.error for step in trial.case.steps} - {"Refused: budget"}
         if refused := [_GATE[step.error] for step in case.steps if step.error in _GATE.keys() - before]:
             arm.undecided[trial.case.name] = refused[0]
         else:
-            arm.passed[trial.case.name] = case.outcome == "pass"
             arm.cases[trial.case.name] = case
         return True
 

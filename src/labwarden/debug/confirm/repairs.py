@@ -1,13 +1,14 @@
-"""Tests the short list of one failed case, where no suspect that several failures share accounts for it."""
+"""Finds the step of a failure that recurs: give each suspect step a value from a passing run, beside a control."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any
 
-from labwarden.debug.confirm_trials import Bench, repair
+from labwarden.debug.confirm.likeness import NEAR, difference
+from labwarden.debug.confirm.probe import Blame, Probe
+from labwarden.debug.confirm.trials import repair
 from labwarden.locate.explain import value_of
 from labwarden.locate.results import RankedRun
 from labwarden.traces import Step, Trace
@@ -15,13 +16,6 @@ from labwarden.traces.files import as_text
 
 _MOST_STEPS = 3
 _MOST_DONORS = 200
-
-
-@dataclass
-class StepTests:
-    cases: int = 0
-    found: int = 0
-    forks: list[str] = field(default_factory=list)
 
 
 class Donors:
@@ -56,34 +50,14 @@ def _context(trace: Trace, step: Step, leaving_out: str) -> dict[tuple[str, int,
 
 
 def _distance(ours: dict[Any, Any], theirs: dict[Any, Any]) -> float:
-    return sum(_difference(ours.get(key), theirs.get(key)) for key in ours.keys() | theirs.keys())
+    return sum(difference(ours.get(key), theirs.get(key)) for key in ours.keys() | theirs.keys())
 
 
-def _difference(one: Any, other: Any) -> float:
-    if one == other:
-        return 0
-    try:
-        a, b = (float(str(value).partition(" ")[0]) for value in (one, other))
-    except ValueError:
-        return 1
-    apart = 5 * abs(a - b) / (abs(a) + abs(b) or 1)
-    return apart if apart < 1 else 1
-
-
-async def try_steps(runs: Sequence[RankedRun], donors: Donors, bench: Bench) -> StepTests:
-    tests = StepTests(len(runs))
-    for run in runs:
-        if (found := await _first_that_matters(run, donors, bench, tests.forks)) is not None:
-            run.promote(*found)
-            tests.found += 1
-    return tests
-
-
-async def _first_that_matters(run: RankedRun, donors: Donors, bench: Bench, forks: list[str]) -> tuple[int, str] | None:
+async def first_that_matters(run: RankedRun, donors: Donors, probe: Probe) -> Blame | None:
     """Repairing a symptom can flip the outcome too. So steps are tried earliest first, and one is passed over
     only if its repair leaves the later suspects as they were.
     """
-    listed = zip(run.short_list(_MOST_STEPS), run.fields, strict=False)
+    listed = zip(run.short_list(_MOST_STEPS), run._fields, strict=False)
     waiting = sorted(((step, name) for (step, _, _), name in listed), key=lambda item: item[0].index)
     case = run.trace
     while waiting:
@@ -94,15 +68,12 @@ async def _first_that_matters(run: RankedRun, donors: Donors, bench: Bench, fork
             if step.index == run.indexes[0]:
                 return None  # the leading step has no value to repair, as in a loop, so nothing can clear it
             continue
-        repaired = await bench.run([trial], share=0.5)
-        forks += repaired.forks
-        if repaired.passed.get(case.name):
-            control = await bench.run([trial.unchanged()])
-            forks += control.forks
+        repaired = await probe.attempt(trial, share=0.5)
+        if repaired.passed:
             change = f"{name} = {as_text(value_of(donor, name))[:80]}"
-            why = f"passes with {change} (fork {repaired.forks[-1]}), and fails again without"
-            return (step.index, why) if control.passed.get(case.name) is False else None
-        after = {other.path: other for other in repaired.cases[case.name].steps} if repaired.cases else {}
+            evidence = f"the case passed with {change} (fork {repaired.fork}), and failed again without"
+            return None if (await probe.attempt(trial.control())).passed else Blame(step, evidence)
+        after = {other.path: other for other in repaired.case.steps}
         waiting = [(later, its) for later, its in waiting if _is_as_before(later, after.get(later.path), its)]
     return None
 
@@ -112,4 +83,4 @@ def _is_as_before(step: Step, again: Step | None, name: str | None) -> bool:
         return again is not None
     if name == "result" and isinstance(step.result, dict) and isinstance(again.result, dict):
         return step.result.keys() == again.result.keys()
-    return _difference(value_of(step, name), value_of(again, name)) < 0.1
+    return difference(value_of(step, name), value_of(again, name)) < NEAR

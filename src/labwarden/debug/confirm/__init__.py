@@ -1,0 +1,1 @@
+"""Tests what `locate` infers, in rehearsed forks beside controls."""
