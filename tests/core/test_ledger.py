@@ -212,6 +212,28 @@ def test_a_locked_store_stops_the_run_before_the_next_action(make_lab, approved,
     assert (make_lab().resume(approved.id).status, acted) == ("completed", [1])
 
 
+@pytest.mark.sqlite_only
+def test_where_sqlite_cannot_write_beside_a_checkpoint_a_commit_keeps_other_writers_out(make_lab, done, monkeypatch):
+    monkeypatch.setenv("LABWARDEN_LOCK_TIMEOUT", "0.05")
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 40, 1))
+    first, second = make_lab()._store, make_lab()._store
+    query, refused = first.query, []
+
+    def with_a_rival(sql, parameters=()):
+        rows = query(sql, parameters)
+        if sql.startswith(("COMMIT", "DELETE")):  # SQLite has given up its own lock, as it does before a checkpoint
+            with pytest.raises(lw.StoreError, match="locked by another program"):
+                second.execute("DELETE FROM starts")
+            refused.append(len(second.read(done.id)) > 0)
+        return rows
+
+    monkeypatch.setattr(first, "query", with_a_rival)
+    first.tell("notice", {"topic": "alarm", "text": "in a transaction"})
+    first.execute("DELETE FROM starts")
+    second.execute("DELETE FROM starts")
+    assert refused == [True, True]
+
+
 @pytest.mark.parametrize("content", [b"not a database" * 500, b""])
 def test_a_damaged_store_is_reported_and_never_replaced(lab, approved, store, cli, content):
     lab.close()
@@ -225,7 +247,7 @@ def test_a_damaged_store_is_reported_and_never_replaced(lab, approved, store, cl
 def test_a_store_from_a_newer_format_is_refused_by_name(lab, done, cli):
     lab._store.execute("PRAGMA user_version = 99")
     ended = cli("runs")
-    assert (ended.code, "format 99" in ended.err, "Upgrade" in ended.err) == (2, True, True)
+    assert (ended.code, "layout 99" in ended.err, "Upgrade" in ended.err) == (2, True, True)
 
 
 @pytest.mark.parametrize("kind", ["nfs4", "lustre", "gpfs"])

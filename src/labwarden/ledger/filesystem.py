@@ -70,6 +70,29 @@ class FileLock:
             os.close(descriptor)
 
 
+class Turnstile(FileLock):
+    """A lock on a folder that is taken and given back many times, each for two system calls."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(os.open(folder, os.O_RDONLY))
+
+    def enter(self, patience: float) -> bool:
+        deadline = time.monotonic() + patience
+        while self._descriptor is not None:
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.001)
+        return True
+
+    def leave(self) -> None:
+        if self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+
 def take_lock(path: Path, only_looking: bool = False) -> FileLock | None:
     try:
         path.parent.mkdir(exist_ok=True)

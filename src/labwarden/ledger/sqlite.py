@@ -6,6 +6,7 @@ import contextlib
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from labwarden.ledger import filesystem, migrations
 from labwarden.ledger.store import Founder, Lock, Store, Watcher, lock_patience
 
 DATABASE = "ledger.db"
+# Before this version, a write during another connection's checkpoint can corrupt the file (the "WAL-reset bug" of
+# sqlite.org/wal.html). A checkpoint runs inside the statement that commits, so there our writers take turns.
+_CHECKPOINTS_SAFELY = (3, 51, 3)
 
 
 class SqliteStore(Store):
@@ -23,6 +27,7 @@ class SqliteStore(Store):
         self.location = str(self.folder)
         self._turn = threading.RLock()
         self._patience = lock_patience()
+        self._turnstile: filesystem.Turnstile | None = None
         path = self.folder / DATABASE
         if not create and not path.exists():
             raise BadInput(
@@ -36,6 +41,9 @@ class SqliteStore(Store):
                 path, timeout=self._patience, isolation_level=None, check_same_thread=False
             )
             self._connection.text_factory = lambda raw: raw.decode(errors="surrogateescape")
+            if not shared and sqlite3.sqlite_version_info < _CHECKPOINTS_SAFELY:
+                self._turnstile = filesystem.Turnstile(self.folder)
+                weakref.finalize(self, self._turnstile.release)
             self._prepare("delete" if shared else "wal", founder)
         except OSError as error:
             raise StoreError(f"Cannot make {self.folder}: {error.strerror}. Choose another store.") from None
@@ -45,11 +53,11 @@ class SqliteStore(Store):
     def _prepare(self, journal_mode: str, founder: Founder | None) -> None:
         is_behind = migrations.is_behind(self.location, self.version)
         # EXTRA also syncs the folder after a rollback journal is removed, which is that mode's commit.
-        self.execute(f"PRAGMA synchronous = {'FULL' if journal_mode == 'wal' else 'EXTRA'}")
-        self.execute("PRAGMA fullfsync = ON")
+        self.query(f"PRAGMA synchronous = {'FULL' if journal_mode == 'wal' else 'EXTRA'}")
+        self.query("PRAGMA fullfsync = ON")
         # Small pages waste little on records of a few KB, and a short log is reused, which is cheaper to sync.
-        self.execute("PRAGMA page_size = 512")
-        self.execute("PRAGMA wal_autocheckpoint = 1000")
+        self.query("PRAGMA page_size = 512")
+        self.query("PRAGMA wal_autocheckpoint = 1000")
         self._set_journal_mode(journal_mode)
         if is_behind:
             with self.transaction():
@@ -88,7 +96,9 @@ class SqliteStore(Store):
         name = getattr(error, "sqlite_errorname", "")
         if name == "SQLITE_CONSTRAINT_PRIMARYKEY" and "records." in str(error):
             return NotOwner("Another process has taken over this run, so this one has stopped.")
-        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        if migrations.REVOKED in str(error):
+            problem, step = "refused a record", "See `labwarden key list`"
+        elif name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
             problem, step = "is locked by another program", "Close that program, then resume"
         elif name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             problem, step = "cannot be written: the disk is full or failing", "Free some space, then resume"
@@ -106,7 +116,25 @@ class SqliteStore(Store):
                 raise self._explain(error) from None
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
-        self.query(sql, parameters)
+        with self._turn:
+            if self._connection.in_transaction:
+                self.query(sql, parameters)
+                return
+            self._begin_writing()
+            try:
+                self.query(sql, parameters)
+            finally:
+                self._end_writing()
+
+    def _begin_writing(self) -> None:
+        if self._turnstile and not self._turnstile.enter(self._patience):
+            error = sqlite3.OperationalError("database is locked")
+            error.sqlite_errorname = "SQLITE_BUSY"
+            raise self._explain(error)
+
+    def _end_writing(self) -> None:
+        if self._turnstile:
+            self._turnstile.leave()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -114,14 +142,17 @@ class SqliteStore(Store):
             if self._connection.in_transaction:
                 yield
                 return
-            self.query("BEGIN IMMEDIATE")
+            self._begin_writing()
             try:
+                self.query("BEGIN IMMEDIATE")
                 yield
                 self.query("COMMIT")
             except BaseException:
                 with contextlib.suppress(sqlite3.Error):
                     self._connection.rollback()
                 raise
+            finally:
+                self._end_writing()
 
     def lock(self, name: str) -> Lock | None:
         return filesystem.take_lock(self.folder / "runs" / f"{name}.lock")
@@ -149,3 +180,5 @@ class SqliteStore(Store):
     def close(self) -> None:
         with self._turn:
             self._connection.close()
+            if self._turnstile:
+                self._turnstile.release()
