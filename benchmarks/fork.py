@@ -31,7 +31,7 @@ def record_then_fork(folder, tool):
         recording, parent = timed(lambda: lab.run(chain, {"calls": CALLS, "inline": tool is advance_inline}))
     recorded = stored_bytes(folder)
     with lw.Lab(store=folder) as lab:  # opened afresh, so the fork reads and checks the parent's whole chain
-        forking, fork = timed(lambda: lab.fork(parent.id, at=f"chain/{tool.name}#{CALLS - 1}", result=-1))
+        forking, fork = timed(lambda: lab.fork(parent.id, results={f"chain/{tool.name}#{CALLS - 1}": -1}))
         assert (fork.result, fork.executed, fork.reused) == (-1, 0, CALLS - 1)
     return {"recording": recording, "forking": forking, "recorded": recorded, "added": stored_bytes(folder) - recorded}
 

@@ -1,5 +1,5 @@
 from .connect.adapters import adopt as adopt
-from .connect.mcp.tools import mcp_tools as mcp_tools
+from .connect.mcp.toolset import mcp_tools as mcp_tools
 from .connect.a2a.calling.remote import remote as remote
 from .debug.batch_queue import BatchQueue as BatchQueue
 from .errors import BadInput as BadInput
@@ -34,7 +34,7 @@ from .runtime.messages import publish as publish
 from .runtime.messages import receive as receive
 from .runtime.messages import send as send
 from .runtime.models.model import model as model
-from .runtime.slurm import Slurm as Slurm
+from .runtime.slurm.executor import Slurm as Slurm
 from .runtime.this_call import call as call
 from .runtime.tool_call import Option as Option
 from .runtime.tools import Retry as Retry

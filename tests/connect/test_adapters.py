@@ -1,15 +1,19 @@
 # ruff: noqa: F811
 import json
+import re
 import socket
 from typing import Annotated, TypedDict
 
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import InjectedToolCallId
 from langchain_core.tools import tool as langchain_tool
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, StateGraph
-from openai_server import Raw, calls, server  # noqa: F401
+from langgraph.types import Command
+from openai_server import HANG, Raw, calls, server  # noqa: F401
 from pydantic import BaseModel, Field
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -74,7 +78,7 @@ def test_an_existing_agent_is_gated_recorded_and_resumed(make_lab, server, chemi
     assert run.status == "waiting", run.error
     (request,) = lab.inbox()
     assert (request.tool, request.args) == ("synthesize", {"temperature": 450})
-    lab.approve(request.id, edit={"temperature": "440 K"})
+    lab.approve(request.id, edit={"temperature": "440 K"}, reason="the lining is old")
     assert lab.resume(run).result == "Made it.", run.error
 
     assert sorted(done) == [("simulate", 400), ("simulate", 450), ("synthesize", 440)]
@@ -85,6 +89,8 @@ def test_an_existing_agent_is_gated_recorded_and_resumed(make_lab, server, chemi
     assert len({result["tool_call_id"] for result in results}) == 4
     for result, expected in zip(results, ["0.4", "0.45", "above the limit", "made at 440"], strict=True):
         assert expected in result["content"]
+    assert ["changed arguments" in result["content"] for result in results] == [False, False, False, True]
+    assert "the lining is old" in results[-1]["content"]
     offered = json.dumps(server.requests[0]["tools"])
     assert ("Predict the yield." in offered, "steps" in offered, "777" in offered) == (True, True, False)
 
@@ -93,9 +99,9 @@ def test_a_fork_of_an_existing_agent_reruns_only_what_an_edit_changes(lab, serve
     server.script = [calls(("simulate", {"temperature": "400 K"})), "Low.", "High.", "Terse."]
     run = lab.run(chemist, {"prompt": "Predict."})
     assert lab.fork(run).result == "Low."
-    assert lab.fork(run, at="chemist/simulate#0", result={"yield": 0.9}).result == "High."
+    assert lab.fork(run, results={"chemist/simulate#0": {"yield": 0.9}}).result == "High."
     assert "0.9" in server.requests[-1]["messages"][-1]["content"]
-    assert lab.fork(run, at="chemist/model#1", result="Edited.").result == "Edited."
+    assert lab.fork(run, results={"chemist/model#1": "Edited."}).result == "Edited."
     assert lab.fork(run, model="openai:larger", prompt="Be terse.").result == "Terse."
     assert (server.requests[-1]["model"], server.requests[-1]["messages"][0]["content"]) == ("larger", "Be terse.")
     assert (len(done), len(server.requests)) == (1, 4)
@@ -107,6 +113,52 @@ def test_an_existing_agents_model_is_retried_and_held_to_the_budget(make_lab, se
     assert lab.run(talker, {"prompt": "Hi."}, campaign="one").result == "Hello."
     assert "budget" in lab.run(talker, {"prompt": "Hi."}, campaign="one").error
     assert len(server.requests) == 2
+
+
+def test_the_model_is_told_of_an_edit_to_a_call_that_then_fails(lab, server, build):
+    def pour(grams: float) -> dict:
+        """Pour the melt."""
+        if grams < 2:
+            raise lw.NotDone("too little to pour")
+        return {"poured": grams}
+
+    server.script = [calls(("pour", {"grams": 5})), calls(("pour", {"grams": 6})), "Done."]
+    run = lab.run(lw.adopt(build(pour)), {"prompt": "?"})
+    for grams in (1, 3):
+        lab.approve(lab.inbox()[0].id, edit={"grams": grams})
+        run = lab.resume(run)
+    assert run.result == "Done.", run.error
+    failed, poured = (message["content"] for message in server.requests[-1]["messages"] if message["role"] == "tool")
+    assert "too little" in failed and "changed arguments" in failed
+    assert "poured" in poured and "changed arguments" in poured
+
+
+def test_a_tool_may_return_its_frameworks_own_wrapper_and_still_tell_of_an_edit(lab, server, build):
+    def for_pydantic_ai(grams: float):
+        """Pour the melt."""
+        return pydantic_ai.ToolReturn(f"poured {grams:g}", metadata={"ladle": 2})
+
+    def for_langgraph(grams: float, call_id: Annotated[str, InjectedToolCallId]):
+        """Pour the melt."""
+        return Command(update={"messages": [ToolMessage(f"poured {grams:g}", tool_call_id=call_id)]})
+
+    pour = for_pydantic_ai if isinstance(build(), pydantic_ai.Agent) else for_langgraph
+    server.script = [calls((pour.__name__, {"grams": 5})), "Done."]
+    run = lab.run(lw.adopt(build(pour)), {"prompt": "?"})
+    lab.approve(lab.inbox()[0].id, edit={"grams": 3})
+    assert lab.resume(run).result == "Done.", run.error
+    assert re.fullmatch(r"poured 3\s.*changed arguments.*", server.requests[-1]["messages"][-1]["content"], re.S)
+
+
+def test_a_graphs_model_fails_with_the_kinds_and_charges_of_lw_model(lab, server):
+    model = ChatOpenAI(model="small", base_url=server.url, api_key="none", max_retries=0, timeout=0.3)
+    talker = lw.adopt(create_agent(model, []), model={"retry": 0})
+    server.script = [HANG]
+    run = lab.run(talker, {"prompt": "?"})
+    assert "(Timeout)" in run.error
+    assert run.calls(effects=True)[0]["cost"]["tokens"] > 0
+    server.script = [Raw(429, '{"error": {"message": "no credit", "code": "insufficient_quota"}}')]
+    assert "(Rejected)" in lab.run(lw.adopt(create_agent(chat_model(server), [])), {"prompt": "?"}).error
 
 
 def test_a_network_call_outside_a_gated_tool_fails_with_advice(lab, server, build):
@@ -134,7 +186,7 @@ def test_a_pydantic_ai_tool_keeps_its_context_model_argument_and_retry(make_lab,
         tools: {simulate: {effect: sandboxed, limits: {temperature: [300 K, 500 K]}}}
     """)
     server.script = [*(calls(("simulate", {"temperature": f"{t} K"})) for t in (320, 900, 400)), "Done."]
-    run = lab.run(lw.adopt(with_pydantic_ai(server, [simulate]), deps=2), {"prompt": "?"})
+    run = lab.run(lw.adopt(with_pydantic_ai(server, [simulate]), run_options={"deps": 2}), {"prompt": "?"})
     assert [(row["status"], row["result"]) for row in run.calls()] == [("failed", None), ("refused", None), ("ok", 800)]
     assert "Too cold." in server.requests[1]["messages"][-1]["content"]
 

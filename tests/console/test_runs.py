@@ -24,7 +24,7 @@ def test_a_long_run_opens_without_its_journal_and_then_fills_in(page, owner, sta
 
 
 def test_a_long_fork_opens_without_its_parent_s_journal(lab, owner, start, monkeypatch):
-    fork = lab.fork(start("repeat", value="x", calls=450), at="repeat/echo#449", result="y")
+    fork = lab.fork(start("repeat", value="x", calls=450), results={"repeat/echo#449": "y"})
     monkeypatch.setattr(Journal, "load", None)
     monkeypatch.setattr(Journal, "refresh", None)
     assert owner.get(f"/runs/{fork.id}").text.count(">reused<") == 99
@@ -35,7 +35,7 @@ def test_a_large_value_comes_on_demand_and_its_cut_off_is_stated(owner, start):
     assert len(owner.get(f"/runs/{run.id}").text) < 50_000
     detail = owner.get(f"/runs/{run.id}", params={"at": "repeat/echo#0"}).text
     assert len(detail) < 50_000 and "The first 4,000 of 2,000,002 characters" in detail
-    whole = owner.get(f"/api/runs/{run.id}/value", params={"path": "repeat/echo#0"}).json()["result"]
+    whole = owner.get(f"/runs/{run.id}/value", params={"path": "repeat/echo#0"}).json()["result"]
     assert whole == "0123456789" * 200_000
 
 

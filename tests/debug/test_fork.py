@@ -64,10 +64,10 @@ def surveyed(lab):
 
 def test_an_edited_result_reruns_only_its_dependents_and_leaves_the_parent_alone(lab, surveyed):
     before = [record.body for record in lab._store.read(surveyed.id)]
-    fork = lab.fork(surveyed, at="survey/examine#1/dft#0", result={"value": 7.0})
+    fork = lab.fork(surveyed, results={"survey/examine#1/dft#0": {"value": 7.0}})
     assert fork.result == [14.75, 6.75, None, None]
     assert executed == [("refine", 7.0)]
-    assert fork.tally() == {"executed": 1, "reused": 4, "rehearsed": 0, "edited": 1}
+    assert (fork.executed, fork.reused, fork.rehearsed, fork.edited) == (1, 4, 0, 1)
     assert [record.body for record in lab._store.read(surveyed.id)] == before
     assert lab.verify().ok
 
@@ -92,7 +92,7 @@ def test_set_without_failed_reruns_every_call_that_it_changes(lab, surveyed):
 
 
 def test_a_fork_of_a_fork_keeps_the_earlier_edits(lab, surveyed):
-    first = lab.fork(surveyed, failed=True, set={"dft.cutoff": 520}, at="survey/examine#0", result=-1.0)
+    first = lab.fork(surveyed, failed=True, set={"dft.cutoff": 520}, results={"survey/examine#0": -1.0})
     executed.clear()
     second = lab.fork(first, input={"sizes": [10, 20, 30, 40, 50]})
     assert second.result == [-1, 29.75, 44.75, 59.75, 74.75]
@@ -111,19 +111,18 @@ def test_an_edit_takes_the_types_of_the_recorded_result(lab):
     async def strain():
         return float((await refine(1.0))["forces"].sum())
 
-    fork = lab.fork(lab.run(strain), at="strain/refine#0", result={"energy": 1, "forces": [1.5, 2]})
+    fork = lab.fork(lab.run(strain), results={"strain/refine#0": {"energy": 1, "forces": [1.5, 2]}})
     assert fork.result == 3.5
 
 
 @pytest.mark.parametrize(
     ("edits", "says"),
     [
-        ({"at": "survey/examine#1/dtf#0", "result": 1}, "Did you mean 'survey/examine#1/dft#0'"),
-        ({"at": "survey/examine#1/dft#0", "result": {"value": "low"}}, "value: should be a valid number"),
-        ({"at": "survey/examine#1/dft#0", "result": {"value": 5000}}, "fails the check of dft"),
-        ({"at": "survey/examine#1/refine#0", "result": {"enrgy": 1}}, "Did you mean 'energy'"),
-        ({"at": "survey/examine#1", "result": "low"}, "valid number"),
-        ({"at": "survey/examine#1/dft#0"}, "go together"),
+        ({"results": {"survey/examine#1/dtf#0": 1}}, "Did you mean 'survey/examine#1/dft#0'"),
+        ({"results": {"survey/examine#1/dft#0": {"value": "low"}}}, "value: should be a valid number"),
+        ({"results": {"survey/examine#1/dft#0": {"value": 5000}}}, "fails the check of dft"),
+        ({"results": {"survey/examine#1/refine#0": {"enrgy": 1}}}, "Did you mean 'energy'"),
+        ({"results": {"survey/examine#1": "low"}}, "valid number"),
         ({"set": {"dft.cutof": 520}}, "Did you mean 'dft.cutoff'"),
         ({"set": {"dtf.cutoff": 520}}, "Did you mean 'dft.cutoff'"),
         ({"set": {"dft.cutoff": "high"}}, "cutoff: should be a valid number"),
@@ -143,17 +142,17 @@ def test_an_edit_that_does_not_fit_is_refused_and_nothing_is_stored(lab, surveye
 
 def test_a_preview_executes_and_stores_nothing_and_gives_the_cost(lab, surveyed):
     before = everything_stored(lab)
-    preview = lab.fork(surveyed, preview=True, input={"sizes": [10, 21, 30, 40]})
+    preview = lab.preview(surveyed, input={"sizes": [10, 21, 30, 40]})
     assert (executed, everything_stored(lab)) == ([], before)
     assert [(call.path, call.why) for call in preview.certain] == [("survey/examine#1/dft#0", "its inputs changed")]
     assert [call.path for call in preview.may] == ["survey/examine#1/refine#0"]
     assert preview.cost == {"certain": {"gpu_hours": 2}, "likely": {"gpu_hours": 2}, "with_all": {"gpu_hours": 3}}
-    assert lab.fork(surveyed, input={"sizes": [10, 21, 30, 40]}).tally()["reused"] == preview.reused
+    assert lab.fork(surveyed, input={"sizes": [10, 21, 30, 40]}).reused == preview.reused
 
 
 def test_a_preview_sees_past_the_first_new_call_of_a_loop(lab):
     run = lab.run(survey, {"sizes": [30, 10, 40], "in_turn": True})
-    preview = lab.fork(run, preview=True, failed=True, set={"dft.cutoff": 520})
+    preview = lab.preview(run, failed=True, set={"dft.cutoff": 520})
     assert [call.args for call in preview.certain + preview.likely] == [{"size": n, "cutoff": 520} for n in (30, 40)]
     assert (len(preview.certain), preview.cost["likely"]) == (1, {"gpu_hours": 4})
 
@@ -203,7 +202,7 @@ def test_an_answer_and_a_message_can_be_changed(lab):
     fork = lab.fork(run, results={"talk/messenger#0/send#0": "goodbye", "talk/ask#0": "100 °C"})
     assert fork.result == ("goodbye", 373.15, "yes")
     with pytest.raises(lw.BadInput, match="Did you mean 'yes'"):
-        lab.fork(run, at="talk/ask#1", result="yess")
+        lab.fork(run, results={"talk/ask#1": "yess"})
 
 
 def test_a_field_of_an_argument_can_be_set(lab):
@@ -222,14 +221,14 @@ def test_a_field_of_an_argument_can_be_set(lab):
 
 
 def test_an_edit_that_the_fork_never_reaches_is_reported(lab, surveyed):
-    fork = lab.fork(surveyed, input={"sizes": [10]}, at="survey/examine#1/dft#0", result={"value": 1})
+    fork = lab.fork(surveyed, input={"sizes": [10]}, results={"survey/examine#1/dft#0": {"value": 1}})
     assert fork.unreached == ["survey/examine#1/dft#0"]
 
 
 def test_a_fork_stores_only_what_is_new(lab):
     def records_of_fork(count):
         run = lab.run(survey, {"sizes": [1] * count, "in_turn": True})
-        fork = lab.fork(run, at=f"survey/examine#{count - 1}/dft#0", result={"value": 2.0})
+        fork = lab.fork(run, results={f"survey/examine#{count - 1}/dft#0": {"value": 2.0}})
         return [record.kind for record in lab._store.read(fork.id)]
 
     assert records_of_fork(60) == records_of_fork(3)
@@ -253,7 +252,7 @@ def test_an_input_file_with_new_content_or_a_purged_output_is_not_reused(lab, tm
     changed = lab.fork(run)
     assert (changed.executed, changed.result.read_text()) == (1, "CU3AU")
     changed.result.path.unlink()
-    assert "is missing" in lab.fork(changed, preview=True).certain[0].why
+    assert "is missing" in lab.preview(changed).certain[0].why
     assert lab.fork(changed).result.read_text() == "CU3AU"
     verification = lab.verify()
     assert verification.ok
@@ -261,7 +260,7 @@ def test_an_input_file_with_new_content_or_a_purged_output_is_not_reused(lab, tm
 
 
 def test_a_fork_can_be_stored_for_another_process_to_drive(lab, surveyed):
-    fork = lab.fork(surveyed, start=False, input={"sizes": [10, 11]})
+    fork = lab.fork(surveyed, detach=True, input={"sizes": [10, 11]})
     assert (executed, [run.id for run in lab.due()]) == ([], [fork.id])
     assert lab.resume(fork).result == [14.75, 16.25]
-    assert fork.tally()["reused"] == 2
+    assert fork.reused == 2

@@ -40,21 +40,21 @@ def run(lab, llm, script):
 
 def test_a_reply_is_reused_or_edited_without_asking_the_model(lab, run, script):
     assert lab.fork(run).result == 4
-    assert lab.fork(run, at="chooser/model#0", result={"alloy": "Cu3Au"}).result == 5
+    assert lab.fork(run, results={"chooser/model#0": {"alloy": "Cu3Au"}}).result == 5
     assert lab.replay(run).ok
     assert len(script.requests) == 1
 
 
 def test_an_edited_reply_must_fit_what_the_model_was_asked_for(lab, run):
     with pytest.raises(lw.BadInput, match="'alloy' is a required property"):
-        lab.fork(run, at="chooser/model#0", result={"metal": "Cu"})
+        lab.fork(run, results={"chooser/model#0": {"metal": "Cu"}})
     with pytest.raises(lw.BadInput, match="offered no tool 'score'"):
-        lab.fork(run, at="chooser/model#0", result={"tool_calls": [{"name": "score"}]})
+        lab.fork(run, results={"chooser/model#0": {"tool_calls": [{"name": "score"}]}})
 
 
 def test_another_prompt_model_or_setting_asks_again_and_reuses_the_same_calls(lab, run, script):
     edits = {"prompt": {"chooser": "Be bold."}, "model": "large", "set": {"model.settings.temperature": 0.1}}
-    assert [call.kind for call in lab.fork(run, preview=True, **edits).certain] == ["model"]
+    assert [call.kind for call in lab.preview(run, **edits).certain] == ["model"]
     script.script.append('{"alloy": "NiAl"}')
     fork = lab.fork(run, **edits)
     asked = script.requests[-1]

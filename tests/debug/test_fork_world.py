@@ -116,7 +116,7 @@ def test_with_no_stand_in_the_fork_stops_and_says_so(make_lab):
     fork = lab.fork(lab.run(protocol, {"steps": []}), input={"steps": ["quench"]})
     assert (fork.status, done) == ("paused", [])
     assert "no `rehearse=` stand-in" in fork.error
-    assert "no stand-in" in lab.fork(fork, preview=True).certain[0].waits
+    assert "no stand-in" in lab.preview(fork).certain[0].waits
     assert (lab.fork(fork, live=True).status, done) == ("completed", ["quench"])
 
 

@@ -69,7 +69,7 @@ def finish(lab, run):
 def test_messages_are_recorded_and_replay(lab):
     run = lab.run(crew)
     assert run.result[0] == [("speaker", "first"), ("speaker", "second"), ("speaker", "third")]
-    assert len(run.calls(kinds=("message",))) == 3
+    assert [call["kind"] for call in run.calls(effects=True)].count("message") == 3
     assert lab.replay(run).ok
 
 
@@ -101,7 +101,7 @@ def test_queued_messages_and_calls_can_be_edited_dropped_and_added_to(lab):
 def test_a_live_run_can_be_paused_stepped_and_let_go(make_lab):
     lab = make_lab(CONTRACT)
     run = lab.start(explorer)
-    until(lambda: len(run.calls(kinds=("knob",))) == 2)
+    until(lambda: [call["kind"] for call in run.calls(effects=True)].count("knob") == 2)
     lab.pause(run)
     for _ in range(2):
         lab.send(run, "go")
@@ -173,7 +173,7 @@ def test_a_turned_knob_is_recorded_with_who_and_why_and_replays(make_lab):
     assert lab.replay(run).ok
     assert lab.fork(run).result == run.result
     assert lab.fork(run, knobs={"exploration": 0.1}).result == [0.1, 0.45, 0.1, 0.45]
-    (decision,) = (node for node in lab.why(run, "explorer/knob#2", 1).nodes.values() if node.kind == "decision")
+    (decision,) = (node for node in lab.why(run, "explorer/knob#2", depth=1).nodes.values() if node.kind == "decision")
     assert decision.text == f"turned by {turned['turns'][0]['by']}: too timid"
 
 

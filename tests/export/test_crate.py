@@ -30,7 +30,7 @@ def run(lab):
 
 @pytest.fixture
 def crate(lab, run):
-    return lab.export(run, "ro-crate", "crate")
+    return lab.export(run, output="crate")
 
 
 def test_a_crate_verifies_on_a_machine_with_no_lab(lab, run, cli, store):
@@ -60,7 +60,7 @@ def test_roc_validator_accepts_a_forks_crate_as_a_process_run_crate(lab, run, ne
     places = os.pathsep.join([f"{sys.prefix}/roc-validator/bin", os.environ["PATH"]])
     needs(validator := shutil.which("rocrate-validator", path=places), "roc-validator is missing; `make test` has it")
     fork = lab.fork(run, failed=True, set={"relax.steps": 50})
-    crate = lab.export(fork, "ro-crate", "crate", license="https://spdx.org/licenses/CC-BY-4.0")
+    crate = lab.export(fork, output="crate", license="https://spdx.org/licenses/CC-BY-4.0")
     options = (
         "--offline --cache-path cache -p process-run-crate --no-paging --output-format json --output-file out.json"
     )
@@ -156,7 +156,7 @@ def test_secrets_stay_out_of_every_export(lab, run):
     assert "it holds a secret" in verify(crate).missing[0]
     lab.secrets.set("LATE", "HYPERLINK")
     for format in ("prov", "otlp", "csv", "html"):
-        text = lab.export(run, format).read_text()
+        text = lab.export(run, format=format).read_text()
         assert "HYPERLINK" not in text
         assert "[secret LATE]" in text
     with pytest.raises(lw.BadInput, match="cannot be redacted"):
@@ -166,7 +166,7 @@ def test_secrets_stay_out_of_every_export(lab, run):
 
 def test_bad_input_is_refused_and_nothing_is_overwritten(lab, run, write):
     kept = write("thesis/chapter.tex", "two years")
-    for arguments, said in [
+    for (format, output), said in [
         (("ro-crate", "thesis"), "Name a new or empty folder"),
         (("ro-crate", kept), "Name a new or empty folder"),
         (("csv", kept / "calls.csv"), "Cannot write"),
@@ -174,7 +174,7 @@ def test_bad_input_is_refused_and_nothing_is_overwritten(lab, run, write):
         ((None, "x.json"), "Name the format"),
     ]:
         with pytest.raises(lw.BadInput, match=said):
-            lab.export(run, *arguments)
+            lab.export(run, format=format, output=output)
     for path in ("thesis", kept, "nowhere/at-all"):
         with pytest.raises(lw.BadInput):
             verify(path)

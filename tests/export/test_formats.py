@@ -24,7 +24,7 @@ def lab(make_lab):
 
 def test_prov_says_who_did_what_with_what_and_who_approved(lab):
     run = finished(lab)
-    document = prov.ProvDocument.deserialize(content=lab.export(run, "prov").read_text(), format="json")
+    document = prov.ProvDocument.deserialize(content=lab.export(run, format="prov").read_text(), format="json")
 
     def pairs(kind):
         return {tuple(end.localpart for end in record.args[:2]) for record in document.get_records(kind)}
@@ -63,7 +63,7 @@ def test_otlp_is_one_tree_under_the_genai_conventions(lab):
     assert (spans[4].status.code, attributes(spans[4])["error.type"]) == (2, "CheckFailed")
     assert json.loads(attributes(spans[5])["gen_ai.tool.call.arguments"]) == {"energy": -1.25}
     assert attributes(spans[5].events[0])["labwarden.by"] == "ada"
-    [resource] = json.loads(lab.export(run, "otlp").read_text())["resourceSpans"]
+    [resource] = json.loads(lab.export(run, format="otlp").read_text())["resourceSpans"]
     assert [span["spanId"] for span in resource["scopeSpans"][0]["spans"]] == [span.span_id.hex() for span in spans]
 
 
@@ -114,14 +114,14 @@ class Page(HTMLParser):
 
 def test_the_report_stands_alone_and_marks_what_was_only_rehearsed(lab):
     run = finished(lab)
-    page = Page(lab.export(run, "html").read_text())
+    page = Page(lab.export(run, format="html").read_text())
     assert "script" not in page.tags
     assert not page.attributes & {"src", "href"}
     for said in ("study: completed", "3 calls, of which 1 failed", "4 gpu_hours", "ada: approve", NASTY, CONTRACT):
         assert said in page.text
     assert "REHEARSED" not in page.text
     fork = lab.fork(run, input={"formulas": ["Al"]})
-    assert "REHEARSED: for 1 of them" in Page(lab.export(fork, "html").read_text()).text
+    assert "REHEARSED: for 1 of them" in Page(lab.export(fork, format="html").read_text()).text
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -139,7 +139,7 @@ def test_odd_values_and_unfinished_runs_export(make_lab, tmp_path, write, format
         await lw.ask("Go on?")
 
     lab = make_lab()
-    written = lab.export(lab.run(patient), format)
+    written = lab.export(lab.run(patient), format=format)
     if format == "ro-crate":
         assert (lab.verify_export(written).ok, len(list(written.glob("artifacts/*/data/inner/a.txt")))) == (True, 1)
         written /= "ro-crate-metadata.json"

@@ -11,7 +11,7 @@ import slurm_cluster
 from waiting import until
 
 import labwarden as lw
-from labwarden.runtime import slurm_queue
+from labwarden.runtime.slurm import queue
 
 pytestmark = pytest.mark.sqlite_only
 JOBS = int(os.environ.get("LABWARDEN_TEST_JOBS", 4))
@@ -129,7 +129,7 @@ def test_after_its_worker_dies_another_reattaches_to_every_job_and_submits_none_
 
 @pytest.mark.parametrize("accepted", [True, False])
 def test_a_crash_around_sbatch_leaves_exactly_one_job(slurm, cli, lines, accepted):
-    flow = slurm.flow("hold=True" if accepted else "", effect="irreversible")
+    flow = slurm.flow("sbatch={'hold': True}" if accepted else "", effect="irreversible")
     crashing = slurm.wrap("sbatch", ('$REAL "$@"; ' if accepted else "") + "kill -9 $PPID")
     words = ("--input", '{"cases": ["fine"]}', "--contract", "contract.yaml")
     assert cli("run", flow, *words, env=crashing).code == -signal.SIGKILL
@@ -153,7 +153,7 @@ def test_a_cancel_stops_the_job_and_charges_only_what_it_used(slurm, lines):
 
 
 def test_a_cancel_withdraws_an_irreversible_job_only_while_it_is_queued(slurm, lines):
-    run = slurm.lab.start(slurm.flow("hold=True", effect="irreversible"), {"cases": ["long0", "long1"]})
+    run = slurm.lab.start(slurm.flow("sbatch={'hold': True}", effect="irreversible"), {"cases": ["long0", "long1"]})
     started, queued = until(lambda: len(saved_jobs(run)) == 2 and saved_jobs(run))
     slurm.cluster.ask("scontrol", "release", started)
     until(lambda: lines("began"))
@@ -200,15 +200,14 @@ def test_with_no_slurm_the_same_tool_says_so_and_runs_at_home_only_when_told(lab
 
 def test_accounting_lines_are_read():
     """Scripted after sacct's manual: the one-node cluster keeps no accounts."""
-    killed, failed = slurm_queue.parse(
-        "7|CANCELLED by 1000|1-02:03:04|64|2|0:15|n[1-2]|a|b\n8|FAILED|05:00|1|1|2:0|n1|c"
-    )
+    killed, failed = queue.parse("7|CANCELLED by 1000|1-02:03:04|64|2|0:15|n[1-2]|a|b\n8|FAILED|05:00|1|1|2:0|n1|c")
     assert (killed.state, killed.seconds, killed.return_code, killed.name) == ("CANCELLED", 93784, 143, "a|b")
     assert (failed.seconds, failed.return_code, failed.has_ended) == (300, 2, True)
 
 
 @pytest.mark.parametrize(
-    "options", [{"time": "soon"}, {"time": 60}, {"cpus": 0}, {"array": "1-9"}, {"charge": {"su": -1}}]
+    "options",
+    [{"time": "soon"}, {"time": 60}, {"cpus": 0}, {"sbatch": {"array": "1-9"}}, {"memory": 64}, {"charge": {"su": -1}}],
 )
 def test_options_that_cannot_work_are_refused_as_the_workflow_loads(options):
     with pytest.raises(lw.BadInput, match=r"lw\.Slurm"):

@@ -1,13 +1,14 @@
+"""Transactions, locks, migrations and outages, on both stores."""
+
 import os
-import sqlite3
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import psycopg
 import pytest
+from facility.flows import measure, treat
 from postgres_server import free_port
 from waiting import until
 
@@ -16,29 +17,6 @@ from labwarden.errors import NotOwner
 from labwarden.ledger import migrations
 from labwarden.ledger.opening import open_store
 from labwarden.ledger.records import next_record
-
-BIG = "µ" * 1_100_000
-
-
-@lw.tool(effect="sandboxed", cost={"hours": 1})
-def spectrum(n: int) -> str:
-    return BIG + str(n)
-
-
-@lw.tool(effect="irreversible")
-def anneal() -> None:
-    with open("annealed", "a") as stream:
-        stream.write("once\n")
-
-
-@lw.agent
-async def measure(n: int = 0) -> str:
-    return (await spectrum(n))[-2:]
-
-
-@lw.agent
-async def treat() -> None:
-    await anneal()
 
 
 @pytest.fixture
@@ -277,184 +255,3 @@ def test_no_action_runs_once_the_server_has_gone(own_server, cli, write, lines):
 def test_tls_options_in_the_url_are_honoured(postgres):
     with pytest.raises(lw.StoreError, match="SSL was required"):  # the test's server has no certificate
         lw.Lab(store=postgres.url() + "&sslmode=require").runs()
-
-
-@pytest.mark.parametrize("place", ["{folder}", "file://{folder}", "memory://{folder}"])
-def test_large_values_go_where_the_lab_says_and_earlier_ones_are_still_found(make_lab, tmp_path, place):
-    import fsspec
-
-    lab, place = make_lab(), place.format(folder=tmp_path / "bucket")
-    before = lab.run(measure, {"n": 1})
-    lab.store.artifacts(place)
-    after = lab.run(measure, {"n": 2})
-
-    other = make_lab()
-    assert [other.get(run.id).calls()[0]["result"] for run in (before, after)] == [BIG + "1", BIG + "2"]
-    files, root = fsspec.url_to_fs(place)
-    (kept,) = [name for name in files.find(root) if files.size(name) > len(BIG)]
-    files.pipe_file(kept, b'"altered"')
-    assert "was altered" in other.verify().error
-    files.rm(kept)
-    assert other.verify().ok and len(other.verify().missing) == 1
-
-
-@pytest.mark.sqlite_only
-@pytest.mark.parametrize(
-    ("place", "said"),
-    [("memory://ann:hunter22@/lab", "password"), ("nowhere://lab", "Cannot use"), ("file/below", "Cannot write")],
-)
-def test_a_place_for_artifacts_that_does_not_work_is_not_recorded(lab, place, said):
-    Path("file").touch()
-    lab.run(treat)
-    with pytest.raises(lw.Error, match=said):
-        lab.store.artifacts(place)
-    assert lab.store.info()["artifacts"] == str(lab.store.folder / "artifacts")
-
-
-@pytest.mark.postgres_only
-def test_a_new_host_signs_with_its_own_key_once_a_trusted_host_adds_it(make_lab, monkeypatch, tmp_path, cli):
-    first = make_lab()
-    run = first.run(treat)
-    measured = first.run(measure)
-    with monkeypatch.context() as elsewhere:
-        elsewhere.setenv("LABWARDEN_HOME", str(tmp_path / "second-host"))
-        second = make_lab()
-        assert second.verify().missing == [] and second.get(measured.id).calls()[0]["result"] == BIG + "0"
-        with pytest.raises(lw.StoreError, match="labwarden key add") as refusal:
-            second.approve(run.waiting[0])
-        with pytest.raises(lw.StoreError, match="not yet trusted"):
-            second.keys.add(second.keys.show()["public_key"])
-
-    assert cli(*str(refusal.value).partition("run: labwarden ")[2].split()).code == 0
-    second.approve(run.waiting[0])
-    assert second.resume(run.id).status == "completed"
-    keys = [key["key"] for key in first.keys.list()]
-    assert list(dict.fromkeys(record.data["key"] for record in first._store.read(run.id))) == keys
-    assert len(keys) == 2 and second.verify(key=first.store.folder / "public.pem").ok
-
-
-def test_a_key_rotates_without_breaking_old_records_or_seals_and_then_vouches_for_no_other(make_lab):
-    from labwarden.ledger.keys import Signer
-
-    lab = make_lab()
-    run = lab.run(treat)
-    lab.seal("seal.json")
-    folder, old = lab.store.folder, lab._store.signer
-    Path("kept.pem").write_bytes((folder / "public.pem").read_bytes())
-    new = lab.keys.rotate()
-
-    later = make_lab()
-    later.approve(run.waiting[0])
-    later.resume(run.id)
-    assert later._store.head(run.id).data["key"] == new != old.key_id
-    assert later.verify(key="kept.pem", seal="seal.json").ok
-    assert [bool(key["retired"]) for key in later.keys.list()] == [True, False]
-    assert (folder / "public.pem").read_text().count("BEGIN PUBLIC KEY") == 2
-
-    lab._store.signer = old
-    lab._store.tell("key", {"public_key": Signer.generate().public.text})
-    assert len(later.keys.list()) == 2
-    old.save(folder / "signing.key")
-    with pytest.raises(lw.StoreError, match="was retired"):
-        make_lab().run(treat)
-
-
-@pytest.mark.parametrize("committed", [False, True])
-def test_a_rotation_that_is_cut_off_leaves_a_key_that_works(make_lab, committed):
-    from labwarden.ledger.keys import Signer
-
-    lab = make_lab()
-    lab.run(treat)
-    old, new = lab._store.signer, Signer.create(lab.store.folder / "signing.key.next")
-    if committed:
-        lab._store.tell("key", {"public_key": new.public.text, "replaces": old.key_id})
-    later = make_lab()
-    assert later._store.head(later.run(treat).id).data["key"] == (new if committed else old).key_id
-    assert later.verify().ok
-
-
-@pytest.mark.sqlite_only
-@pytest.mark.parametrize("text", ["", "not a key", "AAAA"])
-def test_what_is_not_a_key_is_not_added(lab, text):
-    lab.run(treat)
-    with pytest.raises(lw.BadInput, match="not a public key"):
-        lab.keys.add(text)
-
-
-def everything(store):
-    return [(one.body, one.signature) for chain in sorted(store.chains()) for one in store.read(chain)]
-
-
-@pytest.mark.sqlite_only
-def test_a_lab_moves_to_postgresql_and_back_with_every_byte_and_goes_on_there(lab, postgres, cli):
-    lab.secrets.set("token", "s3cret-value")
-    lab.run(measure, campaign="night")
-    lab.keys.rotate()
-    waiting = lab.run(treat)
-    lab.seal("seal.json")
-
-    moved = cli("store", "copy", url := postgres.url(), "--json")
-    assert (moved.json["runs"], moved.json["unfinished"]) == (2, 1)
-    assert postgres.password not in moved.out + moved.err and "labwarden stop" in moved.err
-    with lw.Lab(store=url) as shared:
-        assert everything(shared._store) == everything(lab._store)
-        assert (shared.budget(), shared.secrets.list()) == (lab.budget(), ["token"])
-        shared.approve(waiting.waiting[0])
-        assert shared.resume(waiting.id).status == "completed"
-        with pytest.raises(lw.BadInput, match="not empty"):
-            lab.store.copy(url)
-        shared.store.copy("back")
-        with lw.Lab(store="back") as back:
-            assert everything(back._store) == everything(shared._store)
-            report = back.verify(key=lab.store.folder / "public.pem", seal="seal.json")
-            assert (report.ok, report.missing) == (True, [])
-
-
-def test_a_backup_of_a_busy_lab_verifies_stands_alone_and_resumes(make_lab, tmp_path):
-    ending = threading.Event()
-
-    @lw.tool(effect="sandboxed", cost={"hours": 1})
-    async def tick() -> bool:
-        time.sleep(0.002)
-        return ending.is_set()
-
-    @lw.agent
-    async def busy() -> None:
-        await spectrum(1)
-        while not await tick():
-            pass
-
-    lab = make_lab()
-    lab.store.artifacts(tmp_path / "bucket")
-    run = make_lab().start(busy)
-    try:
-        until(lambda: lab._store.head(run.id).seq > 250)
-        with pytest.raises(lw.BadInput, match="is live"):
-            lab.store.copy("moved")
-        counts = [lab.backup("first")["records"], lab.backup("second", keys=False)["records"]]
-        assert run.live and 250 < counts[0] <= counts[1]
-    finally:
-        ending.set()
-        run.wait()
-    (tmp_path / "bucket").rename(tmp_path / "gone")
-
-    assert not Path("second/signing.key").exists() and Path("first").stat().st_mode & 0o077 == 0
-    with lw.Lab(store="first") as first, lw.Lab(store="second") as second:
-        reports = [first.verify(), second.verify()]
-        assert [(one.ok, one.records, one.missing) for one in reports] == [(True, count, []) for count in counts]
-        assert first.resume(run.id).status == "completed"
-    with pytest.raises(lw.BadInput, match="not empty"):
-        lab.backup("first")
-
-
-@pytest.mark.sqlite_only
-def test_a_damaged_ledger_is_not_copied_and_leaves_nothing_behind(lab, postgres):
-    lab.run(treat)
-    with sqlite3.connect(lab.store.folder / "ledger.db") as database:
-        database.execute("DROP TRIGGER records_no_update")
-        database.execute("UPDATE records SET body = replace(body, 'anneal', 'quench') WHERE kind = 'request'")
-    for copy, target in ((lab.backup, "backups/monday"), (lab.store.copy, postgres.url())):
-        with pytest.raises(lw.StoreError, match=r"\(request\) does not match"):
-            copy(target)
-        assert not lw.Lab(store=target).store.exists
-    assert os.listdir("backups") == []

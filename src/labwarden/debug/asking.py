@@ -31,8 +31,8 @@ red_team = _Asker(_write_challenges, role="critic", name="red_team", version="1"
 def name_of(model: Any) -> str:
     """Raises `BadInput` for something that is no model."""
     wrapped = model if isinstance(model, Model) else Model(model)
-    given_models[wrapped.tool.version] = wrapped
-    return wrapped.tool.version
+    given_models[wrapped._tool.version] = wrapped
+    return wrapped._tool.version
 
 
 def own_model(agent: Agent[..., Any]) -> Model | None:

@@ -126,13 +126,8 @@ class EditReader:
         return {"results": results, "kept": kept}
 
     def _results(self, edits: Edits, is_live: bool) -> dict[str, Json]:
-        parent, given = self._parent, dict(edits.get("results") or {})
-        if (edits.get("at") is not None) != ("result" in edits):
-            raise BadInput("--at PATH and --result JSON go together: the step, and what it gives in the fork.")
-        if (at := edits.get("at")) is not None:
-            given[at] = edits["result"]
-        results = {}
-        for path, value in given.items():
+        parent, results = self._parent, {}
+        for path, value in (edits.get("results") or {}).items():
             entry = parent.recorded(path) or parent.notes.get((path, "agent"))
             if entry is None:
                 paths = [*parent.results, *parent.begun, *(path for path, kind in parent.notes if kind == "agent")]
@@ -227,8 +222,8 @@ class EditReader:
         models, names = dict(self._parent.start.get("models", {})), {"*"}
         names |= {call[field] for call in self._model_calls for field in ("agent", "name")}
         for who, changes in given.items():
-            from labwarden.runtime.models.model import check_name
             from labwarden.runtime.models.call import check_changes
+            from labwarden.runtime.models.model import check_name
 
             if who not in names:
                 raise BadInput(f"No agent {who!r} called a model in run {self._parent.run}. {suggest(who, names)}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from labwarden.debug.diff import Step, compare
 from labwarden.debug.what_if import Supposing
-from labwarden.provenance.graph_builder import causal_graph, reason_for
+from labwarden.provenance.graph.builder import causal_graph, reason_for
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.replay import show_call
 from labwarden.trust.actions import WORLD_CHANGING

@@ -6,11 +6,11 @@ import json
 
 from labwarden.lab.calls import call_row, entries, label_at, labels_of
 from labwarden.lab.run import error_text
-from labwarden.lab.undoing import undo_runs
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.provenance.account import Account
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import lineage
+from labwarden.runtime.undo import undo_runs
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.requests import find_record, view
 from labwarden.trust.secrets import Redactor

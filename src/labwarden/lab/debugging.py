@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from labwarden.debug.diff import Diff
     from labwarden.debug.repeat import Repeats
     from labwarden.debug.replay import Replay
-    from labwarden.provenance.graph import Graph
+    from labwarden.provenance.graph.model import Graph
 
 
 class Debugging(Rehearsing):
     def graph(self, run: str | Run) -> Graph:
         """The causal graph of the run's calls, messages, decisions and artifacts."""
-        from labwarden.provenance.graph_builder import causal_graph
+        from labwarden.provenance.graph.builder import causal_graph
 
         return causal_graph(self._journal(run))
 
-    def why(self, run: str | Run, path: str, depth: int | None = None) -> Graph:
+    def why(self, run: str | Run, path: str, *, depth: int | None = None) -> Graph:
         """The part of the graph that led to one step, as far back as `depth` edges."""
         return self.graph(run).leading_to(path, depth)
 

@@ -14,7 +14,7 @@ from labwarden.lab.base import LabBase, PathLike
 if TYPE_CHECKING:
     from labwarden.lab.run import Run
     from labwarden.provenance.account import Account
-    from labwarden.provenance.crate_checking import CrateVerification
+    from labwarden.provenance.crate.checking import CrateVerification
 
 #: By format, how its file's name ends unless one is given.
 FORMATS = {"ro-crate": ".crate", "prov": ".prov.json", "otlp": ".otlp.json", "csv": ".csv", "html": ".html"}
@@ -45,7 +45,7 @@ def _one_file(account: Account, format: str, output: Path) -> bytes:
 
 def _check_replaceable(folder: Path, run: str) -> None:
     """Only an earlier export of this run, which nobody has touched, is replaced."""
-    from labwarden.provenance.crate_checking import MANIFEST, verify_crate
+    from labwarden.provenance.crate.checking import MANIFEST, verify_crate
 
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         earlier = verify_crate(folder) if (folder / MANIFEST).is_file() else None
@@ -69,9 +69,9 @@ class Exporting(LabBase):
     def export(
         self,
         run: str | Run,
+        *,
         format: str | None = None,
         output: PathLike | None = None,
-        *,
         license: str | None = None,
         max_file_mb: float = 100,
     ) -> Path:
@@ -80,7 +80,7 @@ class Exporting(LabBase):
         A crate is a folder, or a zip if its name says so. It names, but leaves out, files over `max_file_mb`.
         """
         from labwarden.lab.accounting import account_of, runs_behind
-        from labwarden.provenance.crate import CrateWriter
+        from labwarden.provenance.crate.writing import CrateWriter
 
         format, journal = format_of(format, output), self._journal(run)
         target = Path(output or f"{journal.run}{FORMATS[format]}").expanduser().resolve()
@@ -110,9 +110,9 @@ class Exporting(LabBase):
         crate: PathLike, *, key: PathLike | None = None, seal: PathLike | None = None
     ) -> CrateVerification:
         """Check a crate. It needs no lab. Give the lab's public key, or it shows only that the crate is consistent."""
-        from labwarden.ledger.keys import PublicKey
+        from labwarden.ledger.keys import KeyFile
         from labwarden.ledger.seal import read_seal
-        from labwarden.provenance.crate_checking import verify_crate
+        from labwarden.provenance.crate.checking import verify_crate
 
-        public, sealed = PublicKey.from_file(Path(key)) if key else None, read_seal(Path(seal)) if seal else None
+        public, sealed = KeyFile.read(Path(key)) if key else None, read_seal(Path(seal)) if seal else None
         return verify_crate(Path(crate).expanduser(), public, sealed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, LabBase, read_contract
@@ -19,15 +19,13 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="Session")
 T = TypeVar("T")
 Observer = Callable[[Fields], None] | None
+_COUNTS = ("reused", "edited", "rehearsed", "executed")  # a call counts as the first that it is
 
 
 class Edits(TypedDict, total=False):
     """How a fork differs from its parent. It always runs the code as it is now."""
 
-    #: The path of a tool call, model reply, message, answer, knob or sub-agent, and what it gives instead.
-    at: str | None
-    result: Any
-    #: The same, for several paths.
+    #: By the path of a tool call, model reply, message, answer, knob or sub-agent, what it gives instead.
     results: Mapping[str, Any] | None
     #: Arguments of the run's agent. Those left out keep the parent's values.
     input: Mapping[str, Any] | None
@@ -50,25 +48,27 @@ class Edits(TypedDict, total=False):
 
 
 class ForkedRun(Run):
-    """Its counts are of tool calls."""
+    """Its counts are of tool calls, and each call is in one of them at most."""
 
-    def tally(self) -> dict[str, int]:
-        counts = dict.fromkeys(("executed", "reused", "rehearsed", "edited"), 0)
-        for entry in self._journal.results.values():
-            if entry["type"] == "tool":
-                for how in ("reused", "edited", "rehearsed", "executed"):
-                    if entry.get(how):
-                        counts[how] += 1
-                        break
-        return counts
+    def _count(self, how: str) -> int:
+        calls = (entry for entry in self._journal.results.values() if entry["type"] == "tool")
+        return sum(next(filter(entry.get, _COUNTS), None) == how for entry in calls)
 
     @property
     def executed(self) -> int:
-        return self.tally()["executed"]
+        return self._count("executed")
 
     @property
     def reused(self) -> int:
-        return self.tally()["reused"]
+        return self._count("reused")
+
+    @property
+    def rehearsed(self) -> int:
+        return self._count("rehearsed")
+
+    @property
+    def edited(self) -> int:
+        return self._count("edited")
 
     @property
     def unreached(self) -> list[str]:
@@ -78,13 +78,13 @@ class ForkedRun(Run):
         return [path for path in edited if path not in journal.results and (path, "return") not in journal.notes]
 
     def to_json(self) -> dict[str, Any]:
-        parent = self._journal.start["parent"]["run"]
-        return {**super().to_json(), **self.tally(), "parent": parent, "unreached": self.unreached}
+        parent, counts = self._journal.start["parent"]["run"], {how: self._count(how) for how in _COUNTS}
+        return {**super().to_json(), **counts, "parent": parent, "unreached": self.unreached}
 
 
 def _undone(parent: Journal) -> list[str]:
-    from labwarden.lab.undoing import undo_runs
     from labwarden.runtime.reuse_rules import identity, lineage
+    from labwarden.runtime.undo import undo_runs
 
     return [
         identity(run.results[entry["undoes_path"]])
@@ -152,7 +152,7 @@ class Forking(LabBase):
         self,
         run: str | Run,
         *,
-        start: bool = True,
+        detach: bool = False,
         wait: bool = False,
         observer: Observer = None,
         **edits: Unpack[Edits],
@@ -160,6 +160,8 @@ class Forking(LabBase):
         """As `fork`, for async code."""
         from labwarden.lab.launching import Launch
 
+        if detach and wait:
+            raise BadInput("A detached fork goes on in another process. Follow it with `labwarden status --watch`.")
         person = self._person("run")
         draft = self._draft_fork(run, edits)
         assert draft.parent is not None
@@ -168,45 +170,35 @@ class Forking(LabBase):
         if edits.get("knobs"):
             person.require("steer")
         launch = Launch.create(self._chain(), draft, person.signature())
-        if start:
-            await launch.drive(wait, observer)
-        else:
+        if detach:
             launch.release()
+        else:
+            await launch.drive(wait, observer)
         forked = ForkedRun(self._store, launch.run_id)
         forked._loaded = launch.setup.journal
         return forked
 
-    @overload
-    def fork(self, run: str | Run, *, preview: Literal[True], **edits: Unpack[Edits]) -> Preview: ...
-    @overload
     def fork(
         self,
         run: str | Run,
         *,
-        preview: Literal[False] = False,
-        start: bool = True,
+        detach: bool = False,
         wait: bool = False,
         observer: Observer = None,
         **edits: Unpack[Edits],
-    ) -> ForkedRun: ...
-    def fork(
-        self,
-        run: str | Run,
-        *,
-        preview: bool = False,
-        start: bool = True,
-        wait: bool = False,
-        observer: Observer = None,
-        **edits: Unpack[Edits],
-    ) -> ForkedRun | Preview:
+    ) -> ForkedRun:
         """Run again with edits, reusing every result that they leave valid. The parent never changes.
 
-        `preview` executes and stores nothing. Without `start`, the fork is stored for `resume` or a worker.
+        With `detach`, the fork is only checked and recorded, for `resume` or a worker.
         """
         from labwarden.lab.blocking import block_on
 
-        if preview:
-            previewed: Preview = block_on(self._preview(run, edits))
-            return previewed
-        forked: ForkedRun = block_on(self.afork(run, start=start, wait=wait, observer=observer, **edits))
+        forked: ForkedRun = block_on(self.afork(run, detach=detach, wait=wait, observer=observer, **edits))
         return forked
+
+    def preview(self, run: str | Run, **edits: Unpack[Edits]) -> Preview:
+        """What a fork with these edits would run, and its cost. It executes and stores nothing."""
+        from labwarden.lab.blocking import block_on
+
+        previewed: Preview = block_on(self._preview(run, edits))
+        return previewed

@@ -58,7 +58,7 @@ class Operating(LabBase):
         self._person("run", create=True)
         return Worker(self._chain(), code, settings, cast("Lab", self).notify).run()
 
-    def backup(self, folder: PathLike, keys: bool = True) -> dict[str, Any]:
+    def backup(self, folder: PathLike, *, keys: bool = True) -> dict[str, Any]:
         """A verified copy of the lab as it is now, which is itself a store. Runs may be live.
 
         With `keys` it holds this host's signing key and secrets, without which it can be read but not continued.

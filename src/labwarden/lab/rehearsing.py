@@ -141,7 +141,7 @@ class Rehearsing(Supposing):
         packed = pack(encode(report), blobs, lambda _: False)
         self._store.tell("report", {"report": packed, **person.signature()}, blobs)
 
-    def reports(self, most: int = 20) -> list[dict[str, Any]]:
+    def reports(self, *, limit: int = 20) -> list[dict[str, Any]]:
         """The latest rehearsal and red-team reports, newest first."""
         from labwarden.values.decoding import plain
         from labwarden.values.packing import unpack
@@ -149,7 +149,7 @@ class Rehearsing(Supposing):
         kept = [record.data for record in self._chain().of_kind("report")] if self._exists else []
         return [
             {**plain(unpack(data["report"], self._store.blob)), "timestamp": timestamp(data["at"]), "by": data["by"]}
-            for data in kept[::-1][:most]
+            for data in kept[::-1][:limit]
         ]
 
     def rehearse(

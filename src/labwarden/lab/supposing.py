@@ -78,7 +78,7 @@ class Supposing(Forking):
         """
         from labwarden.debug import what_if, what_if_report
         from labwarden.lab.blocking import block_on
-        from labwarden.lab.steering import contract_in_force
+        from labwarden.lab.launching import recorded_contract
 
         for name in given.keys() - Suppositions.__annotations__.keys():
             raise BadInput(f"There is no supposition {name!r}. {suggest(name, Suppositions.__annotations__)}")
@@ -89,7 +89,7 @@ class Supposing(Forking):
         assert parent is not None
         draft.more["mode"] = "live"  # costs are those of real calls; none is made
         if not given.get("contract"):
-            draft.contract = contract_in_force(parent)
+            draft.contract = recorded_contract(parent)
         supposed = what_if.Supposition(unavailable=_listed(given.get("without")), invalid=_listed(given.get("invalid")))
         calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
         used = {call["name"] for call in calls if call["type"] in ("tool", "model")}

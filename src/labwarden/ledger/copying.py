@@ -79,6 +79,8 @@ def _fill(source: Store, target: Store, copied: Copied, gather: bool) -> None:
             "Keep your earlier backups, and restore from one."
         )
     index.rebuild(target)
+    for key in target.public_keys().revoked:
+        hosts.bar_key(target, key)
     copied.runs, copied.records = len(heads) - 1, report.records
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import socket
 from typing import TYPE_CHECKING
 
-from labwarden.errors import BadInput, StoreError
-from labwarden.ledger import filesystem
-from labwarden.ledger.keys import PublicKey, Signer, write_durably
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.errors import BadInput, StoreError, suggest
+from labwarden.ledger import filesystem, migrations
+from labwarden.ledger.keys import KeyFile, PublicKey, Signer, write_durably
+from labwarden.ledger.records import LAB, Fields, timestamp
+from labwarden.values.canonical import text_digest
 
 if TYPE_CHECKING:
     from labwarden.ledger.store import Store
@@ -22,12 +25,16 @@ def list_keys(store: Store) -> list[Fields]:
     trusted = store.public_keys()
     rows: dict[str, Fields] = {}
     for record in store.vouched("lab", "key"):
-        data = record.data
-        if (key := PublicKey.from_text(data["public_key"])).key_id in trusted:
-            about = {"host": data.get("host"), "added": timestamp(data["at"]), "by": data.get("by", data.get("owner"))}
-            rows.setdefault(key.key_id, {"key": key.key_id, **about, "retired": None, "public_key": key.text})
+        data, when = record.data, timestamp(record.data["at"])
+        if "revokes" in data:
+            if (revocation := trusted.revoked.get(data["revokes"])) and revocation.seq == record.seq:
+                rows[data["revokes"]]["revoked"] = when
+        elif (key := PublicKey.from_text(data["public_key"])).key_id in trusted:
+            about = {"host": data.get("host"), "added": when, "by": data.get("by", data.get("owner"))}
+            about |= {"sponsor": data["key"] if record.seq else None, "retired": None, "revoked": None}
+            rows.setdefault(key.key_id, {"key": key.key_id, **about, "public_key": key.text})
             if data.get("replaces") in rows:
-                rows[data["replaces"]]["retired"] = timestamp(data["at"])
+                rows[data["replaces"]]["retired"] = when
     return list(rows.values())
 
 
@@ -60,21 +67,23 @@ def trusted_signer(store: Store) -> Signer:
             f"This host's key, in {store.folder}, is not yet trusted by the lab, so nothing was recorded. "
             f"On a host that is trusted, run: labwarden key add {signer.public.text} --host {socket.gethostname()}"
         )
-    if known["retired"]:
-        raise StoreError(
-            f"The key in {store.folder / KEY} was retired at {known['retired']}. Put the key that replaced it there, "
-            "or remove the file and have this host's new key added."
-        )
-    if not (store.folder / "public.pem").exists():
+    for state in ("revoked", "retired"):
+        if known[state]:
+            raise StoreError(
+                f"The key in {store.folder / KEY} was {state} at {known[state]}. Put the key that replaced it there, "
+                "or remove the file and have this host's new key added."
+            )
+    with contextlib.suppress(BadInput, OSError):  # `verify` reports a damaged file, and signing does not need it
         publish_keys(store)
     return signer
 
 
 def publish_keys(store: Store) -> None:
-    """public.pem holds every key. The first, once it is there, is what `verify` holds the lab to."""
-    path = store.folder / "public.pem"
-    keys = {key.key_id: key for key in (PublicKey.all_in_file(path) if path.exists() else ())} | store.public_keys()
-    write_durably(path, b"".join(key.pem() for key in keys.values()), 0o644)
+    """public.pem only gains keys and revocations, since it is what `verify` holds the lab to."""
+    path, known = store.folder / "public.pem", store.public_keys()
+    kept = KeyFile.read(path) if path.exists() else KeyFile()
+    if known.keys() - kept.keys.keys() or known.revoked.keys() - kept.revoked:
+        write_durably(path, KeyFile(kept.keys | known, {*kept.revoked, *known.revoked}).pem(), 0o644)
 
 
 def add_key(store: Store, text: str, host: str | None, by: Fields) -> str:
@@ -84,7 +93,9 @@ def add_key(store: Store, text: str, host: str | None, by: Fields) -> str:
         raise BadInput(f"{text[:60]!r} is not a public key. `labwarden key show` prints it on the new host.") from None
     with store.transaction():
         store.signer = trusted_signer(store)  # a key that was retired since we opened the store cannot vouch
-        if key.key_id not in store.public_keys():
+        if key.key_id in (known := store.public_keys()).revoked:
+            raise BadInput(f"Key {key.key_id} is revoked for good. Remove signing.key on that host, to get a new one.")
+        if key.key_id not in known:
             store.tell("key", {"public_key": key.text, "host": host, **by})
     publish_keys(store)
     return key.key_id
@@ -99,3 +110,38 @@ def rotate_key(store: Store, by: Fields) -> str:
     store.signer = trusted_signer(store)
     publish_keys(store)
     return new.key_id
+
+
+def revoke_key(store: Store, given: str, reason: str | None, by: Fields) -> Fields:
+    """What the key has signed stays valid, and nothing that it signs from now on is. Gives its row."""
+    with store.transaction():
+        store.signer = trusted_signer(store)
+        known, key = store.public_keys(), given.strip().lower()
+        if key not in known:
+            raise BadInput(f"The lab has no key {given!r}. `labwarden key list` shows them. {suggest(key, known)}")
+        if key == store.signer.key_id:
+            raise BadInput("That is this host's own key. Run `labwarden key rotate` first, then revoke the old one.")
+        if key not in known.revoked:
+            bar_key(store, key)  # first, so that no record slips in after we have looked
+            last = store.query(
+                "SELECT body FROM records JOIN (SELECT chain, MAX(seq) AS seq FROM records"
+                f" WHERE chain <> ? AND {_signed_by('body', key)} GROUP BY chain) AS last USING (chain, seq)",
+                (LAB,),
+            )
+            kept = sorted(text_digest(body) for (body,) in last)
+            store.tell("key", {"revokes": key, "kept": kept, "reason": reason, **by})
+    publish_keys(store)
+    return next(row for row in list_keys(store) if row["key"] == key)
+
+
+def _signed_by(body: str, key: str) -> str:
+    """SQL that reads the header, which comes first in a body."""
+    if not re.fullmatch(r"[0-9a-f]{16}", key):
+        raise StoreError(f"The lab chain revokes {key!r}, which is no key. Run `labwarden verify`.")
+    return f"""substr({body}, 1, 256) LIKE '%"key":"{key}","at":%'"""
+
+
+def bar_key(store: Store, key: str) -> None:
+    """A process that is still running with a revoked key must not leave a record that will never verify."""
+    condition = _signed_by("NEW.body", key)
+    store.execute(migrations.refusal(f"revoked_{key}", condition, "postgres" if store.is_shared else "sqlite"))

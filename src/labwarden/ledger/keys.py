@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -15,6 +16,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from labwarden.errors import BadInput, StoreError
 from labwarden.values.text import read_text
+
+_PEM = re.compile(r"-----BEGIN (REVOKED )?PUBLIC KEY-----(.*?)-----END (?:REVOKED )?PUBLIC KEY-----", re.DOTALL)
 
 
 class PublicKey:
@@ -33,14 +36,10 @@ class PublicKey:
 
     @classmethod
     def all_in_file(cls, path: str | Path) -> list[PublicKey]:
-        blocks = re.findall(r"-----BEGIN PUBLIC KEY-----.*?-----END PUBLIC KEY-----", read_text(path), re.DOTALL)
-        try:
-            keys = [serialization.load_pem_public_key(block.encode()) for block in blocks]
-        except (ValueError, UnsupportedAlgorithm):
-            keys = []
-        if not (found := [cls(key) for key in keys if isinstance(key, Ed25519PublicKey)]):
-            raise BadInput(f"{path} is not an Ed25519 public key. Give the lab's public.pem.")
-        return found
+        """Those that may still sign."""
+        if not (valid := KeyFile.read(path).valid):
+            raise BadInput(f"Every key in {path} is revoked. Give the lab's present public.pem.")
+        return list(valid.values())
 
     def pem(self) -> bytes:
         return self.key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
@@ -51,6 +50,43 @@ class PublicKey:
         except (InvalidSignature, ValueError):
             return False
         return True
+
+
+@dataclass
+class KeyFile:
+    """A lab's public.pem, its first key first. A revoked key has a label that other programs do not take for a key."""
+
+    keys: dict[str, PublicKey] = field(default_factory=dict)
+    revoked: set[str] = field(default_factory=set)
+
+    @classmethod
+    def read(cls, path: str | Path) -> KeyFile:
+        found = cls()
+        try:
+            for is_revoked, text in _PEM.findall(read_text(path)):
+                if isinstance(key := serialization.load_der_public_key(base64.b64decode(text)), Ed25519PublicKey):
+                    public = PublicKey(key)
+                    found.keys[public.key_id] = public
+                    found.revoked |= {public.key_id} if is_revoked else set()
+        except (ValueError, UnsupportedAlgorithm):
+            found = cls()
+        if not found.keys:
+            raise BadInput(f"{path} is not an Ed25519 public key. Give the lab's public.pem.")
+        return found
+
+    @property
+    def first(self) -> str:
+        return next(iter(self.keys))
+
+    @property
+    def valid(self) -> dict[str, PublicKey]:
+        return {name: key for name, key in self.keys.items() if name not in self.revoked}
+
+    def pem(self) -> bytes:
+        return b"".join(
+            key.pem().replace(b" PUBLIC KEY-", b" REVOKED PUBLIC KEY-") if name in self.revoked else key.pem()
+            for name, key in self.keys.items()
+        )
 
 
 class Signer:

@@ -12,6 +12,8 @@ from labwarden.errors import BadInput
 from labwarden.ledger import schema
 
 Dialect = Literal["sqlite", "postgres"]
+#: What the database says to a record that a revoked key signed.
+REVOKED = "the signing key of this process is revoked"
 
 _STEPS: list[dict[str, list[str]]] = [
     # 1. The ledger and its index.
@@ -32,6 +34,7 @@ _STEPS: list[dict[str, list[str]]] = [
                 f"CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON {table} EXECUTE FUNCTION refuse()"
                 for table in schema.LEDGER_TABLES
             ),
+            f"CREATE FUNCTION refuse_revoked() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{REVOKED}'; END $$",
             "CREATE TABLE holders (name TEXT NOT NULL, holder TEXT NOT NULL, PRIMARY KEY (name, holder))",
         ],
     },
@@ -57,10 +60,17 @@ def is_behind(location: str, version: int) -> bool:
     """Refuses a store that a newer labwarden has migrated."""
     if version > LATEST:
         raise BadInput(
-            f"The store {location} has format {version}, and this labwarden reads up to format {LATEST}. "
+            f"The store {location} has layout {version}, and this labwarden reads up to layout {LATEST}. "
             "It was left as it is. Upgrade labwarden."
         )
     return version < LATEST
+
+
+def refusal(name: str, condition: str, dialect: Dialect) -> str:
+    """A trigger that refuses a revoked key's records. A lab that revokes no key has none, and pays nothing."""
+    action = "EXECUTE FUNCTION refuse_revoked()"
+    action = f"BEGIN SELECT RAISE(ABORT, '{REVOKED}'); END" if dialect == "sqlite" else action
+    return f"CREATE TRIGGER {name} BEFORE INSERT ON records FOR EACH ROW WHEN ({condition}) {action}"
 
 
 def after(version: int, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:

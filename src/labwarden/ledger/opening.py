@@ -38,7 +38,7 @@ def store_exists(location: str) -> bool:
         return (Path(location) / DATABASE).exists()
     if location not in _found:
         address = _address(location)
-        from labwarden.ledger.postgres import holds_a_lab
+        from labwarden.ledger.postgres.store import holds_a_lab
 
         if holds_a_lab(address):
             _found.add(location)
@@ -50,6 +50,6 @@ def open_store(location: str, create: bool, founder: Founder | None = None) -> S
     if "://" not in location:
         return SqliteStore(Path(location), create, founder)
     address = _address(location)
-    from labwarden.ledger.postgres import PostgresStore
+    from labwarden.ledger.postgres.store import PostgresStore
 
     return PostgresStore(address, create, founder)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.errors import BadInput
-from labwarden.ledger.keys import PublicKey
+from labwarden.ledger.keys import KeyFile
 from labwarden.ledger.records import FORMAT
 from labwarden.ledger.store import Store
 from labwarden.ledger.verification import Verification, Verifier
@@ -47,13 +47,13 @@ def seal_fault(verifier: Verifier, seal: dict[str, str], whole_lab: bool) -> str
     return None
 
 
-def pinned_key(store: Store) -> PublicKey | None:
-    """The lab's first key, as this host has kept it outside the database."""
+def pinned_key(store: Store) -> KeyFile | None:
+    """The lab's keys, as this host has kept them outside the database."""
     path = store.folder / "public.pem"
-    return PublicKey.from_file(path) if path.exists() else None
+    return KeyFile.read(path) if path.exists() else None
 
 
-def verify_store(store: Store, run: str | None, key: PublicKey | None, seal: dict[str, str] | None) -> Verification:
+def verify_store(store: Store, run: str | None, key: KeyFile | None, seal: dict[str, str] | None) -> Verification:
     indexed = dict(store.query("SELECT id, status_seq FROM runs"))
     key = key or pinned_key(store)
     verifier = Verifier(store.read, store.find_blob)

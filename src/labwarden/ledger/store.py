@@ -17,7 +17,8 @@ from labwarden.values.canonical import text_digest
 
 if TYPE_CHECKING:
     from labwarden.ledger.artifacts import Artifacts
-    from labwarden.ledger.keys import PublicKey, Signer
+    from labwarden.ledger.keys import Signer
+    from labwarden.ledger.verification import Keys
 
 _LARGEST_ROW = 1 << 20  # larger blobs become artifacts
 
@@ -111,7 +112,7 @@ class Store(abc.ABC):
 
         return trusted_signer(self)
 
-    def public_keys(self) -> dict[str, PublicKey]:
+    def public_keys(self) -> Keys:
         from labwarden.ledger.verification import trusted_keys
 
         return trusted_keys(self._select("chain = ? AND kind IN ('lab', 'key')", (LAB,)))

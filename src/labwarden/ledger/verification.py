@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from labwarden.ledger.keys import PublicKey
+from labwarden.ledger.keys import KeyFile, PublicKey
 from labwarden.ledger.records import FORMAT, LAB, Record
 from labwarden.values.canonical import tagged, text_digest
 from labwarden.values.files import File
 from labwarden.values.packing import references
 
-Keys = Mapping[str, PublicKey]
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -38,33 +38,74 @@ class Verification:
         return {"ok": self.ok, **vars(self)}
 
 
-def trusted_keys(lab_records: Iterable[Record]) -> dict[str, PublicKey]:
-    """The key in the lab's first record, then each key that a trusted one has signed in.
+@dataclass(frozen=True)
+class Revocation:
+    #: Its place in the lab chain, and the key that signed it.
+    seq: int
+    signer: str
+    #: The hash of the last record that the revoked key had signed in each run.
+    kept: frozenset[str]
 
-    A key that has been replaced still verifies its records, but can sign no further key in.
-    """
-    keys: dict[str, PublicKey] = {}
-    retired: set[str] = set()
+
+class Keys(dict[str, PublicKey]):
+    """By id, every key that the lab has signed in, oldest first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.retired: set[str] = set()
+        self.revoked: dict[str, Revocation] = {}
+
+    def as_file(self) -> KeyFile:
+        return KeyFile(dict(self), set(self.revoked))
+
+    def hear(self, record: Record) -> None:
+        """Follow a record of the kind `lab` or `key`, if a key that is neither retired nor revoked signed it."""
+        data = record.data
+        added = None if "revokes" in data else PublicKey.from_text(data["public_key"])
+        sponsor = self.get(data["key"]) if record.seq else added
+        if sponsor is None or sponsor.key_id in self.retired or sponsor.key_id in self.revoked:
+            return
+        if not sponsor.signed(record.body, record.signature):
+            return
+        if added is None:
+            self.revoked.setdefault(data["revokes"], Revocation(record.seq, sponsor.key_id, frozenset(data["kept"])))
+        else:
+            self[added.key_id] = added
+            self.retired.add(str(data.get("replaces")))
+
+    def first_revoked(self, records: Sequence[Record]) -> Record | None:
+        """The first that a key signed after it was revoked. A writer's clock proves nothing, so hashes decide.
+
+        `records` follow one another up to the end of their chain.
+        """
+        first, spared = None, set[str]()
+        for record in reversed(records) if self.revoked else ():
+            key = str(record.data.get("key"))
+            if (revocation := self.revoked.get(key)) and key not in spared:
+                if record.seq < revocation.seq if record.chain == LAB else record.hash in revocation.kept:
+                    spared.add(key)
+                else:
+                    first = record
+        return first
+
+
+def trusted_keys(lab_records: Iterable[Record]) -> Keys:
+    """The key in the lab's first record, then each key that a trusted one has signed in."""
+    keys = Keys()
     for record in lab_records:
-        if record.kind != ("key" if record.seq else "lab"):
-            continue
-        try:
-            key = PublicKey.from_text(record.data["public_key"])
-            sponsor = keys.get(record.data["key"]) if record.seq else key
-        except _MALFORMED:
-            continue
-        if sponsor and sponsor.key_id not in retired and sponsor.signed(record.body, record.signature):
-            keys[key.key_id] = key
-            retired.add(str(record.data.get("replaces")))
+        if record.kind == ("key" if record.seq else "lab"):
+            with contextlib.suppress(*_MALFORMED):
+                keys.hear(record)
     return keys
 
 
 def is_signed(record: Record, keys: Keys) -> bool:
-    """For a record that is read apart from its chain: it is genuine, and filed where it says it is."""
+    """For a lab record that is read apart from its chain: it is genuine, and filed where it says it is."""
     try:
         data = record.data
         is_in_place = (data["chain"], data["seq"], data["kind"]) == (record.chain, record.seq, record.kind)
-        return is_in_place and keys[data["key"]].signed(record.body, record.signature)
+        is_valid = is_in_place and keys[data["key"]].signed(record.body, record.signature)
+        return is_valid and keys.first_revoked([record]) is None
     except _MALFORMED:
         return False
 
@@ -102,6 +143,9 @@ def first_fault(
                 return first_fault(records, keys, start)
             return f"record {record.name} ({record.kind}) {fault}"
         previous = record
+    # 2, again. That key had not been revoked.
+    if late := keys.first_revoked(records):
+        return f"record {late.name} ({late.kind}) is signed by the revoked key {late.data['key']}"
     return None
 
 
@@ -120,9 +164,9 @@ class Verifier:
         self._seen: set[str] = set()
         self.hashes: dict[str, list[str]] = {}
         self.report = Verification()
-        self.keys: dict[str, PublicKey] = {}
+        self.keys = Keys()
 
-    def verify(self, chains: Iterable[str], root: PublicKey | None) -> Verification:
+    def verify(self, chains: Iterable[str], given: KeyFile | None) -> Verification:
         """Checks the lab chain, these chains, and the runs that they were forked from."""
         # Runs are read first, so that a live one cannot name a lab record newer than our copy.
         runs = {chain: self._read(chain) for chain in chains if chain != LAB}
@@ -130,12 +174,28 @@ class Verifier:
         self.keys = trusted_keys(lab)
         self.report.key = next(iter(self.keys), None)
         error = self._check_chain(LAB, lab)
-        if error is None and root is not None and root.key_id != self.report.key:
-            error = f"record lab:0 is signed by key {self.report.key}, not by the given key {root.key_id}"
+        if error is None and given is not None:
+            error = self._check_against(given)
         for chain, records in runs.items():
             error = error or self._check_chain(chain, records)
         self.report.error = error
         return self.report
+
+    def _check_against(self, given: KeyFile) -> str | None:
+        if given.first != self.report.key:
+            return f"record lab:0 is signed by key {self.report.key}, not by the given key {given.first}"
+        revoked = sorted(given.revoked & self.keys.keys())
+        return self._check_revoked(revoked, given) if revoked else None
+
+    def _check_revoked(self, revoked: list[str], given: KeyFile) -> str | None:
+        """Whoever has a revoked key can write a lab chain that leaves out the revocation, or feigns one."""
+        found = [self.keys.revoked[key] for key in revoked if key in self.keys.revoked]
+        if len(found) == len(revoked) and max(found, key=lambda one: one.seq).signer in given.valid:
+            return None
+        return (
+            f"the public keys say that {', '.join(revoked)} was revoked, and the ledger does not. "
+            "It is from before that, or was rewritten. If it is a sound backup, run `labwarden key revoke` on it"
+        )
 
     def _check_chain(self, chain: str, records: Sequence[Record] | None = None) -> str | None:
         if chain in self.hashes:

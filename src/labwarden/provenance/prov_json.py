@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.provenance.account import Account, as_bytes, as_json
-from labwarden.provenance.graph import Graph, Node
-from labwarden.provenance.graph_builder import causal_graph
+from labwarden.provenance.graph.builder import causal_graph
+from labwarden.provenance.graph.model import Graph, Node
 
 _ENTITIES = ("file", "source", "reason")
 _CALL_FIELDS = ("tool", "version", "effect", "status", "error", "reused", "rehearsed", "edited", "walltime_s")

@@ -27,7 +27,7 @@ from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
 if TYPE_CHECKING:
-    from labwarden.runtime.slurm import Slurm
+    from labwarden.runtime.slurm.executor import Slurm
     from labwarden.runtime.tool_call import ToolCall
 
 _EXIT_PATIENCE = 30  # seconds that an exiting process gives world-changing calls still in its threads
@@ -86,12 +86,12 @@ class Work:
         self, tool: Tool[Any], executor: concurrent.futures.Executor | Slurm, done: concurrent.futures.Future[Outcome]
     ) -> None:
         from labwarden.runtime import shipping
-        from labwarden.runtime.slurm import Slurm
+        from labwarden.runtime.slurm.executor import Slurm
 
         context = self.context
         if isinstance(executor, Slurm):
-            self.is_job = executor.takes(context)
-            return executor.start(context, tool, self._values, done) if self.is_job else self._start_thread(done)
+            self.is_job = executor._takes(context)
+            return executor._start(context, tool, self._values, done) if self.is_job else self._start_thread(done)
         if is_near := isinstance(executor, concurrent.futures.ThreadPoolExecutor):
             task = executor.submit(contextvars.copy_context().run, self._in_thread)
         else:

@@ -17,7 +17,7 @@ from labwarden.trust.actions import EFFECTS, Effect, Schema
 from labwarden.values import units
 
 if TYPE_CHECKING:
-    from labwarden.runtime.slurm import Slurm
+    from labwarden.runtime.slurm.executor import Slurm
 
 R = TypeVar("R")
 Hook = Callable[..., Any]

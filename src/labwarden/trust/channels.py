@@ -45,6 +45,16 @@ def check_address(address: str, is_webhook: bool) -> str:
     return address
 
 
+def check_email(address: str) -> str:
+    if not re.fullmatch(r"[\w.+'-]+@[\w-]+(\.[\w-]+)+", address):
+        raise ValueError(f"{address!r} is not an email address")
+    return address
+
+
+def no_mail_channel(address: str) -> str:
+    return f"the contract has no mail channel for {address}. Allow it under `notify:` with `form_recipients:`"
+
+
 def _fill_in(address: str, folder: Path) -> str:
     def value_of(match: re.Match[str]) -> str:
         if (value := find_secret(folder, match[1])) is None:
@@ -81,13 +91,23 @@ def _post(store: Store, url: str, message: Fields) -> None:
         raise Undelivered(f"the receiver cannot be reached ({type(error.reason).__name__})") from None
 
 
-def _through_apprise(url: str, message: Fields) -> None:
+def _mail_to(url: str, address: str) -> Fields:
+    """The channel's mail account, with this one recipient in place of its own."""
+    from apprise.plugins.email import NotifyEmail
+
+    settings = NotifyEmail.parse_url(url) if url.startswith("mailto") else None
+    if not settings:
+        raise Undelivered("`form_recipients:` needs a mailto:// or mailtos:// URL")
+    return {**settings, "targets": [address], "cc": None, "bcc": None}
+
+
+def _through_apprise(url: str, message: Fields, to: str | None) -> None:
     try:
         import apprise
     except ImportError:
         raise Undelivered("Apprise is not installed; install labwarden's `notify` extra") from None
     sender = apprise.Apprise()
-    if not sender.add(url):
+    if not sender.add(_mail_to(url, to) if to else url):
         raise Undelivered("Apprise does not understand this URL")
     kind = apprise.NotifyType.WARNING if "alarm" in message["topics"] else apprise.NotifyType.INFO
     if not sender.notify(message["text"], message["title"], kind, apprise.NotifyFormat.TEXT):
@@ -97,7 +117,7 @@ def _through_apprise(url: str, message: Fields) -> None:
 def send(store: Store, channel: Fields, message: Fields) -> None:
     try:
         url = _fill_in(channel["webhook"] or channel["apprise"], store.folder)
-        _post(store, url, message) if channel["webhook"] else _through_apprise(url, message)
+        _post(store, url, message) if channel["webhook"] else _through_apprise(url, message, channel.get("to"))
     except Undelivered:
         raise
     except Exception as error:  # its own message may quote the URL

@@ -26,7 +26,7 @@ from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.debug.diff import Step
-    from labwarden.provenance.graph import Edge, Graph, Node
+    from labwarden.provenance.graph.model import Edge, Graph, Node
 
 app = typer.Typer()
 _MOST_ROWS = 12
@@ -89,7 +89,7 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Show what led to a step, with reasons, sources and approvals."""
-    causes = open_lab(store).why(run, path, depth)
+    causes = open_lab(store).why(run, path, depth=depth)
     if as_json:
         print_json({"path": path, **causes.to_json()})
     elif as_dot:

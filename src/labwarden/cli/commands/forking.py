@@ -17,6 +17,7 @@ from labwarden.cli.common import (
     print_json,
     print_table,
     read_json,
+    read_pairs,
     read_value,
     say,
 )
@@ -33,23 +34,20 @@ if TYPE_CHECKING:
 app = typer.Typer()
 _MOST_ROWS = 12
 
+At = Annotated[list[str] | None, typer.Option(metavar="PATH", help="A call, reply, message or answer to change.")]
+Result = Annotated[list[str] | None, typer.Option(metavar="JSON", help="What it gives instead, or @FILE.")]
 Input = Annotated[str | None, typer.Option(metavar="JSON", help="Arguments of the agent to change, or @FILE.")]
 Knobs = Annotated[list[str] | None, typer.Option("--knob", metavar="NAME=VALUE", help="Set a knob from the start.")]
 
 
-def read_pairs(pairs: Sequence[str] | None, option: str, example: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, equals, value in (pair.partition("=") for pair in pairs or ()):
-        if not (equals and name.strip()):
-            raise BadInput(f"{option} takes a name and a value, as in {option} {example}.")
-        if name.strip() in found:
-            raise BadInput(f"{option} {name.strip()} is given twice. Keep one.")
-        found[name.strip()] = read_value(value.strip())
-    return found
-
-
-def read_result(text: str) -> Any:
-    return read_json(text, "--result") if text.lstrip().startswith(("@", "{", "[", '"')) else read_value(text)
+def read_results(paths: Sequence[str] | None, texts: Sequence[str] | None) -> dict[str, Any]:
+    paths, texts = paths or (), texts or ()
+    if not len(paths) == len(set(paths)) == len(texts):
+        raise BadInput("--at PATH and --result JSON go together, once for each step: the step, and what it gives.")
+    return {
+        path: read_json(text, "--result") if text.startswith("@") else read_value(text)
+        for path, text in zip(paths, texts, strict=True)
+    }
 
 
 def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:
@@ -66,8 +64,8 @@ def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:
 @app.command(rich_help_panel="Rewind and steer")
 def fork(
     run: RunArgument,
-    at: Annotated[str | None, typer.Option(metavar="PATH", help="A call, reply, message or answer to change.")] = None,
-    result: Annotated[str | None, typer.Option(metavar="JSON", help="What it gives instead, or @FILE.")] = None,
+    at: At = None,
+    result: Result = None,
     input: Input = None,
     failed: Annotated[bool, typer.Option("--failed", help="Re-run the failed calls, and keep the rest.")] = False,
     changes: Annotated[
@@ -87,13 +85,14 @@ def fork(
     live: Annotated[bool, typer.Option("--live", help="Really make world-changing calls.")] = False,
     paused: Annotated[bool, typer.Option("--paused", help="Hold the first new call, for `step`.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Only record the fork, for a worker.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Run again with an edit, re-running only what depends on it."""
     keep_stdout_for_json(as_json)
     edits: Edits = {
-        "at": at,
+        "results": read_results(at, result),
         "input": None if input is None else read_json(input, "--input"),
         "failed": failed,
         "set": read_pairs(changes, "--set", "dft.cutoff=520"),
@@ -104,19 +103,21 @@ def fork(
         "contract": contract,
         "live": live,
         "paused": paused,
+        "resample": repeat is not None,
     }
-    if result is not None:
-        edits["result"] = read_result(result)
     lab = open_lab(store)
-    edits["resample"] = repeat is not None
     if preview:
-        previewed = lab.fork(run, preview=True, **edits)
+        previewed = lab.preview(run, **edits)
         return print_json(previewed.to_json()) if as_json else _print_preview(previewed)
     if repeat is not None:
+        if detach or wait:
+            raise BadInput("--repeat compares forks that have ended, so it goes with neither --detach nor --wait.")
         repeats = lab.repeat(run, repeat, **edits)
         return print_json(repeats.to_json()) if as_json else _print_repeats(repeats)
     with live_progress(as_json) as observer:
-        forked = lab.fork(run, wait=wait, observer=observer, **edits)
+        forked = lab.fork(run, detach=detach, wait=wait, observer=observer, **edits)
+    if detach:
+        return print_json(forked.to_json()) if as_json else say(f"Fork {forked.id} waits for a worker, or `resume`.")
     print_json(forked.to_json()) if as_json else _print_fork(forked)
     raise typer.Exit(exit_code(forked.status))
 

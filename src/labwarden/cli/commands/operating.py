@@ -6,7 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from labwarden.cli.common import AsJson, StoreOption, keep_stdout_for_json, open_lab, print_json, print_table, say, warn
+from labwarden.cli.common import (
+    AsJson,
+    Reason,
+    StoreOption,
+    keep_stdout_for_json,
+    open_lab,
+    print_json,
+    print_table,
+    say,
+    warn,
+)
 from labwarden.errors import BadInput
 
 PANEL = "Deploy"
@@ -57,7 +67,7 @@ def backup(
     if not (folder := folder or output):
         raise BadInput("Name a folder for the backup, as in: labwarden backup backups/monday")
     note = "It holds the signing key and secrets, so keep it private." if keys else "It holds no private key or secret."
-    _report(open_lab(store).backup(folder, keys), as_json, note)
+    _report(open_lab(store).backup(folder, keys=keys), as_json, note)
 
 
 @store_app.command()
@@ -99,7 +109,7 @@ def artifacts(
 @key_app.command("list")
 def list_keys(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Every key that has signed for the lab."""
-    keys, columns = open_lab(store).keys.list(), ("key", "host", "added", "by", "retired")
+    keys, columns = open_lab(store).keys.list(), ("key", "host", "added", "by", "sponsor", "retired", "revoked")
     print_json(keys) if as_json else print_table(columns, ([key[name] or "" for name in columns] for key in keys))
 
 
@@ -124,7 +134,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Trust another host's key. That host can then sign anything in the lab's name."""
-    key = open_lab(store).keys.add(public_key, host)
+    key = open_lab(store).keys.add(public_key, host=host)
     print_json({"key": key}) if as_json else say(f"The lab now trusts key {key}.")
 
 
@@ -138,3 +148,22 @@ def rotate(store: StoreOption = None, as_json: AsJson = False) -> None:
     else:
         say(f"This host now signs with key {key}. Restart its workers and servers, and make a new backup.")
         say(f"Services that check credentials need the new {public}.")
+
+
+@key_app.command()
+def revoke(
+    key: Annotated[str, typer.Argument(metavar="KEY", help="Its id, as `key list` shows it.")],
+    reason: Reason = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Shut out the key of a lost or retired host, for good. What it has signed still verifies."""
+    lab = open_lab(store)
+    revoked = lab.keys.revoke(key, reason=reason)
+    if as_json:
+        return print_json(revoked)
+    say(f"Key {revoked['key']} can sign nothing more.")
+    for other in lab.keys.list():
+        if other["sponsor"] == revoked["key"] and not other["revoked"]:
+            say(f"It signed in key {other['key']} ({other['host'] or 'no host named'}), which is still trusted.")
+    return say(f"Give the new {lab.store.folder / 'public.pem'} to referees, and to services that check credentials.")

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.commands.forking import read_pairs
-from labwarden.cli.commands.running import ContractOption
 from labwarden.cli.common import (
     DONE,
     FAILED,
     AsJson,
+    ContractOption,
     StoreOption,
     open_lab,
     print_json,
     print_table,
     read_json,
+    read_pairs,
     say,
 )
 from labwarden.cli.views import amounts

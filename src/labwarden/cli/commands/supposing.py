@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from labwarden.cli.commands.debugging import changes_text
-from labwarden.cli.commands.forking import Input, Knobs, read_pairs, read_result
+from labwarden.cli.commands.forking import At, Input, Knobs, Result, read_results
 from labwarden.cli.common import (
     AsJson,
     RunArgument,
@@ -19,6 +19,7 @@ from labwarden.cli.common import (
     print_table,
     read_amounts,
     read_json,
+    read_pairs,
     read_value,
     say,
 )
@@ -55,8 +56,8 @@ def what_if(
     ] = None,
     knobs: Knobs = None,
     input: Input = None,
-    at: Annotated[str | None, typer.Option(metavar="PATH", help="A step that gave something else.")] = None,
-    result: Annotated[str | None, typer.Option(metavar="JSON", help="What it gave.")] = None,
+    at: At = None,
+    result: Result = None,
     contract: Annotated[str | None, typer.Option(metavar="FILE", help="Another contract.")] = None,
     sweep: Annotated[
         str | None, typer.Option(metavar="NAME=LOW..HIGH", help="Vary budget.UNIT, input.ARG or a knob.")
@@ -68,8 +69,6 @@ def what_if(
 ) -> None:
     """Say from the record which decisions would hold or change. No tool is executed."""
     keep_stdout_for_json(as_json)
-    if (at is None) != (result is None):
-        raise BadInput("--at PATH and --result JSON go together: the step, and what it gave.")
     is_share = budget is not None and len(budget) == 1 and "=" not in budget[0]
     supposed: Suppositions = {
         "budget": budget[0] if budget and is_share else read_amounts(budget, "--budget") or None,
@@ -77,7 +76,7 @@ def what_if(
         "invalid": invalid,
         "knobs": read_pairs(knobs, "--knob", "exploration=0.3"),
         "input": None if input is None else read_json(input, "--input"),
-        "results": {at: read_result(result)} if at and result else None,
+        "results": read_results(at, result),
         "contract": contract,
     }
     lab = open_lab(store)

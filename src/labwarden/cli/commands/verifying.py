@@ -63,7 +63,7 @@ def export(
     from labwarden.lab.exporting import format_of
 
     lab = open_lab(store)
-    written = lab.export(run, format, output, license=license, max_file_mb=max_file_mb)
+    written = lab.export(run, format=format, output=output, license=license, max_file_mb=max_file_mb)
     is_crate = format_of(format, output) == "ro-crate"
     report = lab.verify_export(written) if is_crate else lab.verify(run)
     if not report.ok:

@@ -30,7 +30,7 @@ def tell(demo: Demo, run: Run) -> dict[str, Any]:
 
     heading("What would it cost to fix?")
     say(f"{repair} --preview")
-    preview = lab.fork(run, failed=True, set={setting: value}, preview=True)
+    preview = lab.preview(run, failed=True, set={setting: value})
     say(f"{len(preview.certain)} calls would run again, for an estimated {amounts(preview.cost['certain'])}.")
     say(f"{preview.reused} are reused for nothing. The budget has {amounts(preview.budget_left)} left.")
 
@@ -38,11 +38,10 @@ def tell(demo: Demo, run: Run) -> dict[str, Any]:
     say(repair)
     with progress_bar(cause.action, len(preview.certain)) as observer:
         fork = lab.fork(run, failed=True, set={setting: value}, observer=observer)
-    counts = fork.tally()
-    say(f"Fork {fork.id} {fork.status}: {counts['executed']} executed, {counts['reused']} reused.")
+    say(f"Fork {fork.id} {fork.status}: {fork.executed} executed, {fork.reused} reused.")
     if fork.status == "completed":
         demo.show_result(fork, "Results after the repair")
-    if counts["rehearsed"]:
+    if fork.rehearsed:
         paragraph(
             "This ingot is only REHEARSED: a fork does nothing irreversible unless given --live, and then it asks."
         )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, cast
 
 from fastapi import APIRouter, Response
-from pydantic import Field
 
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visit, Visiting
+from labwarden.errors import BadInput
 from labwarden.lab.forking import Edits
 
 router = APIRouter(tags=["Rewind and steer"])
@@ -29,7 +29,12 @@ class Fork(Body):
     paused: bool = False
 
     def edits(self) -> Edits:
-        return cast(Edits, self.model_dump(exclude_unset=True))
+        edits = self.model_dump(exclude_unset=True, exclude={"at", "result"})
+        if (self.at is not None) != ("result" in self.model_fields_set):
+            raise BadInput("`at` and `result` go together: the step, and what it gives in the fork.")
+        if self.at is not None:  # a form has a field for each
+            edits["results"] = {**(self.results or {}), self.at: self.result}
+        return cast(Edits, edits)
 
 
 class Step(Body):
@@ -53,28 +58,24 @@ class Letter(Body):
 class Turn(Body):
     name: str
     value: Any
-    reason: str = ""
+    reason: str
 
 
-class Nudging(Body):
-    nudge: dict[str, Any] | str = Field(default_factory=dict)
-
-
-def _steered(visit: Visit, run: str, value: Any = None) -> Response:
+def _steered(visit: Visit, run: str, value: Any) -> Response:
     visit.site.resumer.follow(visit.lab.get(run).id)
-    return reply(visit.lab.steering(run) if value is None else value)
+    return reply(value)
 
 
 @router.post("/runs/{run}/preview")
-def preview(visit: Visiting, run: str, body: Fork) -> Response:
+def preview(visit: Visiting, run: str, body: Fork = Fork()) -> Response:
     """What a fork would run again, and its cost. Nothing is executed or stored."""
-    return reply(visit.lab.fork(run, preview=True, **body.edits()))
+    return reply(visit.lab.preview(run, **body.edits()))
 
 
 @router.post("/runs/{run}/fork")
-def fork(visit: Visiting, run: str, body: Fork) -> Response:
+def fork(visit: Visiting, run: str, body: Fork = Fork()) -> Response:
     """Start a fork. The reply comes at once, and names the new run."""
-    made = visit.lab.fork(run, start=False, **body.edits())
+    made = visit.lab.fork(run, detach=True, **body.edits())
     visit.site.resumer.resume(made.id)
     return reply(made)
 
@@ -86,9 +87,15 @@ def diff(visit: Visiting, run: str, other: str) -> Response:
 
 
 @router.get("/runs/{run}/graph")
-def graph(visit: Visiting, run: str, path: str | None = None) -> Response:
-    """The causal graph, or the part that led to `path`."""
-    return reply(visit.lab.graph(run) if path is None else visit.lab.why(run, path))
+def graph(visit: Visiting, run: str) -> Response:
+    """The causal graph."""
+    return reply(visit.lab.graph(run))
+
+
+@router.get("/runs/{run}/why")
+def why(visit: Visiting, run: str, path: str, depth: int | None = None) -> Response:
+    """The part of the causal graph that led to a step."""
+    return reply(visit.lab.why(run, path, depth=depth))
 
 
 @router.get("/runs/{run}/steering")
@@ -98,40 +105,38 @@ def steering(visit: Visiting, run: str) -> Response:
 
 
 @router.post("/runs/{run}/pause")
-def pause(visit: Visiting, run: str, body: Why) -> Response:
+def pause(visit: Visiting, run: str, body: Why = Why()) -> Response:
     """Hold new calls and messages in the queue."""
-    visit.lab.pause(run, body.reason)
-    return _steered(visit, run)
+    return _steered(visit, run, visit.lab.pause(run, body.reason))
 
 
-@router.post("/runs/{run}/play")
-def play(visit: Visiting, run: str) -> Response:
+@router.post("/runs/{run}/continue")
+def proceed(visit: Visiting, run: str) -> Response:
     """End the pause, and let the queue go."""
-    visit.lab.proceed(run, drive=False)
-    return _steered(visit, run)
+    return _steered(visit, run, visit.lab.proceed(run, drive=False))
 
 
 @router.post("/runs/{run}/step")
-def step(visit: Visiting, run: str, body: Step) -> Response:
+def step(visit: Visiting, run: str, body: Step = Step()) -> Response:
     """Let the oldest queued calls go, and stay paused."""
     return _steered(visit, run, visit.lab.step(run, body.count, drive=False))
 
 
-@router.post("/runs/{run}/breakpoints")
+@router.post("/runs/{run}/break")
 def set_breakpoint(visit: Visiting, run: str, body: Breakpoint) -> Response:
     """Set or clear a breakpoint on an agent, role or tool."""
-    return _steered(visit, run, visit.lab.set_breakpoint(run, body.name, body.on))
+    return _steered(visit, run, visit.lab.set_breakpoint(run, body.name, on=body.on))
 
 
-@router.post("/queue/{request}/edit")
+@router.post("/requests/{request}/edit")
 def edit_queued(visit: Visiting, request: str, body: Edited) -> Response:
     """Let a queued message or call go, changed."""
     held = visit.lab.edit_queued(request, body.value, body.reason)
     return _steered(visit, held.run, held)
 
 
-@router.post("/queue/{request}/drop")
-def drop_queued(visit: Visiting, request: str, body: Why) -> Response:
+@router.post("/requests/{request}/drop")
+def drop_queued(visit: Visiting, request: str, body: Why = Why()) -> Response:
     """Drop a queued message or call."""
     held = visit.lab.drop_queued(request, body.reason)
     return _steered(visit, held.run, held)
@@ -140,8 +145,7 @@ def drop_queued(visit: Visiting, request: str, body: Why) -> Response:
 @router.post("/runs/{run}/send")
 def send(visit: Visiting, run: str, body: Letter) -> Response:
     """Send a message to one agent, or to all."""
-    visit.lab.send(run, body.body, body.to)
-    return _steered(visit, run)
+    return _steered(visit, run, visit.lab.send(run, body.body, body.to))
 
 
 @router.get("/runs/{run}/knobs")
@@ -154,9 +158,3 @@ def knobs(visit: Visiting, run: str) -> Response:
 def turn_knob(visit: Visiting, run: str, body: Turn) -> Response:
     """Turn a knob."""
     return _steered(visit, run, visit.lab.turn_knob(run, body.name, body.value, body.reason))
-
-
-@router.post("/runs/{run}/nudge")
-def nudge(visit: Visiting, run: str, body: Nudging) -> Response:
-    """Nudge a study. The reply restates the nudge."""
-    return _steered(visit, run, visit.lab.nudge(run, body.nudge))

@@ -19,7 +19,7 @@ MOST_DIFFERENCES = 200
 @router.get("/runs/{run}/graph")
 def graph(visit: Visiting, run: str, at: str = "", skip: int | None = None) -> Response:
     """What led to `at`, or else the steps from `skip`. With neither, a long run shows its first failure."""
-    outline = outline_of(visit, visit.lab.get(run).id)
+    outline = outline_of(visit, run)
     journal = outline.journal
     whole = visit.site.recent.get(("graph", journal.run), journal.head, lambda: visit.lab.graph(journal.run))
     if not at and skip is None and len(whole.nodes) > MOST_STEPS:
@@ -42,7 +42,7 @@ def graph(visit: Visiting, run: str, at: str = "", skip: int | None = None) -> R
 
 @router.get("/runs/{run}/steer")
 def steer(visit: Visiting, run: str) -> Response:
-    lab, outline = visit.lab, outline_of(visit, visit.lab.get(run).id)
+    lab, outline = visit.lab, outline_of(visit, run)
     return render(
         visit,
         "steer",
@@ -56,9 +56,9 @@ def steer(visit: Visiting, run: str) -> Response:
 
 @router.get("/runs/{run}/forks")
 def forks(visit: Visiting, run: str, other: str = "") -> Response:
-    lab, outline = visit.lab, outline_of(visit, visit.lab.get(run).id)
+    lab, outline = visit.lab, outline_of(visit, run)
     run, parent = outline.journal.run, outline.journal.parent
-    kin = minimap.family(lab._store, run)
+    kin = lab._family(run)
     shown = [one for one in kin if one in (kin[0], run) or one in kin[2 - minimap.MOST_COLUMNS :]]
     columns, height = minimap.columns([outline_of(visit, one) for one in shown])
     other = lab.get(other).id if other else parent.run if parent else kin[-1]
@@ -81,5 +81,5 @@ def forks(visit: Visiting, run: str, other: str = "") -> Response:
 def preview(visit: Visiting, run: str, body: Fork) -> Response:
     """Part of a page. Its button makes exactly the fork that it describes."""
     edits = body.edits()
-    found = visit.lab.fork(run, preview=True, **edits)
+    found = visit.lab.preview(run, **edits)
     return render(visit, "preview", run=visit.lab.get(run), preview=found, edits=edits)

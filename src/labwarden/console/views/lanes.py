@@ -6,7 +6,7 @@ import graphlib
 import heapq
 from dataclasses import dataclass
 
-from labwarden.provenance.graph import Edge, Graph, Node
+from labwarden.provenance.graph.model import Edge, Graph, Node
 
 MOST_STEPS = 60
 _LANE, _ROW = 104, 30

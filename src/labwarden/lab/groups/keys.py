@@ -14,10 +14,10 @@ class Keys(Group):
         from labwarden.ledger.hosts import own_key
 
         key = own_key(self._store).public
-        is_trusted = any(row["key"] == key.key_id and not row["retired"] for row in self.list())
+        is_trusted = any(row["key"] == key.key_id and not (row["retired"] or row["revoked"]) for row in self.list())
         return {"key": key.key_id, "public_key": key.text, "host": os.uname().nodename, "trusted": is_trusted}
 
-    def add(self, public_key: PathLike, host: str | None = None) -> str:
+    def add(self, public_key: PathLike, *, host: str | None = None) -> str:
         """Trust another host's key, given as text or as a PEM file. Returns its id."""
         from labwarden.ledger.hosts import add_key
 
@@ -28,6 +28,12 @@ class Keys(Group):
         from labwarden.ledger.hosts import rotate_key
 
         return rotate_key(self._store, self._person("admin").signature())
+
+    def revoke(self, key: str, *, reason: str | None = None) -> dict[str, Any]:
+        """Nothing that this key signs from now on counts. What it has signed, other keys included, stays valid."""
+        from labwarden.ledger.hosts import revoke_key
+
+        return revoke_key(self._store, key, reason, self._person("admin").signature())
 
     def list(self) -> list[dict[str, Any]]:
         """Every key that has signed for the lab, oldest first."""

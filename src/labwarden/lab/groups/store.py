@@ -34,7 +34,7 @@ class StoreGroup(Group):
         store, places = self._store, self._store.artifact_places()
         default = "the database" if store.is_shared else str(store.folder / "artifacts")
         counts = {table: store.query(f"SELECT COUNT(*) FROM {table}")[0][0] for table in ("runs", "records")}
-        about = {"store": store.location, "format": LATEST, "folder": str(store.folder)}
+        about = {"store": store.location, "layout": LATEST, "folder": str(store.folder)}
         return {**about, "artifacts": places[0].place if places else default, **counts}
 
     def copy(self, to: PathLike) -> dict[str, Any]:

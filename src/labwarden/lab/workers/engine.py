@@ -44,8 +44,8 @@ def _database(store: Store, patience: float) -> DBOSConfig:
                 "Move the lab to PostgreSQL with `labwarden store copy`, or run `labwarden resume --all` from cron."
             )
         return {"system_database_url": f"sqlite:///{store.folder / 'queue.db'}", "use_listen_notify": False}
-    from labwarden.ledger.postgres import PostgresStore
-    from labwarden.ledger.postgres_link import connect
+    from labwarden.ledger.postgres.link import connect
+    from labwarden.ledger.postgres.store import PostgresStore
 
     assert isinstance(store, PostgresStore)
     address = store.address

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from labwarden.errors import Error
-from labwarden.lab.workers.agenda import Agenda
+from labwarden.lab.agenda import Agenda
 from labwarden.lab.workers.code import Code
 from labwarden.lab.workers.engine import Engine, Entry
 from labwarden.lab.workers.telling import Metrics, log

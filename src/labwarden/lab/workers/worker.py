@@ -15,8 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
+from labwarden.lab.agenda import Agenda
 from labwarden.lab.launching import Launch
-from labwarden.lab.workers.agenda import Agenda
 from labwarden.lab.workers.code import Code
 from labwarden.lab.workers.engine import Engine
 from labwarden.lab.workers.salvage import report_unrecorded

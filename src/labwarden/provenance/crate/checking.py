@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.errors import BadInput
-from labwarden.ledger.keys import PublicKey
+from labwarden.ledger.keys import KeyFile
 from labwarden.ledger.records import FORMAT, LAB, Fields, Record
 from labwarden.ledger.seal import seal_fault
 from labwarden.ledger.verification import Verification, Verifier, is_signed
@@ -97,6 +97,13 @@ class _CrateVerifier(Verifier):
     def holds(self, chain: str, seq: int, digest: str) -> bool:
         return self._excerpt.get(seq) == digest if chain == LAB else super().holds(chain, seq, digest)
 
+    def _check_revoked(self, revoked: list[str], given: KeyFile) -> str | None:
+        """A crate may be older than a revocation. The manifest covers all of it, so only its signer matters."""
+        if (signer := self._manifest()["key"]) in given.valid:
+            return None
+        how = "is revoked" if signer in given.revoked else "is not among the given keys, of which some are revoked"
+        return f"{MANIFEST} is signed by key {signer}, which {how}. Ask the lab for a new export and public.pem"
+
     def _manifest(self) -> Fields:
         with contextlib.suppress(*_MALFORMED):
             signed = json.loads(self._files[MANIFEST].read_bytes())
@@ -107,7 +114,7 @@ class _CrateVerifier(Verifier):
             f"{MANIFEST} " + ("does not match its signature" if MANIFEST in self._files else "is missing")
         )
 
-    def fault(self, key: PublicKey | None, seal: dict[str, str] | None) -> str | None:
+    def fault(self, key: KeyFile | None, seal: dict[str, str] | None) -> str | None:
         # 1. Every record verifies as it would in a store. This comes first, so that a bad one is named.
         self._values = dict(self._lines(VALUES, {"digest": str, "body": str}))
         names = [name for name in self._files if name.startswith("ledger/") and name.endswith(".jsonl")]
@@ -117,6 +124,8 @@ class _CrateVerifier(Verifier):
         manifest = self._manifest()
         if manifest["format"] > FORMAT:
             return f"{MANIFEST} has format {manifest['format']}, which needs a newer labwarden"
+        if manifest["key"] in self.keys.revoked:
+            return f"{MANIFEST} is signed by the revoked key {manifest['key']}"
         self.report.run = manifest["run"]
         # 3. No chain has lost its tail.
         for chain, (seq, digest) in manifest["heads"].items():
@@ -145,7 +154,7 @@ def _root_of(place: Place, path: Path) -> Place:
     raise BadInput(f"{path} is not a crate from labwarden. Make one with `labwarden export RUN --output FOLDER`.")
 
 
-def verify_crate(path: Path, key: PublicKey | None = None, seal: dict[str, str] | None = None) -> CrateVerification:
+def verify_crate(path: Path, key: KeyFile | None = None, seal: dict[str, str] | None = None) -> CrateVerification:
     with contextlib.ExitStack() as closing:
         try:
             place = path if path.is_dir() else zipfile.Path(closing.enter_context(zipfile.ZipFile(path)))

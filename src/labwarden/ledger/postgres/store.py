@@ -13,8 +13,8 @@ import psycopg
 from labwarden.errors import BadInput, Error
 from labwarden.ledger import migrations
 from labwarden.ledger.location import Address, home
-from labwarden.ledger.postgres_link import Link, Lost, Rows, lock_key
-from labwarden.ledger.postgres_locks import Locks
+from labwarden.ledger.postgres.link import Link, Lost, Rows, lock_key
+from labwarden.ledger.postgres.locks import Locks
 from labwarden.ledger.records import LAB, Record
 from labwarden.ledger.store import Founder, Lock, Store, Watcher, lock_patience
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from labwarden.errors import BadInput
 from labwarden.ledger.records import FORMAT, LAB, Record
 from labwarden.provenance.account import Account, as_bytes, as_json
-from labwarden.provenance.crate_checking import MANIFEST, VALUES, chain_file
-from labwarden.provenance.crate_metadata import METADATA, PREVIEW, Artifact, write_metadata
+from labwarden.provenance.crate.checking import MANIFEST, VALUES, chain_file
+from labwarden.provenance.crate.metadata import METADATA, PREVIEW, Artifact, write_metadata
 from labwarden.provenance.prov_json import write_prov
 from labwarden.provenance.report import write_report
 from labwarden.provenance.table import write_csv
@@ -114,7 +114,7 @@ class CrateWriter:
         records += (excerpt := lab_excerpt(chain.refresh(), records))
         self._add_chain(LAB, excerpt, "The signed records of the lab that these runs rest on")
         self._write(VALUES, self._values(records), "The large values that records name by digest")
-        self._write("public.pem", (key.pem() for key in self._store.public_keys().values()), "The lab's public keys")
+        self._write("public.pem", [self._store.public_keys().as_file().pem()], "The lab's public keys")
         if account.run["contract"] is not None:
             self._write("contract.yaml", [as_bytes(account.run["contract"])], "The last contract of the run")
         self._write("approvals.json", [as_bytes(as_json(account.requests, 1))], "Requests, and who decided what")

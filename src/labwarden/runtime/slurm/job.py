@@ -1,4 +1,4 @@
-"""What a Slurm job runs: `python -m labwarden.runtime.slurm_job FOLDER`."""
+"""A job's folder, and what the job does with it on a compute node."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from labwarden.runtime.shipping import claim, perform
 PARCEL, TAKEN, REPORT = "call", "taken", "report.json"
 
 
-def main(folder: Path) -> int:
+def run_job(folder: Path) -> int:
     if not claim(folder / TAKEN, os.environ["SLURM_JOB_ID"]):
         print("This call was withdrawn, or another job has it.", file=sys.stderr)
         return 0
@@ -23,7 +23,3 @@ def main(folder: Path) -> int:
     failure = json.loads(report).get("traceback", "")
     sys.stderr.write(failure)
     return 1 if failure else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))

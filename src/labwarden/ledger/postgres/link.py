@@ -20,6 +20,7 @@ from psycopg.types.numeric import FloatLoader
 
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
 from labwarden.ledger.location import Address
+from labwarden.ledger.migrations import REVOKED
 
 Rows = list[tuple[Any, ...]]
 
@@ -152,7 +153,9 @@ class Link:
         said = str(error).partition("\n")[0]
         if isinstance(error, psycopg.DataError | UnicodeError):
             return BadInput(f"The store cannot take this text ({said}). Use printable characters.")
-        if isinstance(error, errors.LockNotAvailable):
+        if REVOKED in said:
+            problem, step = "refused a record", "See `labwarden key list`"
+        elif isinstance(error, errors.LockNotAvailable):
             problem, step = "is locked by another program", "Close that program, then resume"
         elif isinstance(error, errors.DiskFull | errors.IoError):
             problem, step = "cannot be written: the disk is full or failing", "Free some space, then resume"

@@ -14,10 +14,10 @@ from urllib.parse import quote
 
 from labwarden.errors import Error
 from labwarden.ledger import filesystem
-from labwarden.ledger.postgres_link import lock_key
+from labwarden.ledger.postgres.link import lock_key
 
 if TYPE_CHECKING:
-    from labwarden.ledger.postgres import PostgresStore
+    from labwarden.ledger.postgres.store import PostgresStore
 
 _HOST = quote(socket.gethostname(), safe="")
 

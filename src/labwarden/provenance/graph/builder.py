@@ -11,8 +11,8 @@ from operator import itemgetter
 from typing import Any
 
 from labwarden.ledger.records import Fields
-from labwarden.provenance.graph import Edge, Graph, Node
-from labwarden.provenance.graph_values import marks
+from labwarden.provenance.graph.marks import marks
+from labwarden.provenance.graph.model import Edge, Graph, Node
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import lineage
 from labwarden.values.canonical import Json, tagged

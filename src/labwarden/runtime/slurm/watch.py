@@ -16,20 +16,18 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labwarden.errors import Error
 from labwarden.ledger.keys import write_durably
-from labwarden.runtime import slurm_queue
 from labwarden.runtime.context import CallContext
 from labwarden.runtime.outcome import Outcome
 from labwarden.runtime.shipping import claim, pack_call, read_report
-from labwarden.runtime.slurm_job import PARCEL, REPORT, TAKEN
-from labwarden.runtime.slurm_queue import JobState
+from labwarden.runtime.slurm import queue
+from labwarden.runtime.slurm.job import PARCEL, REPORT, TAKEN
+from labwarden.runtime.slurm.queue import JobState
+from labwarden.runtime.slurm.script import Script, stderr_of
 from labwarden.runtime.tools import Tool
-
-if TYPE_CHECKING:
-    from labwarden.runtime.slurm import Slurm
 
 _WITHDRAWN = "withdrawn"
 _FILE_LAG = 90  # seconds that a shared file system may take to show what a compute node wrote
@@ -83,8 +81,8 @@ class Job:
 
 
 class Watch:
-    def __init__(self, slurm: Slurm, interval: float) -> None:
-        self._slurm, self._interval = slurm, interval
+    def __init__(self, script: Script, interval: float) -> None:
+        self._script, self._interval = script, interval
         self._jobs: dict[Job, None] = {}
         self._turn = threading.Lock()
         self._stirred = threading.Event()
@@ -128,7 +126,7 @@ class Watch:
 
     def _submit(self, jobs: list[Job]) -> None:
         unsure = [job for job in jobs if job.may_be_queued]
-        queued = slurm_queue.find_named([job.name for job in unsure]) if unsure else {}
+        queued = queue.find_named([job.name for job in unsure]) if unsure else {}
         for job in filter(_is_wanted, jobs):
             if found := job.taken_by or queued.get(job.name):
                 job.is_now(found)
@@ -138,7 +136,7 @@ class Watch:
                 if job.context.cancelled:
                     raise InterruptedError("the call was cancelled first")
                 write_durably(job.folder / PARCEL, pack_call(job.context, job.tool, job.values))
-                job.is_now(self._slurm.submit_job(job))
+                job.is_now(self._script.submit(job.name, job.folder))
             except Exception as error:
                 if job.withdraw():  # sbatch can fail after Slurm has accepted the job
                     job.context.charge(dict.fromkeys(job.context.call.estimate, 0))
@@ -149,16 +147,16 @@ class Watch:
 
     def _cancel(self, jobs: list[Job]) -> None:
         # A world-changing call that has started is seen to its end.
-        if ids := [job.id for job in jobs if job.id and (job.withdraw() or not job.context.call.changes_world)]:
-            slurm_queue.cancel(ids)
+        unwanted = [job for job in jobs if job.withdraw() or not job.context.call.changes_world]
+        if ids := [state.id for state in _states(unwanted).values() if not state.has_ended]:
+            queue.cancel(ids)
         for job in jobs:
             job.is_stopping = True
 
     def _poll(self, jobs: list[Job]) -> None:
-        states = slurm_queue.look_up([job.id for job in jobs if job.id])
+        states = _states(jobs)
         for job in jobs:
-            state = states.get(job.id or "")
-            state = state if state and state.name == job.name else None  # Slurm uses ids again
+            state = states.get(job)
             if state and not state.has_ended:
                 continue
             if (taker := job.taken_by) and taker != job.id:
@@ -172,7 +170,7 @@ class Watch:
                 job.done.set_result(outcome)
 
     def _conclude(self, job: Job, state: JobState | None) -> Outcome:
-        context, stderr = job.context, job.folder / f"{job.id}_0_log.err"
+        context, stderr = job.context, stderr_of(job.folder, str(job.id))
         ending, seconds = (state.state, state.seconds) if state else ("UNKNOWN", None)
         if (job.folder / REPORT).exists():
             text = (job.folder / REPORT).read_text()
@@ -183,7 +181,7 @@ class Watch:
             where = f" on {state.hosts}" if state and state.hosts else ""
             outcome = Outcome.failure(kind, f"job {job.id}{where} {what}. {_tail(stderr)}", not_done=job.withdraw())
         if seconds is not None:  # else the estimate stands
-            rates = self._slurm.rates(context.call.estimate, state)
+            rates = self._script.rates(context.call.estimate, state)
             context.charge({unit: rate * seconds / 3600 for unit, rate in rates.items() if unit not in context.charged})
         about = {"id": job.id, "state": ending, "hosts": state and state.hosts, "seconds": seconds}
         outcome.fields["job"] = {**about, "stderr": str(stderr)}
@@ -192,6 +190,12 @@ class Watch:
         with contextlib.suppress(OSError):
             (job.folder / PARCEL).unlink()
         return outcome
+
+
+def _states(jobs: list[Job]) -> dict[Job, JobState]:
+    """Slurm uses ids again, so a job with our id and another name is not ours."""
+    found = queue.look_up([job.id for job in jobs if job.id])
+    return {job: state for job in jobs if (state := found.get(job.id or "")) and state.name == job.name}
 
 
 def _is_wanted(job: Job) -> bool:

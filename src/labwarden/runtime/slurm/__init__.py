@@ -1,0 +1,1 @@
+"""Calls as Slurm batch jobs."""
