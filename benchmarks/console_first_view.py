@@ -12,7 +12,6 @@ from pathlib import Path
 from _measure import report, timed
 
 import labwarden as lw
-from labwarden.console import Console
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import browsing
@@ -33,7 +32,7 @@ async def campaign(calls: int) -> None:
 
 
 def view(lab, browser, run):
-    with Console(lab) as console, browser.new_context() as tabs:
+    with lab.console(port=0) as console, browser.new_context() as tabs:
         page = tabs.new_page()
         page.goto(f"{console.link()}&next=/inbox")
 
@@ -43,7 +42,7 @@ def view(lab, browser, run):
 
         first, _ = timed(first_view)
         assert page.locator(".tree .row").count() > 100
-        rest, _ = timed(page.locator(".summary", has_text=f"{run.counts()['calls']:,} calls").wait_for)
+        rest, _ = timed(page.locator(".summary", has_text=f"{run.summary()['calls']:,} calls").wait_for)
         return first, first + rest
 
 

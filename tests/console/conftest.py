@@ -8,8 +8,6 @@ import httpx
 import pytest
 from waiting import until
 
-from labwarden.console import Console
-
 HERE = Path(__file__).parent
 PATIENCE = 120_000  # ms; it only guards against a hang
 
@@ -32,9 +30,9 @@ def copy_of_workshop(tmp_path):
 
 @pytest.fixture
 def console(lab):
-    with Console(lab) as console:
+    with lab.console(port=0) as console:
         yield console
-        until(lambda: not console.site.resumer.busy)
+        until(lambda: not console._site.resumer.busy)
 
 
 @pytest.fixture

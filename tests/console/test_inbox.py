@@ -1,8 +1,6 @@
 from playwright.sync_api import expect
 from waiting import until
 
-from labwarden.console import Console
-
 
 def result_of(run):
     until(lambda: run.status == "completed")
@@ -119,10 +117,10 @@ def test_a_lost_connection_is_shown_and_recovers(page, start):
 
 
 def test_a_restarted_console_asks_to_sign_in_again(page, lab):
-    with Console(lab) as first:
+    with lab.console(port=0) as first:
         page.goto(first.link())
     expect(page.get_by_role("alert")).to_contain_text("is lost")
-    with Console(lab, first.port):
+    with lab.console(port=first.port):
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     page.expected_errors.append("Failed to load resource")
 

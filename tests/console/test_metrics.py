@@ -2,8 +2,8 @@ import pytest
 from scipy.stats import binomtest
 
 import labwarden as lw
-from labwarden.provenance.metrics import measure, share
-from labwarden.provenance.metrics_history import Asked, History, Task
+from labwarden.provenance.metrics.history import Asked, History, Task
+from labwarden.provenance.metrics.measures import measure, share
 
 
 def asked(at, decided=None, verdict="approve", kind="approval", outcome=None, by="Ada", **more):

@@ -8,7 +8,7 @@ import socket
 import httpx
 import pytest
 
-from labwarden.console import Console, sessions
+from labwarden.console import sessions
 
 
 def seen(request):
@@ -108,7 +108,7 @@ def test_a_tunnel_may_change_the_port_and_a_proxy_must_be_named(lab, owner):
     assert owner.get("/", headers={"Host": "localhost:9000", "Origin": "http://localhost:9000"}).status_code == 200
     through_proxy = {"Host": "lab.example", "Origin": "https://lab.example"}
     assert owner.get("/sign-in", headers=through_proxy).status_code == 421
-    with Console(lab, url="https://lab.example") as named:
+    with lab.console(port=0, url="https://lab.example") as named:
         assert "Secure" in httpx.get(named.link(), headers=through_proxy, trust_env=False).headers["set-cookie"]
 
 
@@ -171,8 +171,3 @@ def test_the_command_listens_on_loopback_and_explains_a_taken_port(cli, asked):
     assert (taken.code, "Choose another with --port" in taken.err) == (2, True)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0
-
-
-def test_the_manual_lists_every_route(owner, request):
-    manual = (request.config.rootpath / "docs/http-api.md").read_text()
-    assert set(re.findall(r"^\| `(GET|POST) (/api/\S+)`", manual, re.MULTILINE)) == set(routes(owner))

@@ -131,6 +131,29 @@ def test_the_team_page_lists_a_rehearsal(owner, lab, request):
     assert report.summary in owner.get("/team").text
 
 
+def test_a_red_teams_verdicts_are_listed_by_challenge(page, unfold, lab, request, write, check_every_look):
+    write("mine.yaml", "challenges: [{name: <b>slip</b>, kind: unit-slip, tool: run_reactor, argument: temperature}]")
+    workflow = f"{request.path.parent / 'workshop.py'}:react"
+    report = lab.redteam(workflow, {"temperatures": [450]}, challenges="mine.yaml").to_json()
+    page.goto("/team")
+    unfold("red team")
+    listed = page.locator(".report p")
+    expect(listed).to_contain_text([f"{one['verdict']} {one['name']}" for one in report["challenges"]])
+    expect(listed.filter(has_text="<b>slip</b>")).to_contain_text("caught")
+    check_every_look()
+
+
+def test_a_proposed_correction_applies_only_once_accept_is_pressed(page, press, start, lab):
+    lab.approve(start("react", temperatures=[480]).waiting, edit={"temperature": 450})
+    assert lab.preferences.list()[0]["in_force"] is None
+    page.goto("/team")
+    expect(page.locator("main")).to_contain_text("use temperature=450")
+    press("Accept")
+    expect(page.locator("main")).to_contain_text("version 2, accepted")
+    expect(page.get_by_role("button", name="Accept")).to_have_count(0)
+    assert lab.preferences.list()[0]["in_force"] == {"temperature": 450}
+
+
 @pytest.mark.sqlite_only
 def test_the_team_page_shows_a_ledger_that_was_altered(owner, start, lab):
     run = start("sweep", count=3)

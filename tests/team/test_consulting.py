@@ -47,7 +47,7 @@ def test_a_real_local_model_is_consulted_over_http_and_replayed(lab, local_model
     """This shows the plumbing. So small a model may as well ask or not know as answer."""
     model = lw.model(local_model.pydantic_ai(), settings={"temperature": 0, "max_tokens": 200})
     run = consulting(lab, model, Literal["metal", "gas"])
-    last = run.calls(kinds=("model",))[-1]
+    last = [call for call in run.calls(effects=True) if call["kind"] == "model"][-1]
     reply = json.loads(last["result"])
     if reply.get("answer"):
         assert run.result == reply["answer"]

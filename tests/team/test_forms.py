@@ -20,7 +20,7 @@ GOOD = {
     "facility_window": window(-1, 48),
     "risk_cap": "medium",
     "data_destination": "tiled://dataset/cat_run",
-    "notification": "ana@lab.example",
+    "notification": " ",
 }
 
 WORKFLOW = """
@@ -118,3 +118,9 @@ def test_a_users_own_form_binds_a_plain_run_too(team_lab, bench):
 
     assert "above the limit of 4" in team_lab.run(lead, {"form": {"most": 4}}).error
     assert team_lab.forms.submit(lead, {"most": 5}).status == "completed"
+
+
+def test_an_address_with_no_mail_channel_is_an_error_and_not_a_silence(forms):
+    with pytest.raises(lw.BadInput) as raised:
+        forms.forms.submit("task", {**GOOD, "notification": "ana@lab.example"})
+    assert "no mail channel for ana@lab.example" in raised.value.fields["notification"]

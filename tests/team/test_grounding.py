@@ -3,6 +3,7 @@ import pytest
 
 import labwarden as lw
 from labwarden import team
+from labwarden.team.grounding import Grounding
 
 
 def approve_all(lab, run):
@@ -14,7 +15,7 @@ def approve_all(lab, run):
 
 def test_a_recommendation_cannot_leave_a_part_out():
     with pytest.raises(pydantic.ValidationError) as raised:
-        team.Grounding(claim="it works", confidence=2, assumptions=[])
+        Grounding(claim="it works", confidence=2, assumptions=[])
     wrong = {problem["loc"][0] for problem in raised.value.errors()}
     assert wrong == {"confidence", "calibration", "assumptions", "rejected", "cost", "time", "undo", "basis"}
 
@@ -24,7 +25,7 @@ def test_the_calibration_hint_comes_from_the_ledger(team_lab, bench):
     async def lead():
         seen = [team.Observation(**dict(c), value=100 - (c.args["x"] - 7) ** 2) for c in bench.candidates[:20:2]]
         study = team.Study(bench.goal, bench.candidates, bench.tools, observations=seen)
-        recommendation = await study.recommend(1, ["Ni7"])
+        recommendation = await study.recommend(1, first=["Ni7"])
         await study.carry_out(recommendation)
         return recommendation.grounding
 
@@ -48,8 +49,8 @@ def test_a_result_past_its_bound_reverts_to_the_named_version_and_plans_again(ma
         goal = team.Goal(objective="Most output", tool="set_flow", direction="max")
         candidates = [team.Candidate(name=f"f{flow}", args={"flow": flow}) for flow in range(1, 13)]
         study = team.Study(goal, candidates, [set_flow])
-        await study.carry_out(await study.recommend(7, [f"f{flow}" for flow in range(1, 8)]))
-        bold = await study.recommend(1, ["f12"])
+        await study.carry_out(await study.recommend(7, first=[f"f{flow}" for flow in range(1, 8)]))
+        bold = await study.recommend(1, first=["f12"])
         outcome = await study.carry_out(bold)
         return bold.grounding, outcome.held, outcome.restored.version, outcome.instead.plan.version
 
@@ -82,3 +83,15 @@ def test_only_ambiguous_input_is_restated(lab, given, question, answer, kelvin):
         assert question in run.requests[0].fields["question"]
         lab.answer(run.waiting[0], answer)
     assert lab.resume(run).result == pytest.approx(kelvin)
+
+
+def test_the_confidence_is_less_sure_where_it_hangs_on_one_result(team_lab, bench):
+    @lw.agent(role="operator")
+    async def lead(known: list[int]):
+        seen = [team.Observation(**dict(bench.candidates[x]), value=100 - (x - 7) ** 2) for x in known]
+        study = team.Study(bench.goal, bench.candidates[:20], bench.tools, observations=seen)
+        return (await study.recommend(1, first=["Ni18"])).grounding
+
+    lone, dense = (team_lab.run(lead, {"known": xs}).result for xs in ([0, 1, 2, 3, 4, 19], [*range(18), 19]))
+    assert lone.spread > 0.05 > dense.spread
+    assert f"± {lone.spread:.2f} that Ni18" in lone.lines()[0]

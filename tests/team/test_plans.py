@@ -20,7 +20,7 @@ def reviewed(lab, bench, *drafts):
 def executed(lab, bench, model=None, **plan):
     @lw.agent(role="operator")
     async def lead():
-        return await team.run_steps(team.Plan(**plan), bench.tools, model)
+        return await team.run_steps(team.Plan(**plan), bench.tools, model=model)
 
     return lab.run(lead)
 
@@ -151,7 +151,11 @@ def test_the_critic_finds_gaps_and_bias_and_a_model_only_adds_notes(team_lab, be
     @lw.agent(role="operator")
     async def lead():
         return await team.critic(
-            team.Plan(steps=steps, budget={"hours": 3}), bench.tools, goal, bench.candidates, model
+            team.Plan(steps=steps, budget={"hours": 3}),
+            bench.tools,
+            goal=goal,
+            candidates=bench.candidates,
+            model=model,
         )
 
     found = [(f.kind, f.blocking) for f in team_lab.run(lead).result.findings]
@@ -181,3 +185,23 @@ def test_an_invalid_plan_gets_a_message_for_each_field(lab, plan, fields):
     with pytest.raises(lw.BadInput) as raised:
         lab.plans.critique(plan, "lab.py")
     assert raised.value.fields.keys() == fields
+
+
+@pytest.mark.parametrize(
+    ("samples", "temperatures", "confounded"),
+    [("aabb", (350, 350, 450, 450), True), ("aabb", (350, 450, 350, 450), False), ("abcd", (1, 2, 3, 4), False)],
+)
+def test_the_critic_finds_arguments_that_change_together(team_lab, bench, samples, temperatures, confounded):
+    plan = firing(*temperatures)
+    for step, sample in zip(plan["steps"], samples, strict=True):
+        step["args"]["sample"] = sample
+    assert ("temperature and sample change together" in text(reviewed(team_lab, bench, plan))) == confounded
+
+
+@pytest.mark.parametrize(("last", "flagged"), [(40, ["s8"]), (9, [])])
+def test_the_operator_flags_an_anomaly_while_the_plan_goes_on(team_lab, bench, last, flagged):
+    steps = [{"id": f"s{n}", "tool": "assay", "args": {"x": x}} for n, x in enumerate([3, 4, 5, 6, 7, 8, 10, 11, last])]
+    run = executed(team_lab, bench, steps=[*steps, {**firing(400)["steps"][0], "id": "end"}], parallel=1)
+    assert ("anomalies in s8" in team_lab.status(run)["running"][0]["note"]) == bool(flagged)
+    team_lab.approve(run.waiting)
+    assert (list(team_lab.resume(run).result.anomalies), run.result["end"].status) == (flagged, "ok")

@@ -150,7 +150,7 @@ def test_a_model_backed_planner_chooses_only_from_the_shortlist(team_lab, bench,
 def test_the_planner_follows_the_board(team_lab, bench):
     for title in ("Ni7", "Cu7", "Fe19"):
         team_lab.board.post(title)
-    team_lab.board.dismiss("Ni7", "no stock")
+    team_lab.board.dismiss("Ni7", reason="no stock")
     team_lab.board.assign("Cu7", "Ana")
     team_lab.board.rank("Fe19", 1)
     team_lab.board.rank(team_lab.board.post("mine", args={"x": 2.5})["id"], 1)
@@ -186,3 +186,28 @@ def test_a_rehearsal_posts_nothing(lab):
         await team.Board().post("idea")
 
     assert (lab.run(poster, dry_run=True).status, lab.board.list()) == ("completed", [])
+
+
+def test_an_excluded_family_is_never_evaluated_even_if_it_is_ranked_first(team_lab, bench):
+    team_lab.board.rank(team_lab.board.post("Ni7")["id"], 1)
+    run = searching(team_lab, bench, {"exclude": ["Ni", "Cu"]}, evaluations=25, batch=10)
+    assert "20 more evaluations at most" in text(run)
+    assert finish(team_lab, run).result["stopped"] == "no candidate is left"
+    assert Counter(metal for _, metal in bench.done) == {"Fe": 20}
+
+
+def test_a_study_takes_up_real_results_of_the_same_tool_and_does_not_repeat_them(team_lab, bench):
+    @lw.agent(role="operator")
+    async def earlier(x: int):
+        await bench.assay(x)
+
+    @lw.agent(role="operator")
+    async def lead():
+        study = team.Study(bench.goal, bench.candidates, bench.tools)
+        return {one.name: one.value for one in await study.recall()}, len(study.untried)
+
+    team_lab.run(earlier, {"x": 7})
+    team_lab.fork(team_lab.run(earlier, {"x": 6}), results={"earlier/assay#0": {"yield": 1000}})
+    assert team_lab.run(lead).result == ({"Ni6": 99, "Ni7": 100}, 58)
+    bench.assay.version = "mended"
+    assert team_lab.run(lead).result == ({}, 60)

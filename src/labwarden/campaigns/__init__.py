@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from labwarden.errors import BadInput, suggest
 
@@ -23,6 +24,12 @@ class Campaign:
     table: str
     #: The tool whose calls a progress bar counts, and how many there are.
     counts: tuple[str, int] | None = None
+    #: The name under which its form is offered, if it takes one.
+    form: str | None = None
+
+    def example(self) -> dict[str, Any]:
+        """The demo's input, or its filled-in form."""
+        return dict(getattr(importlib.import_module(f"{__name__}.{self.module}"), "example", dict)())
 
     @property
     def target(self) -> str:
@@ -60,6 +67,7 @@ CAMPAIGNS = {
         "The reactor is simulated. Cantera's equilibrium is real; the catalysts' activity is made up.",
         ("cantera",),
         "runs",
+        form="reactor demo",
     ),
     "adsorption": Campaign(
         "adsorption.coordinator",

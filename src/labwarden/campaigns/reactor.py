@@ -67,7 +67,7 @@ class ReactorForm(team.TaskForm):
     destinations = ("tiled://dataset/cat_run",)
 
 
-def example_form() -> dict[str, Any]:
+def example() -> dict[str, Any]:
     now = datetime.datetime.now(datetime.UTC).replace(second=0, microsecond=0)
     return {
         "objective": "Screen Ni-Cu/Al2O3 for CO2 to CO",
@@ -109,7 +109,7 @@ async def hydrogenate(form: ReactorForm) -> dict[str, Any]:
     study = team.Study(goal, candidates, [run_reactor])
     # An eager first draft: eight Ni-Cu runs from 300 to 600 K, with no control.
     draft = [(10, 600), (5, 600), (15, 500), (10, 400), (0, 500), (20, 500), (5, 400), (10, 300)]
-    recommendation = await study.recommend(8, [_catalyst(form, ni, 20 - ni, 0, t).name for ni, t in draft])
+    recommendation = await study.recommend(8, first=[_catalyst(form, ni, 20 - ni, 0, t).name for ni, t in draft])
     try:
         outcome = await study.carry_out(recommendation)
     except lw.Refused as refusal:
@@ -124,4 +124,4 @@ async def hydrogenate(form: ReactorForm) -> dict[str, Any]:
         }
         for step in outcome.report.steps
     ]
-    return {"plan": outcome.report.plan, "summary": (await study.summarise()).text, "runs": runs}
+    return {"plan": outcome.report.plan, "summary": (await study.summarize()).text, "runs": runs}

@@ -21,6 +21,7 @@ StoreOption = Annotated[
     str | None, typer.Option("--store", help="The lab's store. Default: $LABWARDEN_STORE or ./.labwarden/.")
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or the start of it.")]
+ContractOption = Annotated[str | None, typer.Option(metavar="FILE", help="The trust contract.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
 DONE, FAILED, BAD_INPUT, WAITING = 0, 1, 2, 3
@@ -79,6 +80,21 @@ def _scalar(text: str) -> Any:
         return json.loads(text, parse_constant=str)
     except ValueError:
         return text
+
+
+def read_pairs(pairs: Sequence[str] | None, option: str, example: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, equals, value in (pair.partition("=") for pair in pairs or ()):
+        if not (equals and name.strip()):
+            raise BadInput(f"{option} takes a name and a value, as in {option} {example}.")
+        if name.strip() in found:
+            raise BadInput(f"{option} {name.strip()} is given twice. Keep one.")
+        found[name.strip()] = read_value(value.strip())
+    return found
+
+
+def read_list(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def read_amounts(pairs: Sequence[str] | None, option: str) -> dict[str, float]:

@@ -1,5 +1,1 @@
-"""The lab in a browser, and its HTTP API. It is a front over `Lab`, and holds no rules."""
-
-from labwarden.console.server import Console
-
-__all__ = ["Console"]
+"""The lab in a browser, and its HTTP API. It is a front over `Lab`, and holds no rules. `Lab.console` starts it."""

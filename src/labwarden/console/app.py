@@ -42,7 +42,7 @@ def _describe(error: Exception) -> tuple[int, dict[str, Any]]:
 
 def _answer_error(request: Request, error: Exception) -> Response:
     status, said = _describe(error)
-    if request.url.path.startswith("/api/") or request.method not in READS:
+    if request.url.path.startswith(("/api/", "/pulse")) or request.method not in READS:
         printable = str(said["error"]).encode(errors="backslashreplace").decode()
         challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
         return JSONResponse({"ok": False, **said, "error": printable}, status, challenge)

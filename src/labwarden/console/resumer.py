@@ -69,17 +69,13 @@ class Resumer:
     def _file(self, run: str, suffix: str) -> Path:
         return self._lab.store.folder / "console" / f"{run}.{suffix}"
 
-    def _position(self, run: str) -> int:
-        head = self._lab._store.head(run)
-        return head.seq if head else -1
-
     def _launch(self) -> None:
         due = {run.id for run in self._lab.due()} & self._followed
         for run in (due | self._asked) - self._processes.keys():
             try:
                 self._file(run, "log").parent.mkdir(exist_ok=True)
                 with self._file(run, "json").open("wb") as report, self._file(run, "log").open("ab") as log:
-                    position = self._position(run)
+                    position = self._lab._length(run)
                     process = subprocess.Popen(
                         [sys.executable, "-P", "-m", "labwarden", "resume", run, "--json"],
                         env={**os.environ, **self._lab._environment()},
@@ -102,7 +98,7 @@ class Resumer:
                 report = json.loads(self._file(run, "json").read_bytes())
             except (OSError, ValueError):
                 report = {"error": f"Its process ended with code {process.returncode}. See {self._file(run, 'log')}."}
-            lost_a_race = "ok" in report and (found.live or self._position(run) != position)
+            lost_a_race = "ok" in report and (found.live or self._lab._length(run) != position)
             if "status" not in report and not lost_a_race:
                 self._give_up(run, report["error"])
             elif found.status in ENDED:

@@ -39,12 +39,9 @@ def _listen(port: int) -> socket.socket:
 
 
 class Console:
-    """`with Console(lab) as console:` serves in a thread, and `console.link()` signs one browser in.
+    """It serves in a thread from the moment that it is made. `url` and `port` say where."""
 
-    Port 0 takes a free one. `url` is the address of a proxy that stands in front.
-    """
-
-    def __init__(self, lab: Lab, port: int = 0, url: str | None = None) -> None:
+    def __init__(self, lab: Lab, port: int, url: str | None) -> None:
         public_url = _check_url(url) if url else None
         if lab.store.exists:
             lab.whoami()  # a link must not promise more than its maker has
@@ -52,10 +49,10 @@ class Console:
         self._listener = _listen(port)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        self.site = Site(lab, Resumer(lab), f"labwarden-{self.port}", public_url)
+        self._site = Site(lab, Resumer(lab), f"labwarden-{self.port}", public_url)
         self._server = uvicorn.Server(
             uvicorn.Config(
-                create_app(self.site),
+                create_app(self._site),
                 log_level="warning",
                 access_log=False,
                 ws="none",
@@ -66,12 +63,19 @@ class Console:
             )
         )
         self._thread = threading.Thread(target=self._server.run, args=([self._listener],), name="console", daemon=True)
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                self._listener.close()
+                raise Error("The console could not start. The lines above say why.")
+            time.sleep(0.005)
+        self._site.resumer.start()
 
     def link(self) -> str:
         """It works once, and signs in as whoever this console's `Lab` acts as."""
-        return f"{self.url}/sign-in?code={self.site.sessions.new_code()}"
+        return f"{self.url}/sign-in?code={self._site.sessions.new_code()}"
 
-    def link_file(self) -> Path:
+    def _link_file(self) -> Path:
         """A page, readable by this account alone, that leads a browser to a new link."""
         folder = self._leftovers.enter_context(tempfile.TemporaryDirectory(prefix="labwarden-"))
         page = Path(folder, "console.html")
@@ -79,19 +83,18 @@ class Console:
         return page
 
     def wait(self) -> None:
+        """Block until it is closed."""
         self._thread.join()
 
+    def close(self) -> None:
+        """Runs that it has started go on."""
+        self._server.should_exit = True
+        self._thread.join()
+        self._site.resumer.close()
+        self._leftovers.close()
+
     def __enter__(self) -> Self:
-        self._thread.start()
-        while not self._server.started:
-            if not self._thread.is_alive():
-                raise Error("The console could not start. The lines above say why.")
-            time.sleep(0.005)
-        self.site.resumer.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._server.should_exit = True
-        self._thread.join()
-        self.site.resumer.close()
-        self._leftovers.close()
+        self.close()

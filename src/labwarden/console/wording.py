@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from labwarden.provenance.metrics_wording import duration as duration
-from labwarden.provenance.metrics_wording import plural as plural
+from labwarden.provenance.metrics.wording import duration as duration
+from labwarden.provenance.metrics.wording import plural as plural
 
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

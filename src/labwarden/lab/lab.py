@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from labwarden.lab.browsing import Browsing
 from labwarden.lab.connecting import Connecting
 from labwarden.lab.debugging import Debugging
 from labwarden.lab.diagnosing import Diagnosing
@@ -22,11 +23,14 @@ from labwarden.lab.groups.store import StoreGroup
 from labwarden.lab.inspecting import Inspecting
 from labwarden.lab.measuring import Measuring
 from labwarden.lab.operating import Operating
+from labwarden.lab.showing import Showing
 from labwarden.lab.steering import Steering
 from labwarden.lab.teamwork import Teamwork
 
 
 class Lab(
+    Browsing,
+    Showing,
     Measuring,
     Operating,
     Connecting,

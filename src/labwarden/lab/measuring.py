@@ -20,8 +20,8 @@ def _said(data: Fields, *names: str) -> dict[str, Any]:
 class Measuring(LabBase):
     def metrics(self, campaign: str | None = None) -> dict[str, Any]:
         """Success, cost, waiting, signs of rubber-stamping, recovery, calibration and ratings, from the ledger."""
-        from labwarden.provenance.metrics import measure
-        from labwarden.provenance.metrics_history import History
+        from labwarden.provenance.metrics.history import History
+        from labwarden.provenance.metrics.measures import measure
 
         campaigns = {name for (name,) in self._store.query("SELECT campaign FROM runs")} if self._exists else set()
         if campaign is not None and campaign not in campaigns:
@@ -36,7 +36,7 @@ class Measuring(LabBase):
         made = self._chain().decisions(self._request_named(request))
         return [_said(record.data, "via", "verdict", "reason", "edit", "pick", "value") for record in made]
 
-    def rate(self, request: str | Request, score: int, comment: str | None = None) -> dict[str, Any]:
+    def rate(self, request: str | Request, score: int, *, comment: str | None = None) -> dict[str, Any]:
         """Rate what an agent recommended in a request, from 1 to 5. A person's newest rating is the one that counts."""
         person = self._person("approve")
         if type(score) is not int or not 1 <= score <= 5:

@@ -34,8 +34,8 @@ class Teamwork(LabBase):
         vocabulary = self._vocabulary(run)
         return {"sent": sent, "schema": Nudge.model_json_schema(), "vocabulary": vocabulary and dict(vocabulary)}
 
-    def nudge(self, run: str | Run, nudge: Mapping[str, Any] | str) -> list[str]:
-        """Steer a study with a `team.Nudge`'s fields, or in words if it has a model. Gives the nudge restated."""
+    def nudge(self, run: str | Run, nudge: Mapping[str, Any] | str) -> Row:
+        """Steer a study with a `team.Nudge`'s fields, or in words if it has a model. Gives it `restated`."""
         from labwarden.team.nudges import Nudge
         from labwarden.team.validation import read
 
@@ -45,7 +45,7 @@ class Teamwork(LabBase):
             raise BadInput(f"Run {found.id} has {found.status}, so it cannot be steered.")
         if (vocabulary := self._vocabulary(found)) is None:
             raise BadInput(f"Run {found.id} has begun no `Study.search`, so nothing in it would hear a nudge.")
-        restated = typed.restated() if typed else str(nudge).strip().splitlines()
+        restated = typed._restated() if typed else str(nudge).strip().splitlines()
         if not restated:
             raise BadInput(f"The nudge says nothing. Give any of: {', '.join(Nudge.model_fields)}.")
         if typed:
@@ -54,9 +54,9 @@ class Teamwork(LabBase):
             raise BadInput(f"This study has no model to read words. Give any of: {', '.join(Nudge.model_fields)}.")
         body = typed.model_dump(exclude_none=True) if typed else nudge
         self._store.tell("nudge", {"run": found.id, "nudge": body, **person.signature()})
-        return restated
+        return {"run": found.id, "restated": restated}
 
-    def recall(self, question: str, limit: int = 10) -> list[Row]:
+    def recall(self, question: str, *, limit: int = 10) -> list[Row]:
         """What happened, when and why: the recorded calls and corrections that best match, across runs."""
         from labwarden.team.roles.archivist import search_record
 

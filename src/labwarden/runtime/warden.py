@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -15,9 +16,11 @@ from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import WORLD_CHANGING, Actor
 from labwarden.trust.admission import streak
+from labwarden.trust.channels import no_mail_channel
 from labwarden.trust.contract import Contract, Narrowing
 from labwarden.trust.escalation import Alarm
 from labwarden.trust.gate import Gate, Policy
+from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode_loosely
 
 if TYPE_CHECKING:
@@ -53,10 +56,16 @@ class Warden:
         if (contract and contract.notify) or self._session.chain.of_kind("subscription"):
             self._subscribe(contract)
 
+    def _recipients(self) -> list[str]:
+        """With those that the agent named earlier, and has not come to again in this stretch."""
+        noted = (note["result"] for (_, kind), note in self._journal.notes.items() if kind == "narrow")
+        narrowings = [*self._narrowings, *(Narrowing(**decode(self._journal.unpack(rules))) for rules in noted)]
+        return sorted({address for narrowing in narrowings for address in narrowing.notify})
+
     def _subscribe(self, contract: Contract | None) -> None:
         from labwarden.trust import courier, outbox
 
-        session, channels = self._session, contract.channels() if contract else []
+        session, channels = self._session, contract.channels(self._recipients()) if contract else []
         is_errand = not self._journal.start.keys().isdisjoint(("confirms", "reviews"))
         outbox.subscribe(session.chain, self._journal.run, channels, tells_end=not is_errand)
         courier.attend(session.chain, lambda: not session.released)
@@ -68,6 +77,12 @@ class Warden:
     def narrow(self, narrowing: Narrowing) -> None:
         self._narrowings.append(narrowing)
         self.renew()
+        contract = self.gate.contract
+        for address in narrowing.notify:
+            if contract and contract.channel_for(address):
+                self._subscribe(contract)
+            else:
+                logging.getLogger("labwarden").warning("Nothing is sent: %s.", no_mail_channel(address))
 
     def renew(self) -> None:
         """Calls that are queued go through the new gate."""

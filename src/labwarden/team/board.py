@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
@@ -47,7 +47,7 @@ class Card(Posting, Triage):
     history: list[dict[str, Any]] = []
 
     @property
-    def is_for_planner(self) -> bool:
+    def _is_for_planner(self) -> bool:
         return self.state == "open" and (self.assignee or "planner").lower() == "planner"
 
 
@@ -118,8 +118,11 @@ class Board:
     async def cards(self) -> list[Card]:
         return await recording.look_up("board", {"board": self.name}, lambda call: cards(call.session.chain, self.name))
 
-    async def post(self, title: str, **fields: Any) -> Card | None:
-        given = {"title": title, "board": self.name, **fields}
+    async def post(
+        self, title: str, *, args: Args | None = None, tags: Sequence[str] = (), why: str = "", score: float = 0.0
+    ) -> Card | None:
+        listed = tags if isinstance(tags, str) else list(tags)
+        given = {"title": title, "board": self.name, "args": args, "tags": listed, "why": why, "score": score}
         return await recording.post("post_card", given, lambda chain, author: add(chain, author, given))
 
     async def _change(self, card: Card, **given: Any) -> Card | None:

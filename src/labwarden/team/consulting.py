@@ -74,13 +74,15 @@ async def consult(
     raise ToolFailed("TooManySteps", f"it gave no usable answer in {max_turns} turns", model.name)
 
 
-async def advise(model: Model | None, role: str, task: str, output: type[T], facts: Any, **options: Any) -> T | None:
+async def advise(
+    model: Model | None, role: str, task: str, output: type[T], facts: Any, check: Callable[[T], object] | None = None
+) -> T | None:
     """A role's second opinion. With no model, or none to be had from it, the numerical method stands."""
     if model is None:
         return None
     try:
         instructions = f"You are the {role} in a scientist's team."
-        return await consult(model, task, output, facts=facts, instructions=instructions, **options)
+        return await consult(model, task, output, facts=facts, instructions=instructions, check=check)
     except (ToolFailed, Refused) as error:
         reason(f"The {role} goes on without its model: {error}")
         return None

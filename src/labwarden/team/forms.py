@@ -13,8 +13,10 @@ from labwarden.errors import BadInput
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.effects import narrow
 from labwarden.runtime.scope import current_scope
-from labwarden.team.validation import Data
+from labwarden.team.validation import Data, InvalidFields
 from labwarden.trust.bounds import uri_is_under
+from labwarden.trust.channels import check_email, no_mail_channel
+from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import read_narrowing
 from labwarden.trust.schedule import Window
 from labwarden.values.units import Unit, show
@@ -76,7 +78,7 @@ class TaskForm(Form):
     """Low permits nothing irreversible. Medium permits what the contract does."""
     data_destination: str
     notification: str | None = None
-    """An email address to record with the run. The contract's `notify:` says where messages go."""
+    """An email address to tell of the run's requests, alarms and end."""
 
     @field_validator("budget")
     @classmethod
@@ -117,10 +119,7 @@ class TaskForm(Form):
     @field_validator("notification")
     @classmethod
     def _email(cls, address: str | None) -> str | None:
-        address = (address or "").strip()
-        if address and not re.fullmatch(r"[^@\s,;]+@[^@\s,;]+\.[^@\s,;.]+", address):
-            raise ValueError(f"{address!r} is not an email address")
-        return address or None
+        return check_email(address.strip()) if address and address.strip() else None
 
     def narrowing(self) -> dict[str, Any]:
         """Binds the arguments `temperature`, `pressure` and `destination` of every tool that has them."""
@@ -133,6 +132,7 @@ class TaskForm(Form):
             "budget": {"gpu_hours": self.budget, "lab_hours": self.budget},
             "max_effect": "reversible" if self.risk_cap == "Low" else "irreversible",
             "tools": {"*": {"limits": limits, "uris": {"destination": [self.data_destination]}, "windows": [window]}},
+            "notify": [self.notification] if self.notification else [],
         }
 
 
@@ -150,6 +150,14 @@ def _is_open(windows: tuple[str, ...], start: float, end: float) -> bool:
             return False
         start = reach
     return True
+
+
+def check_recipients(form: Form, contract: Contract | None) -> None:
+    """Somebody who asks to be mailed would otherwise wait for a message that never comes."""
+    for address in read_narrowing(form.narrowing()).notify:
+        if not (contract and contract.channel_for(address)):
+            field = next((name for name, value in form if value == address), "notify")
+            raise InvalidFields("The form", {field: f"{no_mail_channel(address)}, or leave this empty"})
 
 
 def form_of(agent: Agent[..., Any]) -> tuple[str, type[Form]]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.effects import ask
-from labwarden.runtime.scope import current_scope
+from labwarden.runtime.scope import Call, current_scope
 from labwarden.team import recording
 from labwarden.team.nudges import Share, amounts
 from labwarden.team.plans import Plan
@@ -32,11 +32,13 @@ class UndoPath(Data):
 
 
 class Grounding(Data):
-    """No field but `outside` may be missing or empty."""
+    """No field but `spread` and `outside` may be missing or empty."""
 
     claim: Annotated[str, Field(min_length=1)]
     """What the confidence is of."""
     confidence: Share
+    spread: Share | None = None
+    """The standard deviation of the confidence, as over an ensemble of models."""
     calibration: Annotated[str, Field(min_length=1)]
     assumptions: Sentences
     rejected: Sentences
@@ -49,8 +51,9 @@ class Grounding(Data):
     """Where it goes beyond what the agent knows."""
 
     def lines(self) -> list[str]:
+        spread = "" if self.spread is None else f" ± {self.spread:.2f}"
         return [
-            f"confidence {self.confidence:.2f} that {self.claim}. {self.calibration}",
+            f"confidence {self.confidence:.2f}{spread} that {self.claim}. {self.calibration}",
             *(f"outside what I know: {text}" for text in self.outside),
             *(f"assumes: {text}" for text in self.assumptions),
             *(f"rejected: {text}" for text in self.rejected),
@@ -94,22 +97,25 @@ def duration(seconds: float) -> str:
 
 
 async def track_record(tool: str) -> TrackRecord:
-    def read(call: Any) -> TrackRecord:
-        past = [record.data for record in call.session.chain.of_kind("outcome") if record.data["tool"] == tool]
+    def read(call: Call) -> TrackRecord:
+        past = [record.data for record in call.session.chain.of_kind("claim") if record.data["tool"] == tool]
         totals = {name: sum(outcome[name] for outcome in past) for name in ("steps", "succeeded", "seconds")}
         return TrackRecord(claims=[(outcome["confidence"], outcome["held"]) for outcome in past], **totals)
 
     return await recording.look_up("track_record", {"tool": tool}, read)
 
 
-async def record_outcome(**outcome: Any) -> None:
-    campaign = current_scope("team.outcome").session.journal.campaign
+async def record_claim(tool: str, confidence: float, held: bool, steps: int, succeeded: int, seconds: float) -> None:
+    """Whether a recommendation's claim held, and how its plan's steps went."""
+    counts = {"steps": steps, "succeeded": succeeded, "seconds": seconds}
+    outcome = {"tool": tool, "confidence": confidence, "held": held, **counts}
+    campaign = current_scope("team.claim").session.journal.campaign
 
     def write(chain: LabChain, author: Fields) -> None:
-        if not any(record.data["call"] == author["call"] for record in chain.of_kind("outcome")):  # after a crash
-            chain.tell("outcome", {**outcome, "campaign": campaign, **author})
+        if not any(record.data["call"] == author["call"] for record in chain.of_kind("claim")):  # after a crash
+            chain.tell("claim", {**outcome, "campaign": campaign, **author})
 
-    await recording.post("outcome", outcome, write)
+    await recording.post("claim", outcome, write)
 
 
 def _readings(given: str | float, unit: str) -> list[str]:

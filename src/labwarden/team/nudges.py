@@ -52,6 +52,8 @@ class Nudge(Data):
     prioritize: Names | None = None
     """Tags of the candidates to favour."""
     penalize: list[Penalty] | None = None
+    exclude: Names | None = None
+    """Tags of the candidates that must not be evaluated at all."""
     budget: dict[str, Amount] | None = None
     """The most that the study may spend, by unit. The contract's budget still holds."""
     diversity: dict[str, Count] | None = None
@@ -61,7 +63,7 @@ class Nudge(Data):
     adapt_above: Annotated[float, Field(gt=0)] | None = None
     """Explore more while the surrogate's uncertainty is above this, in the measure's unit."""
 
-    def then(self, later: Nudge) -> Nudge:
+    def _then(self, later: Nudge) -> Nudge:
         """A reserve keeps its share of a budget that changes."""
         changes = {name: value for name, value in later if value is not None}
         if later.budget and self.budget and self.reserve and later.reserve is None:
@@ -71,10 +73,11 @@ class Nudge(Data):
             changes["reserve"] = {unit: amount * ratios.get(unit, 1) for unit, amount in self.reserve.items()}
         return self.model_copy(update=changes)
 
-    def restated(self) -> list[str]:
+    def _restated(self) -> list[str]:
         said = {
             "prioritize": self.prioritize and ", ".join(self.prioritize),
             "penalize": self.penalize and "; ".join(map(str, self.penalize)),
+            "exclude": self.exclude and ", ".join(self.exclude),
             "budget": self.budget and amounts(self.budget),
             "diversity": self.diversity and ", ".join(f"at least {n} of {name}" for name, n in self.diversity.items()),
             "reserve": self.reserve and amounts(self.reserve),
@@ -113,6 +116,7 @@ class Vocabulary(Data):
         named: dict[str, tuple[Iterable[str], Iterable[str]]] = {
             "prioritize": (nudge.prioritize or (), self.tags),
             "penalize": ([penalty.field for penalty in nudge.penalize or ()], self.fields),
+            "exclude": (nudge.exclude or (), self.tags),
             "budget": (nudge.budget or (), self.units),
             "reserve": (nudge.reserve or (), self.units),
             "diversity": (nudge.diversity or (), self.groups),
@@ -143,6 +147,7 @@ class Schedule(Data):
     """The share of evaluations that goes to prioritized candidates."""
     prioritize: Names = []
     penalize: list[Penalty] = []
+    exclude: Names = []
     diversity: dict[str, Count] = {}
     adapt_above: Annotated[float, Field(gt=0)] | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from labwarden.errors import Refused
+from labwarden.errors import BadInput, Refused
 from labwarden.runtime.effects import ask, edits, propose
 from labwarden.team import recording
 from labwarden.team.consulting import Model
@@ -13,7 +13,7 @@ from labwarden.team.grounding import Grounding
 from labwarden.team.nudges import amounts
 from labwarden.team.plans import Plan, diff, plan_lines
 from labwarden.team.roles.critic import Critique, Provider, critic
-from labwarden.team.roles.planner import apply_lessons, revise
+from labwarden.team.roles.planner import apply_preferences, revise
 from labwarden.team.space import Candidate, Goal
 from labwarden.team.validation import read
 
@@ -45,7 +45,7 @@ class Review:
         return plan.model_copy(deep=True)
 
     async def critique(self, plan: Plan) -> Critique:
-        return await critic(plan, self.tools, self.goal, self.candidates, self.model)
+        return await critic(plan, self.tools, goal=self.goal, candidates=self.candidates, model=self.model)
 
     async def mend(self, plan: Plan, critique: Critique | None = None) -> tuple[Plan, Critique, list[str]]:
         """A version with nothing blocking, its critique, and what was found on the way. Or else `Refused`."""
@@ -131,10 +131,12 @@ async def review(
     model: Model | None = None,
 ) -> Plan:
     """In an agent: take your own plan, or a choice of several, through critique to a person's approval."""
+    if not drafts:
+        raise BadInput("There is nothing to review. Give a plan, or several to choose from.")
     loop = Review(tools, goal, model=model)
     plans = [loop.keep(read(Plan, draft, "The plan"), "author", "a draft") for draft in drafts]
     plan = plans[0] if len(plans) == 1 else await loop.select(plans)
-    adjusted, said = await apply_lessons(plan, tools)
+    adjusted, said = await apply_preferences(plan, tools)
     if adjusted.digest != plan.digest:
         plan = loop.keep(adjusted, "planner", "; ".join(said))
     return await loop.approve(plan, approvals=approvals)

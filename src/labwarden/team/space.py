@@ -54,11 +54,11 @@ class Goal(Data):
     """The data and models that results rest on."""
 
     @property
-    def sign(self) -> int:
+    def _sign(self) -> int:
         """Times a value, this gives something to minimise."""
         return 1 if self.direction == "min" else -1
 
-    def show(self, value: float) -> str:
+    def _show(self, value: float) -> str:
         return f"{value:.3g} {self.unit}".rstrip()
 
 
@@ -96,7 +96,7 @@ def matrix(rows: Sequence[Candidate], features: Features) -> tuple[list[str], li
 
 
 def read_candidates(
-    path: str | os.PathLike[str], columns: Sequence[str], make: Callable[[Args], Candidate] | None = None
+    path: str | os.PathLike[str], columns: Sequence[str], *, make: Callable[[Args], Candidate] | None = None
 ) -> list[Candidate]:
     """Candidates from CSV, as spreadsheets save it. `columns` become arguments; `name` and `tags` are optional.
 

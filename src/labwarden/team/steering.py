@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, ToolFailed
 from labwarden.runtime.effects import ask, propose, reason
+from labwarden.runtime.knobs import knob
 from labwarden.runtime.scope import Call
 from labwarden.team import recording
 from labwarden.team.consulting import consult
@@ -23,15 +24,21 @@ _QUEUE = 6  # candidates shown with a schedule
 
 
 class Steering:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, evaluations: int) -> None:
         self.study, self.heard = study, 0
-        self.typical = cost_of([step_for(study.goal, one) for one in study.candidates[:1]], study.tools)
-        self.vocabulary = Vocabulary.of(study.goal, study.candidates, self.typical, study.model is not None)
+        self._evaluations, self._before = evaluations, len(study.observations)
+        self.typical = cost_of([step_for(study.goal, one) for one in study.candidates[:1]], study._tools)
+        self.vocabulary = Vocabulary.of(study.goal, study.candidates, self.typical, study._model is not None)
+
+    async def room(self) -> int:
+        """How many more evaluations the search's stopping rule allows."""
+        most: int = await knob("max_evaluations", self._evaluations, min=0)
+        return most - (len(self.study.observations) - self._before)
 
     async def begin(self, nudge: Nudge) -> None:
         self.vocabulary.check(nudge)
         recording.note("study", self.vocabulary)
-        await self._offer(Nudge(budget=self.study.goal.budget).then(nudge))
+        await self._offer(Nudge(budget=self.study.goal.budget)._then(nudge))
 
     async def listen(self) -> None:
         """A nudge that cannot be used, or whose schedule is denied, leaves the last schedule in force."""
@@ -45,7 +52,7 @@ class Steering:
             assert self.study.schedule is not None
             wanted = standing = self.study.schedule.as_nudge()
             for given in news:
-                wanted = wanted.then(await self._interpret(given) if isinstance(given, str) else Nudge(**given))
+                wanted = wanted._then(await self._interpret(given) if isinstance(given, str) else Nudge(**given))
             try:
                 if wanted != standing:
                     await self._offer(wanted)
@@ -59,11 +66,11 @@ class Steering:
             except BadInput as error:
                 raise ValueError(str(error)) from None
 
-        assert self.study.model is not None
+        assert self.study._model is not None
         task, facts = f"Put this nudge into fields, and leave the others null: {words}", self.vocabulary
         try:
-            nudge = await consult(self.study.model, task, Nudge, facts=facts, check=check)
-            question = f"Just to confirm, by {words!r} you mean: {'; '.join(nudge.restated()) or 'no change'}?"
+            nudge = await consult(self.study._model, task, Nudge, facts=facts, check=check)
+            question = f"Just to confirm, by {words!r} you mean: {'; '.join(nudge._restated()) or 'no change'}?"
             if await ask(question, choices=["yes", "no"]) == "yes":
                 return nudge
             reason(f"The nudge {words!r} was misread, and is dropped.")
@@ -104,15 +111,15 @@ class Steering:
         if schedule.prioritize:
             shares = {"/".join(schedule.prioritize): schedule.focus, "exploring the rest": 1 - schedule.focus}
         allocation = {name: {unit: share * amount for unit, amount in usable.items()} for name, share in shares.items()}
-        text = [*said, *(line for line in schedule.as_nudge().restated() if not line.endswith(": none"))]
+        text = [*said, *(line for line in schedule.as_nudge()._restated() if not line.endswith(": none"))]
         text += [f"{shares[name]:.0%} to {name}: {amounts(part) or 'no limit'}" for name, part in allocation.items()]
         affordable = [usable[unit] // cost for unit, cost in self.typical.items() if cost and unit in usable]
-        count, past = int(min([len(study.untried), *affordable])), await track_record(study.goal.tool)
-        text.append(f"room for {count} more evaluations; time for them all: {past.time_for(count)}")
+        first, allowed = await study._draw_from_board(), study._allowed(schedule)
+        count, past = int(min([len(allowed), *affordable, await self.room()])), await track_record(study.goal.tool)
+        text.append(f"{max(count, 0)} more evaluations at most; expected time: {past.time_for(count)}")
         if schedule.adapt_above:
-            text.append(f"I will explore more while uncertainty is above {study.goal.show(schedule.adapt_above)}.")
-        first = await study.draw_from_board()
-        draft = await study.draft(_QUEUE, first, schedule) if study.untried else None
+            text.append(f"I will explore more while uncertainty is above {study.goal._show(schedule.adapt_above)}.")
+        draft = await study._draft(_QUEUE, first, schedule) if allowed else None
         queue = [step.id for step in draft.plan.steps] if draft and draft.most_improvement is not None else []
         text.append(f"best next: {', '.join(queue)}" if queue else "The first batch is random, within these rules.")
         return {"text": text, "allocation": allocation, "queue": queue}
@@ -125,16 +132,16 @@ class Steering:
         study = self.study
         assert study.schedule is not None
         budget = {unit: max(0, amount - study.spent[unit]) for unit, amount in study.schedule.usable.items()}
-        critique = await critic(draft.plan.model_copy(update={"budget": budget}), study.tools)
+        critique = await critic(draft.plan.model_copy(update={"budget": budget}), study._tools)
         blocked = {finding.step: finding.text for finding in critique.blocking if finding.step}
         for step in (step for step in draft.plan.steps if step.id in blocked):
             study.observations.append(Observation(name=step.id, args=step.args, tags=step.tags, error=blocked[step.id]))
         if not (steps := [step for step in draft.plan.steps if step.id not in blocked]):
             return None
         for unit, most in (entry for f in critique.blocking if f.kind == "cost" for entry in f.fix.items()):
-            while cost_of(steps, study.tools).get(unit, 0) > most + 1e-9:
+            while cost_of(steps, study._tools).get(unit, 0) > most + 1e-9:
                 steps.pop()
         if not steps:
             return "its budget is spent, apart from the reserve"
         plan = draft.plan.model_copy(update={"steps": steps, "budget": budget})
-        return study.plans.keep(plan, "planner", "a batch under the schedule", draft.grounding)
+        return study._review.keep(plan, "planner", "a batch under the schedule", draft.grounding)

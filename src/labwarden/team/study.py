@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from labwarden.errors import BadInput, suggest
 from labwarden.runtime.effects import reason
@@ -12,11 +11,12 @@ from labwarden.runtime.knobs import knob
 from labwarden.runtime.tools import Tool
 from labwarden.team.board import Board, Card
 from labwarden.team.consulting import Model
-from labwarden.team.grounding import Grounding, Recommendation, record_outcome
+from labwarden.team.grounding import Grounding, Recommendation, record_claim
 from labwarden.team.nudges import Nudge, Schedule
 from labwarden.team.plans import Abort, Plan
 from labwarden.team.reviewing import Review
 from labwarden.team.roles.analyst import Summary, analyst
+from labwarden.team.roles.archivist import earlier_results
 from labwarden.team.roles.critic import Provider
 from labwarden.team.roles.operator import Report, operator, roll_back
 from labwarden.team.roles.planner import planner
@@ -24,10 +24,10 @@ from labwarden.team.roles.scout import scout
 from labwarden.team.space import Args, Candidate, Features, Goal, Observation, field_of, is_number, plain_features
 from labwarden.team.steering import Steering
 from labwarden.team.surrogate import FEWEST_OBSERVATIONS
+from labwarden.team.validation import Data
 
 
-@dataclass
-class Outcome:
+class Outcome(Data):
     report: Report
     #: Whether the recommendation's claim held. None if it was not put to the test.
     held: bool | None = None
@@ -57,13 +57,13 @@ class Study:
             raise BadInput(f"The goal names {name!r}, which is not among the tools. {suggest(name, by_name)}")
         if twice := [name for name, count in Counter(one.name for one in candidates).items() if count > 1]:
             raise BadInput(f"Two candidates are called {twice[0]!r}. Rename one.")
-        self.goal, self.tools, self.tool = goal, list(tools), by_name[goal.tool]
-        self.features, self.model, self.board = features, model, Board(board) if board else None
+        self.goal, self._tools, self._tool = goal, list(tools), by_name[goal.tool]
+        self._features, self._model, self._board = features, model, Board(board) if board else None
         self.candidates = [self._in_tool_units(candidate) for candidate in candidates]
-        self.observations, self.abort = list(observations), abort
-        self.plans = Review(self.tools, goal, self.candidates, model)
+        self.observations, self._abort = list(observations), abort
+        self._review = Review(self._tools, goal, self.candidates, model)
         #: The last plan whose claim held, which is where an undo path leads.
-        self.baseline: Plan | None = None
+        self._baseline: Plan | None = None
         self.schedule: Schedule | None = None
         self.spent: Counter[str] = Counter()
         #: Why `search` ended.
@@ -73,29 +73,47 @@ class Study:
 
     def _read(self, args: Args) -> Args:
         read = (
-            self.tool.read_arguments(args) if isinstance(self.tool, Tool) else self.tool.signature.read_arguments(args)
+            self._tool.read_arguments(args)
+            if isinstance(self._tool, Tool)
+            else self._tool.signature.read_arguments(args)
         )
         return {name: read.get(name, value) for name, value in args.items()}
 
     def _in_tool_units(self, candidate: Candidate) -> Candidate:
         try:
             args = self._read(candidate.args)
-            self.features(args)
+            self._features(args)
         except ValueError as error:
-            raise BadInput(f"The candidate {candidate.name!r} does not fit {self.tool.name}: {error}.") from None
+            raise BadInput(f"The candidate {candidate.name!r} does not fit {self._tool.name}: {error}.") from None
         return candidate.model_copy(update={"args": args})
 
     @property
     def untried(self) -> list[Candidate]:
-        """Without those that were dismissed from the board, or assigned to someone other than the planner."""
-        withheld = {card.title for card in self._cards if card.state != "done" and not card.is_for_planner}
-        gone = withheld | {observation.name for observation in self.observations}
-        return [candidate for candidate in self.candidates if candidate.name not in gone]
+        """Without those that the schedule excludes, or that the board has dismissed or given to someone else."""
+        return self._allowed(self.schedule)
 
-    async def draw_from_board(self) -> list[str]:
+    def _allowed(self, schedule: Schedule | None) -> list[Candidate]:
+        withheld = {card.title for card in self._cards if card.state != "done" and not card._is_for_planner}
+        gone = withheld | {observation.name for observation in self.observations}
+        excluded = set(schedule.exclude if schedule else ())
+        return [one for one in self.candidates if one.name not in gone and excluded.isdisjoint(one.tags)]
+
+    async def recall(self) -> list[Observation]:
+        """Take up what other runs found for these candidates with this version of the tool, so as not to repeat it."""
+        if not isinstance(self._tool, Tool):
+            raise BadInput(f"{self._tool.name} is an agent, and only a tool's results can be recalled.")
+        pool, recalled = self.untried, []
+        for number, result in (await earlier_results(self._tool, [one.args for one in pool])).items():
+            if is_number(value := field_of(result, self.goal.measure)):
+                recalled.append(Observation(**dict(pool[number]), value=float(value)))
+        self.observations += recalled
+        reason(f"Earlier runs have the results of {len(recalled)} of the {len(pool)} untried candidates.")
+        return recalled
+
+    async def _draw_from_board(self) -> list[str]:
         """Add its candidates to the study's. Gives the names of those to take first."""
-        self._cards = await self.board.cards() if self.board else []
-        for card in (card for card in self._cards if card.is_for_planner and card.args is not None):
+        self._cards = await self._board.cards() if self._board else []
+        for card in (card for card in self._cards if card._is_for_planner and card.args is not None):
             if card.title not in {*self._unfit, *(candidate.name for candidate in self.candidates)}:
                 try:
                     posted = Candidate(name=card.title, args=card.args or {}, tags=card.tags)
@@ -103,36 +121,36 @@ class Study:
                 except BadInput as error:
                     self._unfit.add(card.title)
                     reason(f"Card {card.id} is left on the board. {error}")
-        return [card.title for card in self._cards if card.is_for_planner and (card.rank or card.assignee)]
+        return [card.title for card in self._cards if card._is_for_planner and (card.rank or card.assignee)]
 
-    async def draft(self, size: int, first: Sequence[str] = (), schedule: Schedule | None = None) -> Recommendation:
+    async def _draft(self, size: int, first: Sequence[str] = (), schedule: Schedule | None = None) -> Recommendation:
         """What the planner would do next. It is not yet a version."""
         draft = await planner(
             self.goal,
-            self.untried,
-            self.tools,
+            self._allowed(schedule or self.schedule),
+            self._tools,
             self.observations,
             size=size,
             first=first,
             schedule=schedule,
-            baseline=self.baseline,
-            version=self.plans.next_version,
-            features=self.features,
-            model=self.model,
+            baseline=self._baseline,
+            version=self._review.next_version,
+            features=self._features,
+            model=self._model,
         )
-        draft.plan.abort = self.abort or draft.plan.abort
+        draft.plan.abort = self._abort or draft.plan.abort
         return draft
 
-    async def recommend(self, size: int = 4, first: Sequence[str] = ()) -> Recommendation:
+    async def recommend(self, size: int = 4, *, first: Sequence[str] = ()) -> Recommendation:
         """The next plan, with its grounding. `first` names candidates to take whatever the surrogate says."""
         known = [candidate.name for candidate in self.candidates]
         for name in (name for name in first if name not in known):
             raise BadInput(f"There is no candidate {name!r}. {suggest(name, known)}")
-        draft = await self.draft(size, [*first, *await self.draw_from_board()], self.schedule)
-        draft.plan = self.plans.keep(draft.plan, "planner", "a recommendation", draft.grounding)
+        draft = await self._draft(size, [*first, *await self._draw_from_board()], self.schedule)
+        draft.plan = self._review.keep(draft.plan, "planner", "a recommendation", draft.grounding)
         return draft
 
-    async def carry_out(self, recommendation: Recommendation, approvals: int = 1) -> Outcome:
+    async def carry_out(self, recommendation: Recommendation, *, approvals: int = 1) -> Outcome:
         """Critique, approval and execution. A result past its bound takes the undo path, and plans again."""
 
         async def ground(version: Plan) -> Grounding | None:
@@ -142,11 +160,11 @@ class Study:
                 pool = {candidate.name for candidate in self.untried}
                 if not (names := [step.id for step in version.steps if step.id in pool]):
                     return None
-                recommendation = await self.draft(len(names), names)
+                recommendation = await self._draft(len(names), names)
             return recommendation.grounding
 
-        plan = await self.plans.approve(recommendation.plan, approvals, ground)
-        outcome = await self._settle(plan, recommendation, await operator(plan, self.tools, model=self.model))
+        plan = await self._review.approve(recommendation.plan, approvals, ground)
+        outcome = await self._settle(plan, recommendation, await operator(plan, self._tools, model=self._model))
         if outcome.reverted and self.untried:
             outcome.instead = await self.recommend(len(recommendation.plan.steps))
         return outcome
@@ -162,9 +180,9 @@ class Study:
             args = done.args if error else self._read(done.args)
             measured = None if error else float(value)
             self.observations.append(Observation(name=step.id, args=args, tags=step.tags, value=measured, error=error))
-            for card in (card for card in self._cards if card.title == step.id and card.is_for_planner):
-                assert self.board is not None
-                await self.board.finish(card, error or self.goal.show(value))
+            for card in (card for card in self._cards if card.title == step.id and card._is_for_planner):
+                assert self._board is not None
+                await self._board.finish(card, error or self.goal._show(value))
 
     def _test_claim(self, recommendation: Recommendation, report: Report) -> bool | None:
         """A claim is tested only if its step ran as it was recommended."""
@@ -180,31 +198,35 @@ class Study:
     async def _settle(self, plan: Plan, recommendation: Recommendation, report: Report) -> Outcome:
         await self._observe(plan, report)
         grounding = recommendation.grounding
-        outcome = Outcome(report, self._test_claim(recommendation, report))
+        outcome = Outcome(report=report, held=self._test_claim(recommendation, report))
         if outcome.held is not None:
             ran = [step for step in report.steps if step.status in ("ok", "failed")]
-            counts = {"steps": len(ran), "succeeded": sum(step.status == "ok" for step in ran)}
-            claim = {"tool": self.goal.tool, "confidence": grounding.confidence, "held": outcome.held}
-            await record_outcome(**claim, **counts, seconds=sum(step.seconds for step in ran))
+            succeeded, seconds = sum(step.status == "ok" for step in ran), sum(step.seconds for step in ran)
+            await record_claim(self.goal.tool, grounding.confidence, outcome.held, len(ran), succeeded, seconds)
         if outcome.held is False and grounding.undo.bound is not None:
             reason(why := f"It did not hold that {grounding.claim}, so the undo path runs.")
             outcome.reverted = True
             if report.rollback is None and any(step.changed_world for step in report.steps):
-                report.rollback = await roll_back(report, self.tools)
+                report.rollback = await roll_back(report, self._tools)
             if (version := grounding.undo.revert_to) is not None:
-                outcome.restored = self.baseline = self.plans.versions[version]
-                self.plans.keep(self.baseline, "undo path", f"Back to v{version}. {why}")
+                outcome.restored = self._baseline = self._review.versions[version]
+                self._review.keep(self._baseline, "undo path", f"Back to v{version}. {why}")
         elif not report.aborted:
-            self.baseline = plan
+            self._baseline = plan
         return outcome
 
-    async def summarise(self, plot: bool = False) -> Summary:
+    async def summarize(self, *, plot: bool = False) -> Summary:
         """The Analyst's summary. With a board, the Scout posts its anomalies there, and the widest gaps."""
-        shared = {"features": self.features, "model": self.model}
-        summary = await analyst(self.goal, self.observations, plot=plot, **shared)  # type: ignore[arg-type]
-        if self.board:
-            seen = {"observations": self.observations, "candidates": self.untried, "anomalies": summary.anomalies}
-            await scout(**seen, board=self.board.name, **shared)  # type: ignore[arg-type]
+        summary = await analyst(self.goal, self.observations, plot=plot, features=self._features, model=self._model)
+        if self._board:
+            await scout(
+                observations=self.observations,
+                candidates=self.untried,
+                anomalies=summary.anomalies,
+                board=self._board.name,
+                features=self._features,
+                model=self._model,
+            )
         return summary
 
     async def search(self, nudge: Nudge | None = None, *, batch: int = 4, evaluations: int = 40) -> None:
@@ -212,35 +234,32 @@ class Study:
 
         It stops by the budget, and by the knobs `max_evaluations` and `min_improvement`.
         """
-        steering, before = Steering(self), len(self.observations)
-
-        async def stopping_rules() -> tuple[int, float]:
-            return await knob("max_evaluations", evaluations, min=0), await knob("min_improvement", 0.0, min=0)
-
-        await stopping_rules()  # a knob can be turned once it has been read
+        if batch < 1:
+            raise BadInput(f"A batch has 1 evaluation or more, not {batch}.")
+        steering = Steering(self, evaluations)
+        await knob("min_improvement", 0.0, min=0)  # a knob can be turned once it has been read
         await steering.begin(nudge or Nudge())
         while True:
             await steering.listen()
             assert self.schedule is not None
-            most, least = await stopping_rules()
-            room = most - (len(self.observations) - before)
-            first = await self.draw_from_board()
+            room, least = await steering.room(), await knob("min_improvement", 0.0, min=0)
+            first = await self._draw_from_board()
             if room < 1 or not self.untried:
                 self.stopped = "it reached its limit of evaluations" if self.untried else "no candidate is left"
                 break
             known = sum(observation.value is not None for observation in self.observations)
             size = min(room, max(batch, FEWEST_OBSERVATIONS - known))
-            draft = await self.draft(size, first, self.schedule)
+            draft = await self._draft(size, first, self.schedule)
             asked_for = draft.plan.steps[0].id in first
             if draft.most_improvement is not None and draft.most_improvement < least and not asked_for:
-                self.stopped = f"no candidate is expected to improve on the best by {self.goal.show(least)}"
+                self.stopped = f"no candidate is expected to improve on the best by {self.goal._show(least)}"
                 break
             if (plan := await steering.fit(draft)) is None:
                 continue
             if isinstance(plan, str):
                 self.stopped = plan
                 break
-            report = await operator(plan, self.tools, under=self.schedule, model=self.model)
+            report = await operator(plan, self._tools, under=self.schedule, model=self._model)
             await self._settle(plan, draft, report)
             if report.aborted:
                 self.stopped = f"{plan.title} was aborted: {report.aborted}"

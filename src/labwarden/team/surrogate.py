@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from labwarden.errors import BadInput
+from labwarden.team.validation import stored
 
 Vector = NDArray[np.float64]
 FEWEST_OBSERVATIONS = 6
 _MOST_OBSERVATIONS = 500  # a fit grows with the cube of this
+_MEMBERS = 6  # of the ensemble
 _PRIORITY = 3.0  # how many times more a prioritized candidate is worth
 _fitting = threading.Lock()  # warning filters and thread limits belong to the whole process
 
 
+@stored
 @dataclass
-class Question:
+class Problem:
     """Values are to be minimised. Candidates are numbered by their row in `pool`."""
 
     pool: list[list[float]]
@@ -46,13 +49,16 @@ class Question:
     adapt_above: float | None = None
 
 
+@stored
 @dataclass
-class Answer:
+class Selection:
     picks: list[int]
     #: The best of the rest.
     passed_over: list[int]
     #: For each of those candidates: the mean, the standard deviation and the expected improvement.
     predicted: dict[int, tuple[float, float, float]]
+    #: For each of them too: the mean and the standard deviation by each member of the ensemble.
+    ensemble: dict[int, list[tuple[float, float]]] = field(default_factory=dict)
     #: The root mean square of the deviations over the pool.
     uncertainty: float | None = None
     most_improvement: float | None = None
@@ -67,7 +73,7 @@ class Surrogate:
         except ImportError:
             raise BadInput("The planner needs scikit-learn. Install labwarden's `team` extra.") from None
         kept = np.argsort(values, kind="stable")[:_MOST_OBSERVATIONS]
-        x, y = np.array(seen)[kept], np.array(values)[kept]
+        x, y = self._x, self._y = np.array(seen)[kept], np.array(values)[kept]
         shape = kernels.Matern(np.ones(x.shape[1]), (0.2, 10), nu=2.5)
         kernel = kernels.ConstantKernel(1, (0.1, 100)) * shape + kernels.WhiteKernel(1e-2, (1e-4, 1))
         with _fitting, warnings.catch_warnings(), threadpool_limits(1):
@@ -81,6 +87,20 @@ class Surrogate:
         mean, deviation = self._process.predict(np.array(rows), return_std=True)
         return mean, deviation * self.widening
 
+    def ensemble(self, rows: Sequence[Sequence[float]]) -> list[tuple[Vector, Vector]]:
+        """As `predict`, by processes with this kernel that each leave out a different share of the results."""
+        from sklearn.gaussian_process import GaussianProcessRegressor
+        from threadpoolctl import threadpool_limits
+
+        predictions = []
+        with _fitting, threadpool_limits(1):
+            for member in range(_MEMBERS):
+                kept = np.arange(len(self._y)) % _MEMBERS != member
+                process = GaussianProcessRegressor(self._process.kernel_, optimizer=None, normalize_y=True)
+                mean, deviation = process.fit(self._x[kept], self._y[kept]).predict(np.array(rows), return_std=True)
+                predictions.append((mean, deviation * self.widening))
+        return predictions
+
     def correlation(self, rows: Sequence[Sequence[float]], row: int) -> Vector:
         return np.asarray(self._process.kernel_.k1.k2(np.array(rows), np.array([rows[row]]))[:, 0])
 
@@ -90,44 +110,47 @@ def expected_improvement(mean: Vector, deviation: Vector, best: float) -> Vector
     return np.asarray(deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
 
 
-def _keep_diverse(question: Question, picks: list[int], allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _keep_diverse(problem: Problem, picks: list[int], allowed: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Once only enough places are left to meet a rule, each must go to a new group."""
-    for groups, fewest in question.diversity:
+    for groups, fewest in problem.diversity:
         have = {groups[pick] for pick in picks}
         new = allowed & np.array([group not in have for group in groups])
-        if fewest - len(have) >= question.size - len(picks) and new.any():
+        if fewest - len(have) >= problem.size - len(picks) and new.any():
             allowed = new
     return allowed
 
 
-def choose(question: Question) -> Answer:
-    count, picks = len(question.pool), question.first[: question.size]
-    favoured = np.isin(np.arange(count), question.favoured)
-    weight = np.where(np.isin(np.arange(count), question.penalized), 0.0, 1.0)  # the chance of earning no penalty
-    answer, explore, focus, surrogate = Answer(picks, [], {}), question.explore, question.focus, None
-    worth = doubt = np.random.default_rng(question.seed).random(count)
-    if len(question.values) >= FEWEST_OBSERVATIONS and question.pool[0]:
-        surrogate = Surrogate(question.seen, question.values)
-        mean, doubt = surrogate.predict(question.pool)
-        worth = expected_improvement(mean, doubt, min(question.values))
-        low, high = (ndtr((end - mean) / doubt) for end in question.wanted)
+def choose(problem: Problem) -> Selection:
+    count, picks = len(problem.pool), problem.first[: problem.size]
+    favoured = np.isin(np.arange(count), problem.favoured)
+    weight = np.where(np.isin(np.arange(count), problem.penalized), 0.0, 1.0)  # the chance of earning no penalty
+    selection, explore, focus, surrogate = Selection(picks, [], {}), problem.explore, problem.focus, None
+    worth = doubt = np.random.default_rng(problem.seed).random(count)
+    if len(problem.values) >= FEWEST_OBSERVATIONS and problem.pool[0]:
+        surrogate = Surrogate(problem.seen, problem.values)
+        mean, doubt = surrogate.predict(problem.pool)
+        worth = expected_improvement(mean, doubt, min(problem.values))
+        low, high = (ndtr((end - mean) / doubt) for end in problem.wanted)
         weight *= high - low
-        answer.uncertainty, answer.most_improvement = float(np.sqrt(np.mean(doubt**2))), float(worth.max())
-        if answer.uncertainty > (question.adapt_above or np.inf):
-            answer.reweighted, explore, focus = True, max(explore, question.size // 2), focus // 2
+        selection.uncertainty, selection.most_improvement = float(np.sqrt(np.mean(doubt**2))), float(worth.max())
+        if selection.uncertainty > (problem.adapt_above or np.inf):
+            selection.reweighted, explore, focus = True, max(explore, problem.size // 2), focus // 2
 
     novelty = np.ones(count)
-    while len(picks) < min(question.size, count):
+    while len(picks) < min(problem.size, count):
         if surrogate is not None and picks:  # a near twin of a pick would add little
-            novelty = np.prod([1 - surrogate.correlation(question.pool, pick) ** 8 for pick in picks], axis=0)
-        allowed = _keep_diverse(question, picks, ~np.isin(np.arange(count), picks))
+            novelty = np.prod([1 - surrogate.correlation(problem.pool, pick) ** 8 for pick in picks], axis=0)
+        allowed = _keep_diverse(problem, picks, ~np.isin(np.arange(count), picks))
         for preferred in (weight >= 0.5, favoured if favoured[picks].sum() < focus else ~favoured):
             allowed = allowed & preferred if (allowed & preferred).any() else allowed
-        merit = doubt if len(picks) >= question.size - explore else worth
+        merit = doubt if len(picks) >= problem.size - explore else worth
         picks.append(int(np.where(allowed, merit * np.maximum(weight, 1e-3) * novelty, -1).argmax()))
 
     if surrogate is not None:
         order = np.argsort(-worth * weight * np.where(favoured, _PRIORITY, 1), kind="stable")
-        answer.passed_over = [int(row) for row in order if row not in picks][:3]
-        answer.predicted = {n: (float(mean[n]), float(doubt[n]), float(worth[n])) for n in picks + answer.passed_over}
-    return answer
+        selection.passed_over = [int(row) for row in order if row not in picks][:3]
+        shown = picks + selection.passed_over
+        selection.predicted = {n: (float(mean[n]), float(doubt[n]), float(worth[n])) for n in shown}
+        members = surrogate.ensemble([problem.pool[n] for n in shown])
+        selection.ensemble = {n: [(float(m[k]), float(d[k])) for m, d in members] for k, n in enumerate(shown)}
+    return selection

@@ -6,11 +6,19 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
 from labwarden.errors import BadInput, suggest
+from labwarden.values.classes import fix_name
 
 M = TypeVar("M", bound=BaseModel)
+C = TypeVar("C", bound=type)
+
+
+def stored(cls: C) -> C:
+    """Records call it `labwarden.team:NAME`, whichever module it is in. Its name and fields are part of the format."""
+    fix_name(cls, f"labwarden.team:{cls.__name__}")
+    return cls
 
 
 class Data(BaseModel):
@@ -18,9 +26,14 @@ class Data(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if cls.__module__.startswith("labwarden.team.") and not cls.__name__.startswith("_"):
+            stored(cls)
 
-class _Anything(BaseModel):
-    model_config = ConfigDict(extra="allow", defer_build=True)
+
+class _Anything(RootModel[Any]):
+    """A blank field is left to the real model, since a form may have optional ones."""
 
 
 class InvalidFields(BadInput):
@@ -36,8 +49,8 @@ class InvalidFields(BadInput):
 
 
 def _message(problem: Any, model: type[BaseModel]) -> str:
-    if problem["type"] == "missing":
-        return "this is required"
+    if problem["type"] == "missing" or (problem["input"] is None and problem["type"].endswith("_type")):
+        return "this is required" if problem["type"] == "missing" else "this has no value"
     if problem["type"] == "extra_forbidden":
         hint = suggest(str(problem["loc"][0]), model.model_fields) if len(problem["loc"]) == 1 else ""
         return f"there is no such field. {hint}".strip()
@@ -53,7 +66,7 @@ def read(model: type[M], given: Any, what: str) -> M:
         from labwarden.values.text import read_text
 
         path = os.fspath(given)
-        what, given = f"{what} in {path}", parse_model(_Anything, read_text(path), path)[0].model_extra
+        what, given = f"{what} in {path}", parse_model(_Anything, read_text(path), path)[0].root
     if isinstance(given, BaseModel):
         given = dict(given)
     if not isinstance(given, Mapping):

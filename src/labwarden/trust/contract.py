@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import math
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,7 +19,7 @@ from pydantic import (
 )
 
 from labwarden.trust.actions import Effect
-from labwarden.trust.channels import check_address
+from labwarden.trust.channels import check_address, check_email
 from labwarden.trust.schedule import Window, zone_named
 from labwarden.values import units
 
@@ -203,12 +205,19 @@ class Channel(Section):
     """What is sent even in quiet hours."""
     console: Annotated[str, AfterValidator(_console)] | None = None
     """The console's address, so that messages can link to it."""
+    form_recipients: Names = []
+    """For a mail channel, the addresses that a form may have told of its run, such as '*@lab.example'."""
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
         if (self.apprise is None) == (self.webhook is None):
             raise ValueError("give either `apprise:` or `webhook:`")
+        if self.form_recipients and not (self.apprise or "").startswith(("mailto", "${")):
+            raise ValueError("`form_recipients:` needs a mail channel, as in `apprise: mailto://...`")
         return self
+
+    def mails(self, address: str) -> bool:
+        return any(fnmatch.fnmatchcase(address.lower(), pattern.lower()) for pattern in self.form_recipients)
 
 
 class Narrowing(Section):
@@ -217,6 +226,8 @@ class Narrowing(Section):
     budget: dict[str, Amount] = {}
     max_effect: Effect | None = None
     tools: dict[str, Bounds] = {}
+    notify: list[Annotated[str, AfterValidator(check_email)]] = []
+    """Who is mailed about this run too. The contract's `form_recipients:` must allow each address."""
 
 
 class Contract(Section):
@@ -247,8 +258,17 @@ class Contract(Section):
     def origin(self) -> Origin:
         return self._origin
 
-    def channels(self) -> list[dict[str, Any]]:
-        return [{**channel.model_dump(), "timezone": self.timezone} for channel in self.notify]
+    def channel_for(self, address: str) -> Channel | None:
+        return next((channel for channel in self.notify if channel.mails(address)), None)
+
+    def channels(self, recipients: Iterable[str] = ()) -> list[dict[str, Any]]:
+        """Its own, and one with `to` for each of these addresses that it allows."""
+
+        def fields(channel: Channel) -> dict[str, Any]:
+            return {**channel.model_dump(exclude={"form_recipients"}), "timezone": self.timezone}
+
+        added = [{**fields(through), "to": to} for to in recipients if (through := self.channel_for(to))]
+        return [*map(fields, self.notify), *added]
 
     def rules_for(self, name: str, role: str | None) -> tuple[str, AgentRules] | None:
         """An entry under the agent's name comes before one under its role."""

@@ -13,6 +13,7 @@ from typing import Any
 _seen: dict[str, type] = {}
 _usual_names: dict[str, str] = {}
 _loaded_names: dict[str, str] = {}
+_fixed_names: dict[type, str] = {}
 
 
 class Stranger(SimpleNamespace):
@@ -47,8 +48,13 @@ def module_name(module: str) -> str:
     return _usual_names.get(module, module)
 
 
+def fix_name(cls: type, name: str) -> None:
+    """For a class of our own, whose file may move after its name is in people's records and digests."""
+    _fixed_names[cls], _seen[name] = name, cls
+
+
 def name_of(cls: type) -> str:
-    name = f"{module_name(cls.__module__)}:{cls.__qualname__}"
+    name = _fixed_names.get(cls) or f"{module_name(cls.__module__)}:{cls.__qualname__}"
     _seen[name] = cls
     return name
 

@@ -8,10 +8,10 @@ import labwarden as lw
 from labwarden import team
 from labwarden.campaigns.adsorption.providers import Site, cluster, vendor, workstation
 
+Provider = lw.Tool[Any] | lw.Agent[..., Any]
 
-async def coordinate(
-    site: Site | None, first: team.Provider, second: team.Provider, spare: team.Provider
-) -> dict[str, Any]:
+
+async def coordinate(site: Site | None, first: Provider, second: Provider, spare: Provider) -> dict[str, Any]:
     """A provider is anything that takes `adsorbate` and `site`: an agent, a tool, or `lw.remote`."""
     site = site or await lw.ask("On which site of Pt(111) should the molecules sit?", choices=get_args(Site))
     steps = [

@@ -29,6 +29,10 @@ NUDGES = {
 }
 
 
+def example() -> dict[str, Any]:
+    return {"nudge": NUDGES}
+
+
 def candidate(text: str) -> team.Candidate:
     formula, lattice = split(text)
     args = {"formula": formula, "lattice": lattice}
@@ -45,7 +49,7 @@ def features(args: dict[str, Any]) -> dict[str, float]:
 def load_candidates(sheet: lw.File) -> list[team.Candidate]:
     """A CSV file with the columns `formula` and `lattice`."""
     return team.read_candidates(
-        sheet, ["formula", "lattice"], lambda row: candidate(f"{row['formula']} {row['lattice']}")
+        sheet, ["formula", "lattice"], make=lambda row: candidate(f"{row['formula']} {row['lattice']}")
     )
 
 
@@ -61,7 +65,7 @@ async def search(
         await study.search(nudge, evaluations=evaluations)
     except lw.Refused as refusal:
         study.stopped = str(refusal)
-    summary = await study.summarise(plot=True)
+    summary = await study.summarize(plot=True)
     if summary.best:
         lw.reason(f"{summary.best[0].name} has the lowest formation energy of the {summary.evaluated} tried.")
     return {

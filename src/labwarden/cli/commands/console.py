@@ -37,10 +37,8 @@ def console(
     """Open the lab in a browser: decide, watch and debug."""
     import webbrowser
 
-    from labwarden.console import Console
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), Console(open_lab(store), port, url) as served:
+    with contextlib.suppress(KeyboardInterrupt), open_lab(store).console(port=port, url=url) as served:
         if as_json:
             print_json({"url": served.url, "link": served.link(), "port": served.port})
         else:
@@ -50,7 +48,7 @@ def console(
             sys.stdout.flush()
             if browser and _has_keyboard() and _has_screen():
                 # A link on a command line could be read by other accounts, so the browser gets it from a file.
-                webbrowser.open(served.link_file().as_uri())
+                webbrowser.open(served._link_file().as_uri())
             while _has_keyboard() and sys.stdin.readline():
                 say(f"    {served.link()}")
         served.wait()
@@ -63,7 +61,7 @@ def metrics(
     as_json: AsJson = False,
 ) -> None:
     """How the collaboration is going, from the ledger."""
-    from labwarden.provenance.metrics_wording import findings
+    from labwarden.provenance.metrics.wording import findings
 
     measured = open_lab(store).metrics(campaign)
     if as_json:
@@ -80,5 +78,5 @@ def rate(
     as_json: AsJson = False,
 ) -> None:
     """Rate what an agent recommended. `labwarden metrics` adds the ratings up."""
-    rating = open_lab(store).rate(request, score, comment)
+    rating = open_lab(store).rate(request, score, comment=comment)
     return print_json(rating) if as_json else say(f"You rated request {rating['request']} {score} of 5.")

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.common import AsJson, StoreOption, keep_stdout_for_json, print_json, print_table, say
+from labwarden.cli.common import AsJson, StoreOption, keep_stdout_for_json, open_lab, print_json, print_table, say
 
 app = typer.Typer()
-PANEL = "Run"
+PANEL = "Start here"
 
 
 @app.command(rich_help_panel=PANEL)
@@ -41,10 +41,9 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a small starter lab: a workflow and its contract."""
-    from labwarden.campaigns import write_starter
     from labwarden.cli.views import command
 
-    workflow, contract = write_starter(folder)
+    workflow, contract = open_lab(store).init(folder)
     run = command("run", shlex.quote(f"{workflow}:screen"), "--contract", shlex.quote(str(contract)))
     if as_json:
         print_json({"files": [str(workflow), str(contract)], "next": run})

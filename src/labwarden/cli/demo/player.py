@@ -60,25 +60,16 @@ class Demo:
     def start(self) -> Run:
         paragraph(self.campaign.about)
         paragraph(self.campaign.limits)
-        if self.name == "reactor":
-            from labwarden.campaigns import reactor
-
+        if self.campaign.form:
             heading("The form")
-            for field, value in (form := reactor.example_form()).items():
+            for field, value in self.campaign.example().items():
                 say(f"  {field}: {value if isinstance(value, str) else compact(value)}")
-            self.lab.forms.add("reactor demo", reactor.hydrogenate)
-            return self.lab.forms.submit("reactor demo", form)
-        given = None
-        if self.name == "alloys":
-            from labwarden.campaigns.alloys.search import NUDGES
-
-            given = {"nudge": NUDGES}
         with self._bar() as observer:
-            return self.lab.run(self.campaign.target, given, observer=observer)
+            return self.lab.demo(self.name, observer=observer)
 
     def find(self, run: str) -> Run:
         found = self.lab.get(run)
-        if found.contract_file != str(self.campaign.contract):
+        if found._contract_file != str(self.campaign.contract):
             raise BadInput(f"Run {found.id} is not the {self.name} demo. Name its demo, or use `labwarden resume`.")
         return found
 

@@ -1,4 +1,4 @@
-"""`Lab` methods over HTTP, one module a group. docs/console.md lists the routes."""
+"""`Lab` methods over HTTP, one module a group. docs/http-api.md lists the routes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 class Body(BaseModel):
     """A misspelt field is an error, since ignoring `edit` or `shown` would approve the wrong thing."""
 
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Why(Body):
@@ -31,5 +31,5 @@ def _plain(value: Any) -> Any:
 
 
 def reply(value: Any = None) -> Response:
-    """The JSON that the command of the same name prints."""
+    """What a `Lab` method gave, as JSON."""
     return Response(json.dumps({"ok": True} if value is None else value, default=_plain), media_type="application/json")

@@ -59,21 +59,27 @@ def _as_seen(visit: Visit, request_id: str, shown: str) -> Request:
     return request
 
 
-def _go_on(visit: Visit, decided: list[Request]) -> Response:
-    visit.site.resumer.follow(*{request.run for request in decided})
+def _go_on(visit: Visit, decided: Request | list[Request]) -> Response:
+    visit.site.resumer.follow(*{one.run for one in (decided if isinstance(decided, list) else [decided])})
     return reply(decided)
 
 
 @router.get("/inbox")
-def inbox(visit: Visiting, run: str | None = None, everything: bool = False) -> Response:
+def inbox(visit: Visiting, run: str | None = None, group: str | None = None, everything: bool = False) -> Response:
     """Open requests, oldest first; with `everything`, closed ones too."""
-    return reply(visit.lab.inbox(run, everything=everything))
+    return reply(visit.lab.inbox(run, group=group, everything=everything))
 
 
 @router.get("/requests/{request}")
 def request(visit: Visiting, request: str) -> Response:
     """One request."""
     return reply(visit.lab.request(request))
+
+
+@router.get("/requests/{request}/decisions")
+def decisions(visit: Visiting, request: str) -> Response:
+    """What people have said to a request, oldest first."""
+    return reply(visit.lab.decisions(request))
 
 
 @router.post("/approve")
@@ -94,20 +100,20 @@ def deny(visit: Visiting, body: Batch) -> Response:
 @router.post("/requests/{request}/answer")
 def answer(visit: Visiting, request: str, body: Answer) -> Response:
     """Answer a question."""
-    return _go_on(visit, [visit.lab.answer(_as_seen(visit, request, body.shown), body.value)])
+    return _go_on(visit, visit.lab.answer(_as_seen(visit, request, body.shown), body.value))
 
 
 @router.post("/requests/{request}/settle")
 def settle(visit: Visiting, request: str, body: Settlement) -> Response:
     """Say what became of a call in doubt: `done`, `retry` or `failed`."""
     seen = _as_seen(visit, request, body.shown)
-    return _go_on(visit, [visit.lab.settle(seen, body.outcome, body.value, body.reason)])
+    return _go_on(visit, visit.lab.settle(seen, body.outcome, body.value, body.reason))
 
 
 @router.post("/requests/{request}/rate")
 def rate(visit: Visiting, request: str, body: Rating) -> Response:
     """Rate a recommendation from 1 to 5."""
-    return reply(visit.lab.rate(request, body.score, body.comment))
+    return reply(visit.lab.rate(request, body.score, comment=body.comment))
 
 
 @router.get("/grants")
@@ -127,5 +133,4 @@ def grant(visit: Visiting, body: NewGrant) -> Response:
 @router.post("/grants/{grant}/revoke")
 def revoke_grant(visit: Visiting, grant: str) -> Response:
     """End a standing grant."""
-    visit.lab.grants.revoke(grant)
-    return reply()
+    return reply(visit.lab.grants.revoke(grant))

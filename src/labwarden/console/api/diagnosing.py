@@ -17,7 +17,7 @@ _LABEL_COLUMNS = ("run", "name", "outcome", "step", "agent", "action", "path", "
 
 class Trials(Body):
     source: str
-    by: str = ""
+    by: str | None = None
     trials: int = 10
     budget: dict[str, float] | None = None
 
@@ -36,10 +36,10 @@ def locate(
     return reply(visit.lab.locate(visit.lab._kept(source), by=by, window=window, formula=formula))
 
 
-@router.post("/confirm")
+@router.post("/locate/confirm")
 def confirm(visit: Visiting, body: Trials) -> Response:
     """Test the suspects in rehearsed forks. The reply comes when they have ended."""
-    lab, kept, key = visit.lab, visit.site.confirmations, (body.source, body.by)
+    lab, kept, key = visit.lab, visit.site.confirmations, (body.source, body.by or "")
     if (said := kept.get(key, [])) is None:
         raise NotOwner("These suspects are being tested already. The result will show on their page.")
     kept[key] = None
@@ -54,8 +54,8 @@ def confirm(visit: Visiting, body: Trials) -> Response:
     return reply(found)
 
 
-@router.get("/imported")
-def imported(visit: Visiting, campaign: str | None = None) -> Response:
+@router.get("/imports")
+def imports(visit: Visiting, campaign: str | None = None) -> Response:
     """The traces that were imported."""
     return reply(visit.lab.imports(campaign=campaign))
 

@@ -10,12 +10,6 @@ from labwarden.console.site import Visiting
 router = APIRouter(tags=["Stay in charge"])
 
 
-@router.get("/pulse")
-def pulse(visit: Visiting) -> Response:
-    """Its `version` changes whenever the lab does."""
-    return reply(visit.pulse)
-
-
 @router.get("/whoami")
 def whoami(visit: Visiting) -> Response:
     """Who is signed in, and their scopes."""
@@ -46,19 +40,25 @@ def verify(visit: Visiting, run: str | None = None) -> Response:
     return reply(visit.lab.verify(run))
 
 
+@router.get("/stop")
+def stopped(visit: Visiting) -> Response:
+    """`stopped` is null, or says who halted the lab and why."""
+    return reply({"stopped": visit.lab.stopped})
+
+
 @router.post("/stop")
-def stop(visit: Visiting, body: Why) -> Response:
+def stop(visit: Visiting, body: Why = Why()) -> Response:
     """Halt every run in the lab."""
     visit.lab.stop(body.reason)
-    return reply(visit.lab.stopped)
+    return stopped(visit)
 
 
-@router.post("/lift-stop")
-def lift_stop(visit: Visiting, body: Why) -> Response:
+@router.post("/stop/lift")
+def lift_stop(visit: Visiting, body: Why = Why()) -> Response:
     """Let the halted runs go on."""
     visit.lab.lift_stop(body.reason)
     visit.site.resumer.follow(*(run.id for run in visit.lab.runs() if run.status == "paused"))
-    return reply()
+    return stopped(visit)
 
 
 @router.get("/openapi.json")

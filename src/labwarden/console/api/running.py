@@ -10,9 +10,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 
 from labwarden.console.api import Body, Why, reply
-from labwarden.console.pages.runs import node_at
 from labwarden.console.site import Visiting
-from labwarden.console.views.reading import outline_of
 from labwarden.console.wording import exact
 
 router = APIRouter(tags=["Run"])
@@ -51,35 +49,29 @@ def status(visit: Visiting, run: str) -> Response:
 
 
 @router.get("/runs/{run}/log")
-def log(visit: Visiting, run: str, failed: bool = False, format: Literal["json", "csv"] = "json") -> Response:
-    """One row a tool call."""
-    rows = visit.lab.log(run, failed)
+def log(
+    visit: Visiting, run: str, failed: bool = False, effects: bool = False, format: Literal["json", "csv"] = "json"
+) -> Response:
+    """One row a tool call; with `effects`, model calls, questions and the rest too."""
+    rows = visit.lab.log(run, failed=failed, effects=effects)
     return as_csv(visit.lab.get(run).id, _COLUMNS, rows) if format == "csv" else reply(rows)
-
-
-@router.get("/runs/{run}/value")
-def value(visit: Visiting, run: str, path: str, part: Literal["args", "result"] = "result") -> Response:
-    """The whole of one call's arguments or result."""
-    outline = outline_of(visit, visit.lab.get(run).id)
-    return reply({part: outline.value(node_at(outline, path), part)})
 
 
 @router.post("/runs/{run}/resume")
 def resume(visit: Visiting, run: str) -> Response:
     """Go on with a run, in a process of its own."""
-    visit.person.require("run")
-    found = visit.lab.get(run)
+    found = visit.lab._to_resume(run)
     visit.site.resumer.resume(found.id)
     return reply(found)
 
 
 @router.post("/runs/{run}/cancel")
-def cancel(visit: Visiting, run: str, body: Why) -> Response:
+def cancel(visit: Visiting, run: str, body: Why = Why()) -> Response:
     """Stop a run for good."""
     return reply(visit.lab.cancel(run, body.reason))
 
 
 @router.post("/runs/{run}/undo")
-def undo(visit: Visiting, run: str, body: Undo) -> Response:
+def undo(visit: Visiting, run: str, body: Undo = Undo()) -> Response:
     """Take back a run's reversible calls. The reply is the run that does so."""
     return reply(visit.lab.undo(run, body.to))

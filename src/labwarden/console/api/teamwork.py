@@ -14,11 +14,12 @@ router = APIRouter(tags=["Work with the team"])
 
 
 class Card(Body):
-    title: str = ""
+    title: str
     board: str = "main"
     why: str = ""
     tags: list[str] = Field(default_factory=list)
     args: dict[str, Any] | None = None
+    score: float = 0.0
 
 
 class Rank(Body):
@@ -30,7 +31,6 @@ class Assignment(Body):
 
 
 class Filled(Body):
-    form: str
     values: dict[str, Any] = Field(default_factory=dict)
     campaign: str | None = None
 
@@ -39,9 +39,19 @@ class Version(Body):
     version: int
 
 
-class Learning(Body):
+class Correction(Why):
+    tool: str
+    set: dict[str, Any]
+    when: dict[str, Any] | None = None
+
+
+class Freeze(Body):
     campaign: str
-    frozen: bool
+    lift: bool = False
+
+
+class Nudging(Body):
+    nudge: dict[str, Any] | str = Field(default_factory=dict)
 
 
 @router.get("/board")
@@ -63,15 +73,15 @@ def rank_card(visit: Visiting, card: str, body: Rank) -> Response:
 
 
 @router.post("/board/{card}/assign")
-def assign_card(visit: Visiting, card: str, body: Assignment) -> Response:
+def assign_card(visit: Visiting, card: str, body: Assignment = Assignment()) -> Response:
     """Assign a card."""
     return reply(visit.lab.board.assign(card, body.to))
 
 
 @router.post("/board/{card}/dismiss")
-def dismiss_card(visit: Visiting, card: str, body: Why) -> Response:
+def dismiss_card(visit: Visiting, card: str, body: Why = Why()) -> Response:
     """Dismiss a card."""
-    return reply(visit.lab.board.dismiss(card, body.reason))
+    return reply(visit.lab.board.dismiss(card, reason=body.reason))
 
 
 @router.get("/forms")
@@ -80,10 +90,10 @@ def forms(visit: Visiting) -> Response:
     return reply(visit.lab.forms.list())
 
 
-@router.post("/forms")
-def submit_form(visit: Visiting, body: Filled) -> Response:
+@router.post("/forms/{form}/submit")
+def submit_form(visit: Visiting, form: str, body: Filled) -> Response:
     """Start a run, narrowed by a form. An error has a message for each field."""
-    run = visit.lab.forms.submit(body.form, body.values, campaign=body.campaign, start=False)
+    run = visit.lab.forms.submit(form, body.values, campaign=body.campaign, start=False)
     visit.site.resumer.resume(run.id)
     return reply(run)
 
@@ -92,6 +102,26 @@ def submit_form(visit: Visiting, body: Filled) -> Response:
 def plans(visit: Visiting, run: str) -> Response:
     """Each version of a run's plans."""
     return reply(visit.lab.plans.list(run))
+
+
+@router.get("/runs/{run}/nudges")
+def nudges(visit: Visiting, run: str) -> Response:
+    """The nudges sent to a study, and what one can name."""
+    return reply(visit.lab.nudges(run))
+
+
+@router.post("/runs/{run}/nudge")
+def nudge(visit: Visiting, run: str, body: Nudging) -> Response:
+    """Nudge a study. The reply restates the nudge."""
+    sent = visit.lab.nudge(run, body.nudge)
+    visit.site.resumer.follow(sent["run"])
+    return reply(sent)
+
+
+@router.get("/recall")
+def recall(visit: Visiting, question: str, limit: int = 10) -> Response:
+    """Ask the Archivist what happened, when and why."""
+    return reply(visit.lab.recall(question, limit=limit))
 
 
 @router.get("/runs/{run}/authority")
@@ -109,20 +139,25 @@ def preferences(visit: Visiting, everything: bool = False) -> Response:
 @router.post("/preferences/{preference}/accept")
 def accept_preference(visit: Visiting, preference: str, body: Version) -> Response:
     """Let later runs use this version of a preference."""
-    return reply(visit.lab.preferences.accept(preference, body.version))
+    return reply(visit.lab.preferences.accept(preference, version=body.version))
 
 
 @router.post("/preferences/{preference}/remove")
-def remove_preference(visit: Visiting, preference: str, body: Why) -> Response:
+def remove_preference(visit: Visiting, preference: str, body: Why = Why()) -> Response:
     """Remove a correction or preference."""
-    return reply(visit.lab.preferences.remove(preference, body.reason))
+    return reply(visit.lab.preferences.remove(preference, reason=body.reason))
 
 
-@router.post("/learning")
-def freeze_learning(visit: Visiting, body: Learning) -> Response:
-    """Freeze or thaw learning for a campaign."""
-    visit.lab.preferences.freeze(body.campaign, body.frozen)
-    return reply(visit.lab.preferences.frozen())
+@router.post("/preferences/correct")
+def correct(visit: Visiting, body: Correction) -> Response:
+    """Correct a tool's arguments once, for all like cases."""
+    return reply(visit.lab.preferences.correct(body.tool, body.set, when=body.when, reason=body.reason))
+
+
+@router.post("/preferences/freeze")
+def freeze(visit: Visiting, body: Freeze) -> Response:
+    """Freeze learning for a campaign, or with `lift` let it learn again."""
+    return reply(visit.lab.preferences.freeze(body.campaign, lift=body.lift))
 
 
 @router.get("/reports")

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 
 from labwarden.console.rendering import render
 from labwarden.console.site import Visiting
-from labwarden.provenance.metrics import HASTY
-from labwarden.provenance.metrics_wording import findings
+from labwarden.provenance.metrics.measures import HASTY
+from labwarden.provenance.metrics.wording import findings
 
 router = APIRouter()
 
@@ -16,14 +16,13 @@ router = APIRouter()
 def metrics(visit: Visiting, campaign: str = "") -> Response:
     lab = visit.lab
     measured = lab.metrics(campaign or None)
-    named = lab._store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.store.exists else []
     return render(
         visit,
         "metrics",
         measured=measured,
         findings=findings(measured),
         campaign=campaign,
-        campaigns=sorted(name for (name,) in named),
+        campaigns=lab._named_campaigns(),
         comments=[rating for rating in reversed(lab.ratings()) if rating["comment"] and not campaign][:10],
         hasty=HASTY,
     )

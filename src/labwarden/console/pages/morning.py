@@ -8,37 +8,32 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from labwarden.console.rendering import render
-from labwarden.console.site import Visit, Visiting
+from labwarden.console.site import Visiting
 from labwarden.console.views.candidates import case_agent, find_candidates, verdict
 from labwarden.console.views.diagnosis import diagnose
 from labwarden.console.views.plots import result_plots
 from labwarden.console.views.reading import outline_of
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.calls import FAILED
-from labwarden.provenance.metrics_history import serves_another_run
 
 router = APIRouter()
 MOST_CELLS = 2000
 _MOST_CAMPAIGNS = 50
 
 
-def _own_runs(visit: Visit, runs: list[str]) -> list[str]:
-    starts = (visit.lab._store.record(run, 0) for run in runs)
-    return [start.chain for start in starts if start and not serves_another_run(start.data)] or runs
-
-
 @router.get("/")
 def morning(visit: Visiting, campaign: str | None = None, run: str | None = None) -> Response:
     lab = visit.lab
-    rows = lab._store.query("SELECT id, campaign, agent FROM runs ORDER BY started") if lab.store.exists else []
+    rows = lab._listed()
     if not rows:
         return render(visit, "welcome")
-    titles = {name: name if name != first else f"{agent} {name}" for first, name, agent in reversed(rows)}
+    titles = {it.campaign: f"{it.agent} {it.id}" if it.campaign == it.id else it.campaign for it in reversed(rows)}
     run = run and lab.get(run).id
-    campaign = lab.get(run).campaign if run else campaign or rows[-1][1]
+    campaign = lab.get(run).campaign if run else campaign or rows[-1].campaign
     if campaign not in titles:
         raise BadInput(f"There is no campaign {campaign!r}. {suggest(campaign, titles)}")
-    runs = _own_runs(visit, [found for found, its, _ in rows if its == campaign])
+    runs = [it.id for it in rows if it.campaign == campaign]
+    runs = [one for one in runs if not lab._is_errand(one)] or runs
     shown = lab.get(run or runs[-1])
     outline = outline_of(visit, shown.id)
     candidates = find_candidates(outline)

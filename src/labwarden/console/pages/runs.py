@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
+from labwarden.console.api import reply
 from labwarden.console.rendering import render
 from labwarden.console.site import Visit, Visiting
 from labwarden.console.views.outline import Node, Outline
@@ -41,17 +42,14 @@ def node_at(outline: Outline, path: str) -> Node:
 @router.get("/runs")
 def runs(visit: Visiting, q: str = "", status: str = "", skip: int = 0) -> Response:
     lab, skip = visit.lab, max(skip, 0)
-    rows = (
-        lab._store.query("SELECT id, campaign, agent, status FROM runs ORDER BY started DESC")
-        if lab.store.exists
-        else []
-    )
-    found = [row[0] for row in rows if status in ("", row[3]) and q.casefold() in " ".join(row).casefold()]
+    rows, words = lab._listed()[::-1], q.casefold()
+    shown = (it for it in rows if status in ("", it.status))
+    found = [it.id for it in shown if words in f"{it.id} {it.campaign} {it.agent} {it.status}".casefold()]
     return render(
         visit,
         "runs",
         runs=[lab.get(run).summary() for run in found[skip : skip + PAGE]],
-        statuses=sorted({row[3] for row in rows}),
+        statuses=sorted({it.status for it in rows}),
         filters={"q": q, "status": status},
         skip=skip,
         page=PAGE,
@@ -76,3 +74,10 @@ def run_tree(visit: Visiting, run: str, at: str = "", q: str = "", only: str = "
         found=found,
         filters={"q": q, "only": only},
     )
+
+
+@router.get("/runs/{run}/value")
+def value(visit: Visiting, run: str, path: str, part: Literal["args", "result"] = "result") -> Response:
+    """The whole of one call's arguments or result, for a value that the page cuts off."""
+    outline = outline_of(visit, run)
+    return reply({part: outline.value(node_at(outline, path), part)})

@@ -23,7 +23,6 @@ def team(visit: Visiting, verify: str = "") -> Response:
     checked = recent.get("verify", moment, lambda: (lab.verify(), time.time())) if lab.store.exists else (None, None)
     if checked[0] is not None and not checked[0].ok:  # the rest would be read from a ledger that cannot be trusted
         return render(visit, "team", verification=checked[0], verified_at=checked[1])
-    named = lab._store.query("SELECT DISTINCT campaign FROM runs WHERE campaign != id") if lab.store.exists else []
     return render(
         visit,
         "team",
@@ -32,7 +31,7 @@ def team(visit: Visiting, verify: str = "") -> Response:
         teams=recent.get("team", visit.pulse.version, lambda: describe_team(visit)),
         recent_runs=RECENT_RUNS,
         preferences=lab.preferences.list(),
-        campaigns=sorted(name for (name,) in named),
+        campaigns=lab._named_campaigns(),
         frozen=lab.preferences.frozen(),
         notices=lab.notices()[::-1],
         reports=lab.reports() if lab.store.exists else [],

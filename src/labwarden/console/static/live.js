@@ -55,7 +55,7 @@ async function follow() {
   const started = performance.now();
   try {
     if (!moving) {
-      const response = await fetch("/api/pulse", { signal: AbortSignal.timeout(PATIENCE) });
+      const response = await fetch("/pulse", { signal: AbortSignal.timeout(PATIENCE) });
       if (response.status === 401) return location.reload();
       if (!response.ok) throw new Error(response.statusText);
       const missed = !document.getElementById("offline").hidden;

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from labwarden.console.site import Visit
-from labwarden.provenance.metrics import share
-from labwarden.provenance.metrics_history import serves_another_run
+from labwarden.provenance.metrics.measures import share
 
 RECENT_RUNS = 20
 
@@ -30,20 +30,11 @@ def _read(visit: Visit, run: str) -> Record:
     return Record(visit.lab.authority(run), statuses)
 
 
-def _recent_runs(visit: Visit) -> list[str]:
-    store, found = visit.lab._store, []
-    for (run,) in store.query("SELECT id FROM runs ORDER BY started DESC"):
-        if (start := store.record(run, 0)) and not serves_another_run(start.data):
-            found.append(run)
-        if len(found) == RECENT_RUNS:
-            break
-    return found
-
-
 def describe_team(visit: Visit) -> list[dict[str, Any]]:
     """One entry a contract: its `file`, its `rules` for the lab, and its `agents` as their newest runs had them."""
     teams: dict[str | None, dict[str, Any]] = {}
-    for run in _recent_runs(visit) if visit.lab.store.exists else ():
+    newest = (run.id for run in reversed(visit.lab._listed()) if not visit.lab._is_errand(run.id))
+    for run in itertools.islice(newest, RECENT_RUNS):
         record = _read(visit, run)
         file = record.authority["file"]
         team = teams.setdefault(file, {"file": file, "rules": record.authority["lab"], "agents": {}})

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 from labwarden.console.views.outline import Node, Outline
 from labwarden.lab.calls import FAILED
-from labwarden.ledger.store import Store
-from labwarden.provenance.metrics_history import serves_another_run
 
 MOST_COLUMNS = 8
 _MOST_MARKS, _TALLEST = 120, 240
@@ -30,16 +28,6 @@ class Column:
     outline: Outline
     marks: list[Mark]
     fates: Counter[str]
-
-
-def family(store: Store, run: str) -> list[str]:
-    """The first run and its forks, oldest first. The forks that test a suspect are left out."""
-    sql = "SELECT id, parent FROM runs WHERE campaign = (SELECT campaign FROM runs WHERE id = ?) ORDER BY started"
-    roots: dict[str, str] = {}
-    for found, parent in store.query(sql, (run,)):
-        roots[found] = roots.get(parent, found)
-    starts = (store.record(found, 0) for found, root in roots.items() if root == roots[run])
-    return [start.chain for start in starts if start and (start.chain == run or not serves_another_run(start.data))]
 
 
 def _fate(node: Node) -> str:

@@ -9,13 +9,10 @@ from typing import Any
 from labwarden.console.wording import exact, glance
 from labwarden.lab.calls import FAILED, cost_of, entries
 from labwarden.lab.run import error_text
-from labwarden.ledger.records import Fields, Record
-from labwarden.ledger.store import Store
+from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
 from labwarden.values.decoding import plain
 
-#: How many records make the first view of a long run.
-OPENING = 240
 SEARCHED = 100_000  # characters of each value
 _UNFINISHED = ("in-doubt", "waiting", "running", "interrupted")
 
@@ -77,43 +74,9 @@ class Node:
             yield from child.walk()
 
 
-class _Opening(Journal):
-    """The start of a run, read in a time that does not grow with the run."""
-
-    def inherit(self, position: int, path: str | None) -> Fields:
-        assert self.parent is not None
-        return super().inherit(position, path) if position < len(self.parent.items) else {}
-
-    def apply(self, record: Record) -> Fields:
-        if record.kind == "reuse" and self.parent:
-            known, spans = len(self.parent.items), record.data["items"]
-            record.data["items"] = [[a, b if isinstance(b, str) else min(b, known)] for a, b in spans if a < known]
-        return super().apply(record)
-
-
-def opening(store: Store, run: str) -> Journal:
-    sql = "SELECT chain, seq, kind, body, signature FROM records WHERE chain = ? AND seq < ? ORDER BY seq"
-    records = [Record(*row) for row in store.query(sql, (run, OPENING))]
-    parent = records[0].data.get("parent")
-    journal = _Opening(store, run, opening(store, parent["run"]) if parent else None)
-    for record in records:
-        journal.apply(record)
-    return journal
-
-
-def length(store: Store, run: str | None) -> int:
-    """In records, with those of the runs that it is a fork of."""
-    if run is None:
-        return 0
-    sql = "SELECT parent, (SELECT max(seq) FROM records WHERE chain = ?) FROM runs WHERE id = ?"
-    parent, last = store.query(sql, (run, run))[0]
-    return int(last) + 1 + length(store, parent)
-
-
 class Outline:
-    def __init__(self, journal: Journal, live: bool) -> None:
-        self.journal = journal
-        self.whole = not isinstance(journal, _Opening)
+    def __init__(self, journal: Journal, live: bool, whole: bool = True) -> None:
+        self.journal, self.whole = journal, whole
         start = journal.start
         status = "ok" if journal.status["status"] == "completed" else journal.status["status"]
         self.root = Node(start["agent"], "agent", start["agent"], status if self.whole else "unread", start)

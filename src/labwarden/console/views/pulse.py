@@ -9,11 +9,6 @@ from labwarden.console.resumer import Resumer
 from labwarden.lab.lab import Lab
 from labwarden.values.canonical import text_digest
 
-_HEADS = (
-    "SELECT id, (SELECT max(seq) FROM records WHERE chain = runs.id) FROM runs"
-    " WHERE status NOT IN ('completed', 'failed', 'cancelled') ORDER BY id"
-)
-
 
 @dataclass
 class Pulse:
@@ -28,12 +23,6 @@ def take_pulse(lab: Lab, resumer: Resumer, more: object) -> Pulse:
     """`more` is whatever else the console holds that pages show."""
     if not lab.store.exists:
         return Pulse()
-    store, problems = lab._store, dict(resumer.problems)
-    said = store.query("SELECT max(seq) FROM records WHERE chain = 'lab'")
-    runs = store.query("SELECT count(*), sum(status_seq) FROM runs")
-    live = [run for (run,) in store.query("SELECT id FROM runs WHERE status = 'running'") if store.is_locked(run)]
-    waiting = store.query("SELECT count(*) FROM requests WHERE state = 'open'")[0][0]
-    if 0 < waiting <= 50:  # the index learns that one has expired only when its run next wakes
-        waiting = len(lab.inbox())
-    version = text_digest(repr((said, runs, store.query(_HEADS), live, waiting, resumer.busy, problems, more)))
+    (waiting, state), problems = lab._activity(), dict(resumer.problems)
+    version = text_digest(repr((state, resumer.busy, problems, more)))
     return Pulse(version[-16:], waiting, lab.stopped, problems)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from labwarden.console.site import Visit
-from labwarden.console.views.outline import OPENING, Outline, length, opening
-from labwarden.runtime.journal import Journal
+from labwarden.console.views.outline import Outline
+
+OPENING = 240  # records in the first view of a long run
 
 
 def outline_of(visit: Visit, run: str) -> Outline:
-    store = visit.lab._store
-    live = store.is_locked(run)
+    lab = visit.lab
+    found = lab.get(run)
+    state = (lab._length(found.id), found.live)
     # A fresh journal each time, since other requests may still be reading the last one.
-    return visit.site.recent.get(
-        ("outline", run), (length(store, run), live), lambda: Outline(Journal.load(store, run), live)
-    )
+    return visit.site.recent.get(("outline", found.id), state, lambda: Outline(lab._journal(found), state[1]))
 
 
 def first_outline(visit: Visit, run: str) -> Outline:
     """Only the opening of a long run that has not been read yet. The page then asks for the whole."""
-    store = visit.lab._store
-    if ("outline", run) in visit.site.recent or length(store, run) <= OPENING:
+    if ("outline", run) in visit.site.recent or visit.lab._length(run) <= OPENING:
         return outline_of(visit, run)
-    return Outline(opening(store, run), live=True)
+    return Outline(visit.lab._opening(run, OPENING), live=True, whole=False)

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from labwarden.lab.base import Group, Row
 
 
 class Board(Group):
-    def post(self, title: str, **fields: Any) -> Row:
-        """`fields` are `board`, `args`, `tags`, `why` and `score`."""
+    def post(
+        self,
+        title: str,
+        *,
+        board: str = "main",
+        args: Mapping[str, Any] | None = None,
+        tags: Sequence[str] = (),
+        why: str = "",
+        score: float = 0.0,
+    ) -> Row:
+        """`args` make the card a new candidate. `score` orders the cards that nobody has ranked."""
         from labwarden.team.board import Posting, add
         from labwarden.team.validation import read
 
-        posting = read(Posting, {"title": title, **fields}, "The card")
+        listed = tags if isinstance(tags, str) else [*tags]
+        given = {"title": title, "board": board, "args": args, "tags": listed, "why": why, "score": score}
+        posting = read(Posting, given, "The card")
         person = self._person("steer", create=True)
         return add(self._chain(), person.signature(), dict(posting)).model_dump()
 
@@ -30,7 +42,7 @@ class Board(Group):
         """The planner takes a card assigned to `planner` next, and leaves one assigned to anyone else."""
         return self._triage(card, assignee=to)
 
-    def dismiss(self, card: str, reason: str | None = None) -> Row:
+    def dismiss(self, card: str, *, reason: str | None = None) -> Row:
         return self._triage(card, state="dismissed", note=reason)
 
     def list(self, board: str | None = None, *, everything: bool = False) -> list[Row]:

@@ -34,8 +34,11 @@ class Forms(Group):
         self._store.tell("form", {**form, "order": order, "contract": contract, **person.signature()})
         return self._form(name)
 
-    def remove(self, name: str) -> None:
-        self._store.tell("form", {"name": self._form(name)["name"], **self._person("admin").signature()})
+    def remove(self, name: str) -> Row:
+        """Gives the form as it was."""
+        form = self._form(name)
+        self._store.tell("form", {"name": name, **self._person("admin").signature()})
+        return form
 
     def _form(self, name: str) -> Row:
         forms = {form["name"]: form for form in self.list()}
@@ -56,7 +59,7 @@ class Forms(Group):
         With `start=False` the run is only checked and recorded, for `resume` or a worker.
         """
         from labwarden.runtime.loading import find_agent
-        from labwarden.team.forms import form_of
+        from labwarden.team.forms import check_recipients, form_of
         from labwarden.team.validation import read
 
         lab = copy.copy(self._lab)
@@ -68,6 +71,7 @@ class Forms(Group):
         if options.get("narrow"):
             raise BadInput("A form narrows its own run. Put further rules in its `narrowing`.")
         options["narrow"] = filled.narrowing()
+        check_recipients(filled, read_contract(lab.contract))
         return (lab.run if start else lab.detach)(form, {argument: filled}, **options)
 
     def list(self) -> list[Row]:

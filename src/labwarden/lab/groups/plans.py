@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Plans(Group):
-    def diff(self, run: str | Run, old: int, new: int, name: str | None = None) -> list[str]:
+    def diff(self, run: str | Run, old: int, new: int, *, name: str | None = None) -> list[str]:
         """Between two versions of a plan: by default, the run's first plan."""
         from labwarden.team.plans import Plan, diff
 
@@ -26,7 +27,7 @@ class Plans(Group):
             raise BadInput(f"The run has no version {version} of that plan. It has: {known}.")
         return diff(Plan.model_validate(versions[old]), Plan.model_validate(versions[new]))
 
-    def critique(self, plan: Plan | Mapping[str, Any] | PathLike, workflow: str) -> Row:
+    def critique(self, plan: Plan | Mapping[str, Any] | PathLike, workflow: PathLike) -> Row:
         """The Critic's findings on your own plan, against the tools in a file and this lab's contract. Nothing runs."""
         from labwarden.runtime.loading import load_module
         from labwarden.runtime.tools import Tool
@@ -36,7 +37,7 @@ class Plans(Group):
         from labwarden.trust.gate import Gate
 
         checked, gate = read(Plan, plan, "The plan"), Gate(read_contract(self._lab.contract))
-        tools = [value for value in vars(load_module(workflow)).values() if issubclass(type(value), Tool)]
+        tools = [value for value in vars(load_module(os.fspath(workflow))).values() if issubclass(type(value), Tool)]
         return examine(checked, tools, gate, gate.budget).model_dump()
 
     def list(self, run: str | Run) -> list[Row]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from labwarden.errors import BadInput
 from labwarden.runtime.agents import agent
-from labwarden.runtime.context import call
 from labwarden.runtime.effects import reason
+from labwarden.runtime.this_call import call
 from labwarden.runtime.tools import tool
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
@@ -55,7 +55,7 @@ def _estimate(values: Sequence[float]) -> Estimate:
     return Estimate(count=count, mean=mean, interval=None if half is None else (mean - half, mean + half))
 
 
-def summarise(goal: Goal, observations: list[Observation], names: list[str], rows: list[list[float]]) -> Summary:
+def summarize(goal: Goal, observations: list[Observation], names: list[str], rows: list[list[float]]) -> Summary:
     """`rows` are the features of the observations that have a value."""
     from scipy import stats
 
@@ -72,13 +72,13 @@ def summarise(goal: Goal, observations: list[Observation], names: list[str], row
     correlations.sort(key=lambda correlation: -abs(correlation.rho))
     why = "{} is {:+.1f} robust standard deviations from the median."
     anomalies = [
-        Lead(kind="anomaly", title=f"Check {known[n][0].name}", why=why.format(goal.show(values[n]), score))
+        Lead(kind="anomaly", title=f"Check {known[n][0].name}", why=why.format(goal._show(values[n]), score))
         for n, score in outliers(values).items()
     ]
-    best, overall = sorted(known, key=lambda pair: goal.sign * pair[1])[:5], _estimate(values)
-    text = f"The best of {len(known)} results is {best[0][0].name}, at {goal.show(best[0][1])}."
+    best, overall = sorted(known, key=lambda pair: goal._sign * pair[1])[:5], _estimate(values)
+    text = f"The best of {len(known)} results is {best[0][0].name}, at {goal._show(best[0][1])}."
     if overall.interval:
-        text += f" Their mean is {overall.mean:.3g} ± {goal.show(overall.interval[1] - overall.mean)} (95%)."
+        text += f" Their mean is {overall.mean:.3g} ± {goal._show(overall.interval[1] - overall.mean)} (95%)."
     for found in (found for found in correlations[:2] if found.p < 0.05):
         text += f" It {'rises' if found.rho > 0 else 'falls'} with {found.feature} (rho {found.rho:+.2f})."
     tags = sorted({tag for one, _ in known for tag in one.tags})
@@ -129,10 +129,10 @@ async def analyst(
 ) -> Summary:
     """With `plot`, the contract must let it call `plot_results`."""
     known = [observation for observation in observations if observation.value is not None]
-    summary = await recording.compute("summarise", summarise, goal, list(observations), *matrix(known, features))
+    summary = await recording.compute("summarize", summarize, goal, list(observations), *matrix(known, features))
     if plot and known:
         label = (goal.measure or "result") + (f" ({goal.unit})" if goal.unit else "")
-        summary.plot = await plot_results(label, [one.value for one in known], goal.sign > 0, summary.by_tag)
+        summary.plot = await plot_results(label, [one.value for one in known], goal._sign > 0, summary.by_tag)
     task = "Say in two sentences what these results suggest, and what they cannot show."
     facts = {"goal": goal.objective, "summary": summary.text, "by tag": summary.by_tag}
     summary.interpretation = await advise(model, "analyst", task, str, facts)

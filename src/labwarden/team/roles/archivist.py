@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput
@@ -12,13 +12,15 @@ from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import reason
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call
+from labwarden.runtime.tools import Tool
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
-from labwarden.team.lessons import lessons
+from labwarden.team.preferences import preferences
 from labwarden.team.ranking import rank_texts, words
+from labwarden.team.space import Args
 from labwarden.team.validation import Data
 from labwarden.trust.lab_chain import LabChain
-from labwarden.values.decoding import plain
+from labwarden.values.decoding import decode, plain
 
 _LONGEST = 400  # characters of one value in a fact's text
 
@@ -68,17 +70,43 @@ def _facts_of(journal: Journal) -> Iterator[Fact]:
             yield Fact(what=what, why=" ".join(filter(None, why)) or None, **data, **about)
 
 
+def _journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
+    """Newest first."""
+    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
+        if run != without:
+            yield Journal.load(chain.store, run)
+
+
+async def earlier_results(tool: Tool[Any], wanted: Sequence[Args]) -> dict[int, Any]:
+    """By position in `wanted`, the newest result that this version of the tool really gave in another run."""
+    digests = [recording.fingerprint(tool.read_arguments(args)) for args in wanted]
+
+    def read(call: Call) -> dict[int, Any]:
+        found: dict[str, Any] = {}
+        missing = set(digests)
+        for journal in _journals(call.session.chain, call.session.journal.run):
+            for entry in reversed(journal.results.values()):
+                alike = (entry["name"], entry.get("version"), entry["status"]) == (tool.name, tool.version, "ok")
+                is_real = not any(entry.get(mark) for mark in ("reused", "rehearsed", "edited"))
+                if alike and is_real and entry["inputs_hash"] in missing:
+                    missing.remove(entry["inputs_hash"])
+                    found[entry["inputs_hash"]] = decode(journal.unpack(entry["result"]), may_import=True)
+        return {number: found[digest] for number, digest in enumerate(digests) if digest in found}
+
+    return await recording.look_up("earlier_results", {"tool": tool.name, "of": recording.fingerprint(digests)}, read)
+
+
 def search_record(chain: LabChain, question: str, limit: int, without: str | None = None) -> list[Fact]:
     """Best match first, and the newer of two equal ones. `without` is a run to leave out."""
     if not words(question) or limit < 1:
         raise BadInput("Ask about something, such as a tool, a sample or an error, with a limit of 1 or more.")
     facts = []
-    for lesson in lessons(chain):
-        last = lesson.history[-1]
-        what = f"{lesson.kind} {lesson.id} ({lesson.state}, from {last['by']}): {lesson.text}"
-        facts.append(Fact(when=last["timestamp"], what=what, why=last["why"], tool=lesson.tool))
-    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
-        facts += reversed(list(_facts_of(Journal.load(chain.store, run)))) if run != without else ()
+    for entry in preferences(chain):
+        last = entry.history[-1]
+        what = f"{entry.kind} {entry.id} ({entry.state}, from {last['by']}): {entry.text}"
+        facts.append(Fact(when=last["timestamp"], what=what, why=last["why"], tool=entry.tool))
+    for journal in _journals(chain, without):
+        facts += reversed(list(_facts_of(journal)))
     ranked = rank_texts(question, [f"{fact.run or ''} {fact.what} {fact.why or ''}" for fact in facts])
     return [facts[n] for n, _ in ranked[:limit]]
 

@@ -1,7 +1,9 @@
-"""The Critic stress-tests a plan for limits, cost, controls and coverage before a person sees it."""
+"""The Critic stress-tests a plan for limits, cost, controls, coverage and confounds before a person sees it."""
 
 from __future__ import annotations
 
+import itertools
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -26,10 +28,12 @@ from labwarden.trust.gate import Gate
 #: What can carry out a step: a tool, local or remote, or another agent.
 Provider = Tool[Any] | Agent[..., Any]
 _COSTLY = 0.5  # of what is left of a budget
+_IN_STEP = 0.95  # a correlation at which two arguments are confounded
+_FEWEST_TRIALS = 4  # for a design to be judged
 
 
 class Finding(Data):
-    kind: Literal["arguments", "limit", "cost", "control", "coverage", "bias", "model"]
+    kind: Literal["arguments", "limit", "cost", "control", "coverage", "bias", "confound", "model"]
     text: str
     blocking: bool = False
     """The plan is not put to a person until this is mended."""
@@ -117,7 +121,7 @@ def _check_coverage(plan: Plan, goal: Goal | None, candidates: Sequence[Candidat
     required = goal.cover if goal else []
     for tag in (tag for tag in required if tag not in planned):
         yield Finding(kind="coverage", text=f"No step covers {tag}.", blocking=True, fix={"tag": tag})
-    if len(trials) < 4:
+    if len(trials) < _FEWEST_TRIALS:
         return
     if missed := [tag for tag, count in offered.items() if tag not in (*planned, *required) and count > 1]:
         yield Finding(kind="coverage", text=f"It leaves out {', '.join(missed)}.")
@@ -130,6 +134,26 @@ def _check_coverage(plan: Plan, goal: Goal | None, candidates: Sequence[Candidat
         if tried and known and max(tried) - min(tried) < 0.25 * (max(known) - min(known)):
             text = f"{name} spans only {min(tried):g} to {max(tried):g}, of {min(known):g} to {max(known):g}."
             yield Finding(kind="coverage", text=text)
+
+
+def _move_together(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    if all(map(is_number, [*a, *b])):
+        return min(len(set(a)), len(set(b))) > 1 and abs(statistics.correlation(a, b)) >= _IN_STEP
+    a_levels, b_levels, pairs = (len(set(map(repr, column))) for column in (a, b, zip(a, b, strict=True)))
+    return 1 < a_levels == b_levels == pairs <= len(a) / 2  # a name for each sample pairs off with anything
+
+
+def _check_confounds(plan: Plan) -> Iterator[Finding]:
+    for tool in dict.fromkeys(step.tool for step in plan.steps):
+        rows = [step.args for step in plan.steps if step.tool == tool]
+        if len(rows) < _FEWEST_TRIALS:
+            continue
+        columns = {name: [row[name] for row in rows] for name in rows[0] if all(name in row for row in rows)}
+        for a, b in itertools.combinations(columns, 2):
+            if _move_together(columns[a], columns[b]):
+                yield Finding(
+                    kind="confound", text=f"{a} and {b} change together, so their effects cannot be told apart."
+                )
 
 
 def examine(
@@ -158,7 +182,7 @@ def examine(
     if (control or is_experiment) and not any(step.control for step in plan.steps):
         text = f"There is no control{f', such as {control.name},' if control else ''} to compare the results with."
         findings.append(Finding(kind="control", text=text, blocking=bool(control)))
-    findings += _check_coverage(plan, goal, candidates)
+    findings += [*_check_coverage(plan, goal, candidates), *_check_confounds(plan)]
     return Critique(name=plan.name, version=plan.version, cost=cost, findings=findings)
 
 
@@ -177,6 +201,7 @@ def budget_left(call: Call) -> dict[str, float]:
 async def critic(
     plan: Plan,
     tools: Sequence[Provider],
+    *,
     goal: Goal | None = None,
     candidates: Sequence[Candidate] = (),
     model: Model | None = None,

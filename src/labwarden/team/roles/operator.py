@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from labwarden.errors import Error, Refused, ToolFailed, suggest
@@ -22,12 +22,15 @@ from labwarden.team.grounding import duration
 from labwarden.team.nudges import Schedule
 from labwarden.team.plans import ABORT_VARIABLES, Plan, Step
 from labwarden.team.roles.critic import Provider, cost_of
-from labwarden.team.space import Args, field_of
+from labwarden.team.roles.scout import outliers
+from labwarden.team.space import Args, field_of, is_number
 from labwarden.team.validation import Data
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.cel import Condition, ConditionError
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode_loosely
+
+_FEWEST_TO_COMPARE = 8  # results, before one is called an anomaly
 
 
 class Attempt(Data):
@@ -62,6 +65,8 @@ class Report(Data):
     """In the order that they ended."""
     aborted: str | None = None
     rollback: Rollback | None = None
+    anomalies: dict[str, str] = {}
+    """By step, a number in its result that lies far from those of its tool's other steps."""
 
     def __getitem__(self, step: str) -> StepReport:
         return {report.id: report for report in self.steps}[step]
@@ -109,6 +114,8 @@ class _Execution:
             raise Refused("plan", f"{plan.title} needs the tool {name!r}, so nothing ran. {suggest(name, self.tools)}")
         self.report = Report(plan=plan.title, steps=[])
         self._ended = {step.id: asyncio.Event() for step in plan.steps}
+        #: By tool and field, each step's number.
+        self._numbers: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(dict)
         self._places = asyncio.Semaphore(plan.parallel)
         # A status line lasts until its call has a result, so it hangs on the call that closes the plan.
         self._status_path = current_scope("operator").next_path("plan")
@@ -151,6 +158,7 @@ class _Execution:
         done.args, done.attempts = args | outcome.changes, outcome.attempts
         self.report.steps.append(done)
         self.report.aborted = self.report.aborted or self._threshold(done)
+        self._watch(step, done)
         paths = [attempt.path for attempt in done.attempts]
         account = await recording.look_up("progress", {"calls": paths}, lambda call: self._account(call, paths))
         done.cost, done.seconds, done.changed_world = account
@@ -160,6 +168,21 @@ class _Execution:
                 self.model, "operator", task, bool, {"plan": self.plan, "step": step.id, "error": done.error}
             ):
                 self.report.aborted = f"the model stopped the plan after {step.id} failed"
+
+    def _watch(self, step: Step, done: StepReport) -> None:
+        """Flag anomalies as the results come. Only the plan's abort rule stops anything."""
+        result = plain(encode_loosely(done.result))
+        for name, value in result.items() if isinstance(result, Mapping) else [("result", result)]:
+            if not is_number(value):
+                continue
+            numbers = self._numbers[step.tool, name]
+            numbers[step.id] = float(value)
+            steps, values = list(numbers), list(numbers.values())
+            for number, score in outliers(values).items() if len(values) >= _FEWEST_TO_COMPARE else ():
+                if steps[number] not in self.report.anomalies:
+                    why = f"its {name} of {values[number]:.4g} is {score:+.1f} robust standard deviations from the rest"
+                    self.report.anomalies[steps[number]] = why
+                    reason(f"Anomaly in {steps[number]}: {why}.")
 
     def _threshold(self, done: StepReport) -> str | None:
         abort, failures = self.plan.abort, sum(step.status in ("failed", "refused") for step in self.report.steps)
@@ -187,6 +210,8 @@ class _Execution:
         usual = (seconds + sum(step.seconds for step in self.report.steps)) / ended
         eta = duration(usual * math.ceil((steps - ended) / self.plan.parallel))
         note = f"{self.plan.title}: {ended} of {steps} steps" + (f", about {eta} left" if ended < steps else "")
+        if flagged := list(self.report.anomalies):
+            note += f"; anomalies in {', '.join(flagged[:3])}{', …' if flagged[3:] else ''}"
         call.session.recorder.add("progress", {"path": self._status_path, "fraction": ended / steps, "note": note})
         acted = (entry for entry in entries if entry.get("executed") and not entry.get("not_done"))
         return dict(cost), seconds, any(entry.get("effect") in WORLD_CHANGING for entry in acted)
@@ -219,7 +244,7 @@ async def roll_back(report: Report, tools: Sequence[Provider]) -> Rollback:
     return rollback
 
 
-async def run_steps(plan: Plan, tools: Sequence[Provider], model: Model | None = None) -> Report:
+async def run_steps(plan: Plan, tools: Sequence[Provider], *, model: Model | None = None) -> Report:
     """In any agent: carry out a plan that needs no approval of its own. Each call still goes through the gate."""
     report = await _Execution(plan, tools, model).run()
     if report.aborted:
@@ -256,4 +281,4 @@ async def operator(
         raise Refused("plan", f"{plan.title} did not run. {what} is not one that a person approved in this run.")
     if under and any(cost > under.usable.get(unit, cost) + 1e-9 for unit, cost in cost_of(plan.steps, tools).items()):
         raise Refused("plan", f"{plan.title} did not run. It costs more than its schedule allows.")
-    return await run_steps(plan, tools, model)
+    return await run_steps(plan, tools, model=model)

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import random, reason
 from labwarden.runtime.knobs import knob
 from labwarden.runtime.tools import Tool
-from labwarden.team import lessons, recording, surrogate
+from labwarden.team import preferences, recording, surrogate
 from labwarden.team.consulting import Model, advise
 from labwarden.team.grounding import Grounding, Recommendation, TrackRecord, UndoPath, track_record
 from labwarden.team.nudges import Schedule
 from labwarden.team.plans import Plan, Step
 from labwarden.team.roles.critic import Critique, Provider, cost_of
 from labwarden.team.space import Candidate, Features, Goal, Observation, is_number, matrix, plain_features
-from labwarden.team.surrogate import Answer, Question
+from labwarden.team.surrogate import Problem, Selection
 from labwarden.team.validation import Data
 
 _DEVIATION = 0.15  # of the prediction, where the goal gives no bound
@@ -35,20 +35,20 @@ def step_for(goal: Goal, candidate: Candidate, control: bool = False) -> Step:
     )
 
 
-def steer(question: Question, goal: Goal, pool: Sequence[Candidate], schedule: Schedule) -> None:
-    question.favoured = [n for n, candidate in enumerate(pool) if set(candidate.tags) & set(schedule.prioritize)]
-    question.focus = round(schedule.focus * question.size) if question.favoured else 0
-    question.diversity = [([repr(c.args.get(name)) for c in pool], n) for name, n in schedule.diversity.items()]
-    question.adapt_above = schedule.adapt_above
+def steer(problem: Problem, goal: Goal, pool: Sequence[Candidate], schedule: Schedule) -> None:
+    problem.favoured = [n for n, candidate in enumerate(pool) if set(candidate.tags) & set(schedule.prioritize)]
+    problem.focus = round(schedule.focus * problem.size) if problem.favoured else 0
+    problem.diversity = [([repr(c.args.get(name)) for c in pool], n) for name, n in schedule.diversity.items()]
+    problem.adapt_above = schedule.adapt_above
     for penalty in schedule.penalize:
         low = -math.inf if penalty.below is None else penalty.below
         high = math.inf if penalty.above is None else penalty.above
         if penalty.field == (goal.measure or "result"):
-            low, high = (low, high) if goal.sign > 0 else (-high, -low)
-            question.wanted = max(low, question.wanted[0]), min(high, question.wanted[1])
+            low, high = (low, high) if goal._sign > 0 else (-high, -low)
+            problem.wanted = max(low, problem.wanted[0]), min(high, problem.wanted[1])
         else:
             values = enumerate(candidate.args.get(penalty.field) for candidate in pool)
-            question.penalized += [n for n, value in values if is_number(value) and not low <= value <= high]
+            problem.penalized += [n for n, value in values if is_number(value) and not low <= value <= high]
 
 
 def _outside(lead: Candidate, known: Sequence[Observation], features: Features) -> list[str]:
@@ -61,36 +61,47 @@ def _outside(lead: Candidate, known: Sequence[Observation], features: Features) 
     return beyond
 
 
+def _chance(mean: float, deviation: float, low: float, high: float) -> float:
+    belief = statistics.NormalDist(mean, max(deviation, 1e-300))
+    return belief.cdf(high) - belief.cdf(low)
+
+
 class _Drafter:
-    def __init__(self, goal: Goal, pool: Sequence[Candidate], known: Sequence[Observation], answer: Answer) -> None:
-        self.goal, self.pool, self.known, self.answer = goal, pool, known, answer
+    def __init__(
+        self, goal: Goal, pool: Sequence[Candidate], known: Sequence[Observation], selection: Selection
+    ) -> None:
+        self.goal, self.pool, self.known, self.selection = goal, pool, known, selection
 
     def forecast(self, row: int) -> str:
-        mean, deviation, gain = self.answer.predicted[row]
-        value = f"{self.goal.sign * mean:.3g} ± {self.goal.show(deviation)}"
+        mean, deviation, gain = self.selection.predicted[row]
+        value = f"{self.goal._sign * mean:.3g} ± {self.goal._show(deviation)}"
         return f"{self.pool[row].name}: predicted {value}, expected improvement {gain:.2g}"
 
-    def ground(self, plan: Plan, past: TrackRecord, baseline: int | None, features: Features, **more: Any) -> Grounding:
-        goal, answer, lead = self.goal, self.answer, self.answer.picks[0]
+    def ground(
+        self, plan: Plan, past: TrackRecord, baseline: int | None, features: Features, cost: dict[str, float]
+    ) -> Grounding:
+        goal, selection, lead = self.goal, self.selection, self.selection.picks[0]
         name, assumptions, basis = self.pool[lead].name, list(goal.assumptions), list(goal.basis)
-        if answer.predicted:
-            mean, deviation, _ = answer.predicted[lead]
+        if selection.predicted:
+            mean, deviation, _ = selection.predicted[lead]
             bound = goal.deviation or _DEVIATION * abs(mean)
-            confidence = math.erf(bound / (deviation * math.sqrt(2)))
-            claim = f"{name} comes within {goal.show(bound)} of {goal.show(goal.sign * mean)}"
+            confidence = _chance(mean, deviation, mean - bound, mean + bound)
+            spread = statistics.stdev(_chance(*said, mean - bound, mean + bound) for said in selection.ensemble[lead])
+            claim = f"{name} comes within {goal._show(bound)} of {goal._show(goal._sign * mean)}"
             back = f"go back to v{baseline}" if baseline else "drop this plan"
             text = f"if it does not, take back any reversible steps, {back} and plan again"
-            undo = UndoPath(text=text, step=name, predicted=goal.sign * mean, bound=bound, revert_to=baseline)
+            undo = UndoPath(text=text, step=name, predicted=goal._sign * mean, bound=bound, revert_to=baseline)
             rejected, outside = (
-                list(map(self.forecast, answer.passed_over)),
+                list(map(self.forecast, selection.passed_over)),
                 _outside(self.pool[lead], self.known, features),
             )
             assumptions.append(f"{goal.measure or 'The result'} varies smoothly between similar candidates.")
             basis.append(f"a Gaussian process (scikit-learn, Matérn 5/2) on {len(self.known)} results")
         else:
             confidence = (past.succeeded + 1) / (past.steps + 2)  # Laplace's rule of succession
+            spread = math.sqrt(confidence * (1 - confidence) / (past.steps + 3))
             claim, undo = f"{name} runs and passes its check", UndoPath(text="an abort takes back any reversible steps")
-            others = len(self.pool) - len(answer.picks)
+            others = len(self.pool) - len(selection.picks)
             rejected = [f"{others} other candidates, which I have no grounds to rank yet"] if others else []
             outside = [f"with {len(self.known)} results I cannot predict {goal.measure or 'the result'}"]
             assumptions.append("Any candidate not asked for by name is as informative as another.")
@@ -98,14 +109,15 @@ class _Drafter:
         return Grounding(
             claim=claim,
             confidence=round(confidence, 2),
+            spread=round(spread, 2),
             calibration=past.hint(round(confidence, 2)),
-            assumptions=assumptions + more.pop("learned"),
+            assumptions=assumptions,
             rejected=rejected or ["none: no other candidate is left"],
             time=past.time_for(len(plan.steps)),
             undo=undo,
             basis=basis,
             outside=outside,
-            **more,
+            cost=cost,
         )
 
 
@@ -116,31 +128,31 @@ class _Choice(Data):
 
 async def _second_opinion(model: Model | None, drafter: _Drafter, fixed: int) -> list[str]:
     """A model may choose otherwise among the surrogate's best, but never in place of what people asked for."""
-    answer = drafter.answer
-    shortlist = {drafter.pool[row].name: row for row in answer.picks[fixed:] + answer.passed_over}
-    places = len(answer.picks) - fixed
+    selection = drafter.selection
+    shortlist = {drafter.pool[row].name: row for row in selection.picks[fixed:] + selection.passed_over}
+    places = len(selection.picks) - fixed
 
     def check(choice: _Choice) -> None:
         if len(choice.names) != places or len(set(choice.names) & shortlist.keys()) != places:
             raise ValueError(f"name {places} different candidates from {', '.join(shortlist)}")
 
-    if not answer.passed_over or places < 1:
+    if not selection.passed_over or places < 1:
         return []
     facts = {"goal": drafter.goal.objective, "shortlist": list(map(drafter.forecast, shortlist.values()))}
     choice = await advise(model, "planner", f"Choose {places} to evaluate next.", _Choice, facts, check=check)
     if choice is None:
         return []
-    answer.picks[fixed:] = [shortlist[name] for name in choice.names]
-    answer.passed_over = [row for row in shortlist.values() if row not in answer.picks]
+    selection.picks[fixed:] = [shortlist[name] for name in choice.names]
+    selection.passed_over = [row for row in shortlist.values() if row not in selection.picks]
     return [f"The model's reason for its choice holds: {choice.why}"]
 
 
-async def apply_lessons(plan: Plan, tools: Sequence[Provider]) -> tuple[Plan, list[str]]:
-    rules, by_name = await lessons.recall(), {tool.name: tool for tool in tools}
+async def apply_preferences(plan: Plan, tools: Sequence[Provider]) -> tuple[Plan, list[str]]:
+    rules, by_name = await preferences.recall(), {tool.name: tool for tool in tools}
     steps, said = [], list[str]()
     for step in plan.steps:
         tool = by_name.get(step.tool)
-        args, applied = lessons.apply(rules, tool, step.args) if isinstance(tool, Tool) else (step.args, [])
+        args, applied = preferences.apply(rules, tool, step.args) if isinstance(tool, Tool) else (step.args, [])
         steps.append(step.model_copy(update={"args": args}))
         said += applied
     return plan.model_copy(update={"steps": steps}), list(dict.fromkeys(said))
@@ -172,29 +184,30 @@ async def planner(
     if not pool or size < 1:
         raise BadInput("There is nothing to plan: give a size of 1 or more, and candidates that have not been tried.")
     rows, names = matrix([*pool, *known], features)[1], {candidate.name: n for n, candidate in enumerate(pool)}
-    values, draw = [goal.sign * (observation.value or 0) for observation in known], random()
-    question = Question(rows[: len(pool)], rows[len(pool) :], values, min(size, len(pool)), draw.getrandbits(32))
-    question.first = [names[name] for name in dict.fromkeys(first) if name in names]
+    values, draw = [goal._sign * (observation.value or 0) for observation in known], random()
+    problem = Problem(rows[: len(pool)], rows[len(pool) :], values, min(size, len(pool)), draw.getrandbits(32))
+    problem.first = [names[name] for name in dict.fromkeys(first) if name in names]
     # Rounding at random gives small batches the right share on average.
-    question.explore = int(await knob("exploration", 0.0, min=0, max=1) * question.size + draw.random())
+    problem.explore = int(await knob("exploration", 0.0, min=0, max=1) * problem.size + draw.random())
     if schedule is not None:
-        steer(question, goal, pool, schedule)
-    answer = await recording.compute("choose", surrogate.choose, question)
+        steer(problem, goal, pool, schedule)
+    selection = await recording.compute("choose", surrogate.choose, problem)
 
-    drafter = _Drafter(goal, pool, known, answer)
-    opinion = await _second_opinion(model, drafter, len(question.first))
-    steps = [step_for(goal, pool[row]) for row in answer.picks]
+    drafter = _Drafter(goal, pool, known, selection)
+    opinion = await _second_opinion(model, drafter, len(problem.first))
+    steps = [step_for(goal, pool[row]) for row in selection.picks]
     template = baseline or Plan(objective=goal.objective, steps=steps, budget=goal.budget)
-    plan, learned = await apply_lessons(template.model_copy(update={"steps": steps, "version": version}), tools)
+    plan, learned = await apply_preferences(template.model_copy(update={"steps": steps, "version": version}), tools)
     past, cost = await track_record(goal.tool), cost_of(plan.steps, tools)
-    grounding = drafter.ground(
-        plan, past, baseline.version if baseline else None, features, cost=cost, learned=learned + opinion
-    )
+    grounding = drafter.ground(plan, past, baseline.version if baseline else None, features, cost)
+    grounding.assumptions += learned + opinion
     summary = f"{plan.title}: {', '.join(step.id for step in steps[:8])}{', …' if len(steps) > 8 else ''}."
-    if answer.reweighted and answer.uncertainty:
-        summary += f" Uncertainty is {goal.show(answer.uncertainty)}, above the threshold, so half of these explore."
-    reason(summary, scores={pool[row].name: gain for row, (_, _, gain) in answer.predicted.items()})
-    return Recommendation(plan=plan, grounding=grounding, most_improvement=answer.most_improvement)
+    if selection.reweighted and selection.uncertainty:
+        summary += (
+            f" Uncertainty is {goal._show(selection.uncertainty)}, above the threshold, so half of these explore."
+        )
+    reason(summary, scores={pool[row].name: gain for row, (_, _, gain) in selection.predicted.items()})
+    return Recommendation(plan=plan, grounding=grounding, most_improvement=selection.most_improvement)
 
 
 def _mended(step: Step, critique: Critique, candidates: Sequence[Candidate]) -> Step:

@@ -159,6 +159,6 @@ async def scout(
         leads += [Lead(kind="hypothesis", title=idea[:200], why=why) for idea in ideas[:3] if idea.strip()]
     reason(f"Found {len(leads)} lead(s).", retrieved=[lead.uri for lead in leads if lead.uri])
     for lead in leads if board else ():
-        about = {"args": lead.candidate.args, "tags": lead.candidate.tags} if lead.candidate else {}
-        await Board(str(board)).post(lead.title[:200], why=f"{lead.kind}: {lead.why}", **about)
+        args, tags = (lead.candidate.args, lead.candidate.tags) if lead.candidate else (None, [])
+        await Board(str(board)).post(lead.title[:200], args=args, tags=tags, why=f"{lead.kind}: {lead.why}")
     return leads

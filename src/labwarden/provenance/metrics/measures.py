@@ -1,4 +1,4 @@
-"""How the collaboration is going. docs/metrics.md defines each measure."""
+"""The measures. docs/metrics.md defines each measure."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from labwarden.ledger.records import Fields
-from labwarden.provenance.metrics_history import Asked, History, Task
+from labwarden.provenance.metrics.history import Asked, History, Task
 
 #: Requests that come within this many seconds of the last one are one interruption.
 BURST = 60

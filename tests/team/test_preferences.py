@@ -36,7 +36,7 @@ def test_a_correction_applies_to_like_cases_at_once_and_to_later_runs_once_accep
 
 def test_a_new_version_waits_while_the_accepted_one_applies(team_lab, fire_at):
     fire_at(480, edit=450)
-    started = team_lab.preferences.correct("fire", {"temperature": 440}, {"temperature": 480})
+    started = team_lab.preferences.correct("fire", {"temperature": 440}, when={"temperature": 480})
     assert (started["version"], fire_at(480)) == (2, [440])
     with pytest.raises(lw.BadInput, match="now version 2"):
         team_lab.preferences.accept(started["id"], version=1)
@@ -56,10 +56,10 @@ def test_a_frozen_campaign_keeps_what_it_had_and_teaches_nothing(team_lab, fire_
     fire_at(300)
     cli("preferences", "correct", "fire", "--when", "temperature=126.85 °C", "--set", "temperature=390 K")
     team_lab.preferences.freeze("paper")
-    team_lab.preferences.correct("fire", {"temperature": 440}, {"temperature": 450})
+    team_lab.preferences.correct("fire", {"temperature": 440}, when={"temperature": 450})
     assert fire_at(480, 480, 400, 450, edit=470, campaign="paper") == [470, 480, 390, 450]
     assert len(cli("preferences", "list", "--json").json) == 2
-    team_lab.preferences.freeze("paper", False)
+    team_lab.preferences.freeze("paper", lift=True)
     assert fire_at(450, campaign="paper") == [440]
 
 
@@ -79,5 +79,5 @@ def test_an_edit_of_a_plan_teaches_the_next_plan(team_lab, bench):
 def test_a_correction_that_does_not_fit_its_tool_is_refused(team_lab, fire_at):
     fire_at(300)
     with pytest.raises(lw.BadInput) as raised:
-        team_lab.preferences.correct("fire", {"temperature": "3 bar"}, {"smple": "a"})
+        team_lab.preferences.correct("fire", {"temperature": "3 bar"}, when={"smple": "a"})
     assert (raised.value.fields.keys(), team_lab.preferences.list()) == ({"set.temperature", "when.smple"}, [])

@@ -27,7 +27,7 @@ from labwarden.values.packing import unpack
 REPEATS = 3  # separate edits to one value that make a proposed preference
 
 
-class Lesson(Data):
+class Preference(Data):
     id: str
     kind: Literal["correction", "preference"]
     tool: str
@@ -64,7 +64,7 @@ class _Edit(NamedTuple):
     now: Any
 
 
-def lesson_id(tool: str, when: Args, arguments: Sequence[str]) -> str:
+def preference_id(tool: str, when: Args, arguments: Sequence[str]) -> str:
     like = {name: float(value) if is_number(value) else value for name, value in when.items()}  # 480 is 480.0
     return recording.fingerprint([tool, like, sorted(arguments)]).partition(":")[2][:8]
 
@@ -86,9 +86,9 @@ def _edits_in(chain: LabChain, decision: Fields) -> tuple[str, list[_Edit]]:
 class _Learner:
     def __init__(self, chain: LabChain) -> None:
         self.chain = chain
-        self.lessons: dict[str, Lesson] = {}
-        #: By campaign, the lessons as they were when its learning was frozen.
-        self.frozen: dict[str, dict[str, Lesson]] = {}
+        self.preferences: dict[str, Preference] = {}
+        #: By campaign, the entries as they were when its learning was frozen.
+        self.frozen: dict[str, dict[str, Preference]] = {}
         self._repeats: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
         for record in self._relevant():
             getattr(self, f"_{record.kind}")(record.data)
@@ -96,60 +96,60 @@ class _Learner:
     def _relevant(self) -> Iterator[Record]:
         for record in self.chain.records:
             is_edit = record.kind == "decision" and record.data.get("edit") and record.data["outcome"] == "approved"
-            if is_edit or record.kind in ("lesson", "learning"):
+            if is_edit or record.kind in ("preference", "freeze"):
                 yield record
 
-    def _entry(self, tool: str, when: Args, changes: Args) -> Lesson:
-        key = lesson_id(tool, when, list(changes))
-        lesson = self.lessons.pop(key, None)  # the latest taught goes last, and so wins
-        self.lessons[key] = lesson or Lesson(id=key, kind="correction" if when else "preference", tool=tool, when=when)
-        return self.lessons[key]
+    def _entry(self, tool: str, when: Args, changes: Args) -> Preference:
+        key = preference_id(tool, when, list(changes))
+        preference = self.preferences.pop(key, None)  # the latest taught goes last, and so wins
+        self.preferences[key] = preference or Preference(
+            id=key, kind="correction" if when else "preference", tool=tool, when=when
+        )
+        return self.preferences[key]
 
-    def _learning(self, data: Fields) -> None:
+    def _freeze(self, data: Fields) -> None:
         if data["frozen"]:
-            self.frozen.setdefault(data["campaign"], copy.deepcopy(self.lessons))
+            self.frozen.setdefault(data["campaign"], copy.deepcopy(self.preferences))
         else:
             self.frozen.pop(data["campaign"], None)
 
-    def _lesson(self, data: Fields) -> None:
+    def _preference(self, data: Fields) -> None:
         changes = plain(data["set"])
-        lesson = self._entry(data["tool"], plain(data["when"]), changes)
-        lesson.advance(data["state"], changes, data, data.get("reason"))
+        preference = self._entry(data["tool"], plain(data["when"]), changes)
+        preference.advance(data["state"], changes, data, data.get("reason"))
         if data["state"] == "removed":
-            self._repeats.pop((lesson.id, lesson_id(lesson.tool, changes, [])), None)
+            self._repeats.pop((preference.id, preference_id(preference.tool, changes, [])), None)
             for snapshot in self.frozen.values():
-                snapshot.pop(lesson.id, None)
+                snapshot.pop(preference.id, None)
 
     def _decision(self, data: Fields) -> None:
         campaign, edits = _edits_in(self.chain, data)
         for tool, argument, was, now in () if campaign in self.frozen else edits:
             correction = self._propose(tool, {argument: was}, {argument: now}, data, data.get("reason"))
             correction.runs.append(data["run"])
-            seen = self._repeats[lesson_id(tool, {}, [argument]), lesson_id(tool, {argument: now}, [])]
+            seen = self._repeats[preference_id(tool, {}, [argument]), preference_id(tool, {argument: now}, [])]
             seen.add(data["request"])
             if len(seen) >= REPEATS:
                 self._propose(tool, {}, {argument: now}, data, f"it was edited to this {len(seen)} times")
 
-    def _propose(self, tool: str, when: Args, changes: Args, data: Fields, why: str | None) -> Lesson:
-        lesson = self._entry(tool, when, changes)
-        if lesson.set != changes or lesson.state == "removed":
-            lesson.advance("proposed", changes, data, why)
-        return lesson
+    def _propose(self, tool: str, when: Args, changes: Args, data: Fields, why: str | None) -> Preference:
+        preference = self._entry(tool, when, changes)
+        if preference.set != changes or preference.state == "removed":
+            preference.advance("proposed", changes, data, why)
+        return preference
 
 
-def lessons(chain: LabChain) -> list[Lesson]:
-    return list(_Learner(chain).lessons.values())
+def preferences(chain: LabChain) -> list[Preference]:
+    return list(_Learner(chain).preferences.values())
 
 
 def frozen_campaigns(chain: LabChain) -> list[str]:
-    return [
-        name for name, on in {r.data["campaign"]: r.data["frozen"] for r in chain.of_kind("learning")}.items() if on
-    ]
+    return [name for name, on in {r.data["campaign"]: r.data["frozen"] for r in chain.of_kind("freeze")}.items() if on]
 
 
-def find(chain: LabChain, wanted: str) -> Lesson:
-    known = lessons(chain)
-    matches = [lesson for lesson in known if wanted and lesson.id.startswith(wanted)]
+def find(chain: LabChain, wanted: str) -> Preference:
+    known = preferences(chain)
+    matches = [preference for preference in known if wanted and preference.id.startswith(wanted)]
     if len(matches) != 1:
         raise BadInput(
             f"{wanted!r} does not name one correction or preference. {suggest(wanted, [k.id for k in known])}"
@@ -158,9 +158,9 @@ def find(chain: LabChain, wanted: str) -> Lesson:
 
 
 class Rule(Data):
-    """A lesson as one run applies it."""
+    """A correction or preference as one run applies it."""
 
-    lesson: str
+    preference: str
     tool: str
     when: Args
     set: Args
@@ -169,16 +169,18 @@ class Rule(Data):
 def rules_for(chain: LabChain, run: str, campaign: str) -> list[Rule]:
     """Preferences come first, so that a correction, which is more specific, overrides them."""
     learner, rules = _Learner(chain), []
-    for lesson in sorted(learner.frozen.get(campaign, learner.lessons).values(), key=lambda one: bool(one.when)):
-        if changes := lesson.set if run in lesson.runs else lesson.in_force:
-            rules.append(Rule(lesson=lesson.id, tool=lesson.tool, when=lesson.when, set=changes))
+    for preference in sorted(
+        learner.frozen.get(campaign, learner.preferences).values(), key=lambda one: bool(one.when)
+    ):
+        if changes := preference.set if run in preference.runs else preference.in_force:
+            rules.append(Rule(preference=preference.id, tool=preference.tool, when=preference.when, set=changes))
     return rules
 
 
 async def recall() -> list[Rule]:
     """In an agent: the corrections and preferences that apply to this run now."""
     return await recording.look_up(
-        "lessons", {}, lambda c: rules_for(c.session.chain, c.session.journal.run, c.session.journal.campaign)
+        "preferences", {}, lambda c: rules_for(c.session.chain, c.session.journal.run, c.session.journal.campaign)
     )
 
 
@@ -190,11 +192,13 @@ def apply(rules: Sequence[Rule], tool: Tool[Any], args: Args) -> tuple[Args, lis
             asked, like = tool.read_arguments(args), tool.read_arguments({**args, **rule.when})
             changed = tool.read_arguments({**adjusted, **rule.set})
         except ValueError as error:
-            said.append(f"Lesson {rule.lesson} does not fit {tool.name}, and was left out: {error}")
+            said.append(f"Preference {rule.preference} does not fit {tool.name}, and was left out: {error}")
             continue
         if asked == like and changed != tool.read_arguments(adjusted):
             adjusted |= {name: changed[name] for name in rule.set}
-            said.append(f"Lesson {rule.lesson} set " + ", ".join(f"{name}={changed[name]}" for name in rule.set))
+            said.append(
+                f"Preference {rule.preference} set " + ", ".join(f"{name}={changed[name]}" for name in rule.set)
+            )
     return adjusted, said
 
 

@@ -55,7 +55,7 @@ class History:
             if campaign in (None, its):
                 history._add(Journal.load(chain.store, run), chain)
         runs = {task.run for task in history.tasks}
-        for made in chain.of_kind("outcome"):
+        for made in chain.of_kind("claim"):
             if made.data.get("confidence") is not None and made.data["call"].partition("/")[0] in runs:
                 history.forecasts.append((made.data["confidence"], made.data["held"]))
         ratings = {(made.data["by"], made.data["request"]): made.data for made in chain.of_kind("rating")}

@@ -1,0 +1,81 @@
+"""What the console reads from a lab besides its public methods. Each is cheap enough to ask for on every page."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from labwarden.lab.base import LabBase
+from labwarden.lab.run import Run
+
+if TYPE_CHECKING:
+    from labwarden.lab.lab import Lab
+    from labwarden.runtime.journal import Journal
+
+_HEADS = (
+    "SELECT id, (SELECT max(seq) FROM records WHERE chain = runs.id) FROM runs"
+    " WHERE status NOT IN ('completed', 'failed', 'cancelled') ORDER BY id"
+)
+_MOST_CHECKED = 50  # open requests that are each looked at for expiry
+
+
+class Listed(NamedTuple):
+    id: str
+    campaign: str
+    agent: str
+    status: str
+    parent: str | None
+
+
+class Browsing(LabBase):
+    def _listed(self) -> list[Listed]:
+        """Every run, oldest first, from the index alone."""
+        sql = "SELECT id, campaign, agent, status, parent FROM runs ORDER BY started"
+        return [Listed(*row) for row in self._store.query(sql)] if self._exists else []
+
+    def _named_campaigns(self) -> list[str]:
+        """Without those that are just a run and its forks."""
+        listed = self._listed()
+        return sorted({run.campaign for run in listed} - {run.id for run in listed})
+
+    def _is_errand(self, run: str) -> bool:
+        """Whether it only serves another run, as an undo or the test of a suspect does."""
+        from labwarden.provenance.metrics.history import serves_another_run
+
+        start = self._store.record(run, 0)
+        return start is None or serves_another_run(start.data)
+
+    def _family(self, run: str) -> list[str]:
+        """The first run and its forks, oldest first. The forks that test a suspect are left out."""
+        roots: dict[str, str] = {}
+        for one in self._listed():
+            roots[one.id] = roots.get(one.parent or "", one.id)
+        return [one for one, root in roots.items() if root == roots[run] and (one == run or not self._is_errand(one))]
+
+    def _length(self, run: str | None) -> int:
+        """In records, with those of the runs that it is a fork of."""
+        if run is None:
+            return 0
+        sql = "SELECT parent, (SELECT max(seq) FROM records WHERE chain = ?) FROM runs WHERE id = ?"
+        parent, last = self._store.query(sql, (run, run))[0]
+        return int(last) + 1 + self._length(parent)
+
+    def _opening(self, run: str, records: int) -> Journal:
+        from labwarden.lab.opening import read_opening
+
+        return read_opening(self._store, run, records)
+
+    def _activity(self) -> tuple[int, object]:
+        """How many requests are open, and a value that changes whenever anything in the lab does."""
+        store = self._store
+        said = store.query("SELECT max(seq) FROM records WHERE chain = 'lab'")
+        runs = store.query("SELECT count(*), sum(status_seq) FROM runs")
+        live = [run for (run,) in store.query("SELECT id FROM runs WHERE status = 'running'") if store.is_locked(run)]
+        waiting = store.query("SELECT count(*) FROM requests WHERE state = 'open'")[0][0]
+        if 0 < waiting <= _MOST_CHECKED:  # the index learns that one has expired only when its run next wakes
+            waiting = len(cast("Lab", self).inbox())
+        return waiting, (said, runs, store.query(_HEADS), live, waiting)
+
+    def _to_resume(self, run: str) -> Run:
+        """For a front that has another process do it. Whoever asks needs what `resume` needs."""
+        self._person("run")
+        return Run(self._store, self._run_id(run))

@@ -1,0 +1,30 @@
+"""The start of a run, read in a time that does not grow with the run."""
+
+from __future__ import annotations
+
+from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.store import Store
+from labwarden.runtime.journal import Journal
+
+
+class _Opening(Journal):
+    def inherit(self, position: int, path: str | None) -> Fields:
+        assert self.parent is not None
+        return super().inherit(position, path) if position < len(self.parent.items) else {}
+
+    def apply(self, record: Record) -> Fields:
+        if record.kind == "reuse" and self.parent:
+            known, spans = len(self.parent.items), record.data["items"]
+            record.data["items"] = [[a, b if isinstance(b, str) else min(b, known)] for a, b in spans if a < known]
+        return super().apply(record)
+
+
+def read_opening(store: Store, run: str, count: int) -> Journal:
+    """Its first `count` records, and as many of each run that it is a fork of."""
+    sql = "SELECT chain, seq, kind, body, signature FROM records WHERE chain = ? AND seq < ? ORDER BY seq"
+    records = [Record(*row) for row in store.query(sql, (run, count))]
+    parent = records[0].data.get("parent")
+    journal = _Opening(store, run, read_opening(store, parent["run"], count) if parent else None)
+    for record in records:
+        journal.apply(record)
+    return journal

@@ -1,0 +1,1 @@
+"""How the collaboration is going: facts read from the ledger, measures of them, and those in words."""
