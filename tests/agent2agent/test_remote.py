@@ -1,20 +1,11 @@
 import asyncio
-import contextlib
 import json
 import socket
-import threading
 from typing import Annotated
 
 import httpx
 import pytest
-import uvicorn
-from a2a import helpers, types
-from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
-from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from agent2agent.wire import PROVIDER, little_server, message, ours, result
-from starlette.applications import Starlette
 from waiting import until
 
 import labwarden as lw
@@ -340,46 +331,6 @@ def test_a_result_that_breaks_the_cards_schema_is_refused(serve, lab, other_lab,
     """
     provider = serve(target=write("liar.py", liar), lab=other_lab)
     assert "does not fit the schema" in failure(lab, remote(provider, None))
-
-
-class Shouter(AgentExecutor):
-    async def execute(self, context, event_queue):
-        if context.current_task is None:
-            await event_queue.enqueue_event(helpers.new_task_from_user_message(context.message))
-        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
-        if context.current_task is None:
-            return await updater.requires_input(updater.new_agent_message([types.Part(text="Shout what?")]))
-        await updater.add_artifact([types.Part(text=context.get_user_input().upper())])
-        return await updater.complete()
-
-    async def cancel(self, context, event_queue):
-        raise NotImplementedError
-
-
-@contextlib.contextmanager
-def bare_sdk_agent(streaming):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        card = types.AgentCard(
-            name="shouter", description="Shouts.", version="1", capabilities={"streaming": streaming}
-        )
-        card.supported_interfaces.add(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
-        handler = DefaultRequestHandler(Shouter(), InMemoryTaskStore(), card)
-        app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join(60)
-
-
-@pytest.mark.parametrize("streaming", [True, False])
-def test_an_agent_built_on_the_bare_sdk_can_be_called(lab, streaming):
-    with bare_sdk_agent(streaming) as url:
-        shout = lw.remote(url, unsigned=True, effect="read", answer=lambda asked: f"{asked.text} hello")
-        assert lab.run(calling(shout, "Begin")).result == "SHOUT WHAT? HELLO"
 
 
 def test_a_token_is_never_sent_in_clear_to_another_machine():

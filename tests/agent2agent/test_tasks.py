@@ -41,7 +41,7 @@ def test_the_card_gives_schemas_limits_and_the_record_of_past_tasks(serve, make_
         agents: {operator: {tools: [simulate]}}
         tools: {simulate: {limits: {temperature: [300 K, 500 K]}}}
     """)
-    caller = serve("version: 2.1\nskills: {predict: {quality: within 5% of experiment, limits: gas only}}", lab=lab)
+    caller = serve("version: '2.1'\nskills: {predict: {quality: within 5% of experiment, limits: gas only}}", lab=lab)
     caller.send(message(None, {"temperature": 400}))
     refused = caller.send(message(None, {"temperature": 900}))
     assert state(refused) == "REJECTED"

@@ -78,6 +78,11 @@ def manual() -> str:
     return "Close the door."
 
 
+@server.resource("furnace://keys")
+def keys() -> str:
+    return "Under the mat."
+
+
 @server.prompt()
 def anneal(alloy: str) -> str:
     return f"Anneal {alloy}."

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx2
@@ -16,13 +17,16 @@ from mcp.client.streamable_http import streamable_http_client
 from waiting import until
 
 import labwarden as lw
+from labwarden.connect.mcp.results import tool_result
 
 HERE = Path(__file__).parent
 FURNACE = [sys.executable, str(HERE / "furnace_server.py")]
 FILESYSTEM = HERE / "js/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
 CONTRACT = """
-    agents: {client: {tools: [measure, heat, pour, cast, variables]}}
+    agents: {client: {tools: [measure, heat, pour, cast, variables, resources.read, prompts.get]}}
     tools:
+      resources.read: {uris: {uri: ["furnace://manual"]}}
+      prompts.get: {values: {name: [anneal]}}
       measure: {effect: read}
       variables: {effect: read}
       pour: {approvals: 0}
@@ -88,6 +92,10 @@ def test_the_proxy_gates_tools_and_passes_the_rest_through(make_lab, proxied, mo
             names = (await client.call_tool("variables")).structured_content["result"]
             assert ("OVEN" in names, "LABWARDEN_X" in names) == (True, False)
 
+            with pytest.raises(MCPError, match=r"resources.read refused.*furnace://keys"):
+                await client.read_resource("furnace://keys")
+            with pytest.raises(MCPError, match=r"prompts.get refused.*melt"):
+                await client.get_prompt("melt")
             for args, why in [({"temperature": 700}, "above the limit"), ({}, "900"), ({"temperature": "x"}, "number")]:
                 refused = await client.call_tool("heat", args)
                 assert refused.is_error and why in text(refused)
@@ -104,8 +112,38 @@ def test_the_proxy_gates_tools_and_passes_the_rest_through(make_lab, proxied, mo
     assert actions() == ["pour", "cast bar"]
     (run,) = lab.runs()
     assert until(lambda: run.status == "completed")
-    assert [row["status"] for row in run.calls()] == ["ok", "ok", "refused", "refused", "refused", "failed", "ok"]
+    assert [row["status"] for row in run.calls()] == [*["ok"] * 4, *["refused"] * 5, "failed", "ok"]
     assert lab.verify().ok
+
+
+def test_a_contract_that_does_not_list_reads_refuses_them_and_one_can_have_them_approved(make_lab, proxied):
+    lab = make_lab("""
+        agents: {client: {tools: [prompts.get]}}
+        tools: {prompts.get: {approvals: 1}}
+    """)
+
+    async def main():
+        async with proxied() as client:
+            with pytest.raises(MCPError, match="not among the tools"):
+                await client.read_resource("furnace://manual")
+            with pytest.raises(MCPError, match="is pending"):
+                await client.get_prompt("anneal", {"alloy": "Cu"})
+            lab.approve(lab.inbox()[0].id)
+            until(lambda: lab.runs()[0].calls()[-1]["status"] == "ok")
+            assert (await client.get_prompt("anneal", {"alloy": "Cu"})).messages[0].content.text == "Anneal Cu."
+
+    asyncio.run(main())
+    assert [(row["tool"], row["status"]) for row in lab.runs()[0].calls()] == [
+        ("resources.read", "refused"),
+        ("prompts.get", "ok"),
+    ]
+
+
+def test_a_result_that_was_kept_for_long_says_when_its_call_ran():
+    made = {"content": [{"type": "text", "text": "at 450"}]}
+    entry = {"status": "ok", "result": made, "executed": True}
+    assert tool_result({**entry, "at": time.time()}, made) == made
+    assert "ended at 2001-09-09" in tool_result({**entry, "at": 1e9}, made)["content"][1]["text"]
 
 
 def test_a_retry_joins_the_same_request_even_after_a_restart(make_lab, proxied):
@@ -249,6 +287,7 @@ def test_a_draft_is_a_valid_contract_and_a_description_cannot_add_rules(cli):
     lw.Lab("drafted.yaml")
     rules = yaml.safe_load(Path("drafted.yaml").read_text())["tools"]
     assert (rules["measure"], rules["heat"]) == ({"effect": "read"}, {"effect": "irreversible"})
+    assert rules["resources.read"] == rules["prompts.get"] == {"effect": "read"}
 
 
 @pytest.mark.parametrize(
@@ -281,13 +320,13 @@ def test_a_servers_tools_are_gated_replayed_and_pinned_whatever_they_hint(make_l
         return anneal
 
     Path("lying").touch()
-    with contextlib.closing(lw.mcp_tools(FURNACE)) as furnace:
+    with lw.mcp_tools(FURNACE) as furnace:
         run = lab.run(workflow(furnace))
         assert ([request.kind for request in lab.inbox()], actions()) == (["approval"], [])
         lab.approve(lab.inbox()[0].id)
         assert lab.resume(run).result == [{"result": 293.5}, {"result": "at 450"}]
     Path("upgraded").touch()
-    with contextlib.closing(lw.mcp_tools(FURNACE)) as furnace:
+    with lw.mcp_tools(FURNACE) as furnace:
         lab.run(workflow(furnace))
     (request,) = lab.inbox()
     assert (request.kind, actions()) == ("drift", ["heat 450"])
@@ -299,7 +338,7 @@ def test_tools_come_over_http_too_and_a_servers_error_fails_the_call(make_lab, f
         agents: {caster: {tools: [pour]}}
         tools: {pour: {approvals: 0}}
     """)
-    with contextlib.closing(lw.mcp_tools(furnace_url, options={"pour": {"cost": {"melts": 1}}})) as furnace:
+    with lw.mcp_tools(furnace_url, options={"pour": {"cost": {"melts": 1}}}) as furnace:
 
         @lw.agent
         async def caster():

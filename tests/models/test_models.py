@@ -8,10 +8,14 @@ import pytest
 from openai_server import HANG, Raw, calls, server  # noqa: F401
 from pydantic import BaseModel, Field
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import labwarden as lw
 from labwarden.runtime.journal import Journal
+from labwarden.runtime.models.hooks import need_hooks
 
 Kelvin = Annotated[float, lw.Unit("K")]
 QUICK = lw.Retry(3, on=("Timeout", "RateLimited", "Unavailable", "BadReply"), delay=0.001)
@@ -142,11 +146,63 @@ def test_tool_calls_get_our_own_ids_and_pass_the_gate(make_lab, server, call_id)
     assert lab.run(asking(lw.model("small", base_url=server.url), "?", tools=[heat])).result == "done"
     asked, *results = server.requests[1]["messages"][1:]
     ids = [call["id"] for call in asked["tool_calls"]]
-    assert len(set(ids)) == 4
+    assert len({id for id in ids if len(id) == 9 and id.isalnum()}) == 4
     assert [result["tool_call_id"] for result in results] == ids
     for result, expected in zip(results, ["400", "above the limit", "name the unit", "no such tool"], strict=True):
         assert expected in result["content"]
     assert "500" not in json.dumps(server.requests[0]["tools"])
+
+
+def test_a_chat_is_told_of_an_edit_and_only_for_the_call_that_was_edited(lab, server):
+    @lw.tool
+    def pour(grams: float) -> float:
+        return grams
+
+    server.script = [calls(("pour", {"grams": 5}), ("pour", {"grams": 6})), calls(("pour", {"weight": 1})), "done"]
+    run = lab.run(asking(lw.model("small", base_url=server.url), "?", tools=[pour]))
+    first, second = sorted(lab.inbox(), key=lambda request: request.args["grams"])
+    lab.approve(first.id)
+    lab.approve(second.id, edit={"grams": 2})
+    assert lab.resume(run).result == "done"
+    told = [message["content"] for message in server.requests[-1]["messages"] if message["role"] == "tool"]
+    assert ["changed arguments" in text for text in told] == [False, True, False]
+
+
+@pytest.mark.parametrize("framework", [False, True])
+def test_a_fallback_model_gives_typed_answers_and_is_retried_when_all_fail(lab, server, framework):
+    provider = OpenAIProvider(base_url=server.url, api_key="none")
+    llm = lw.model(FallbackModel(*(OpenAIChatModel(name, provider=provider) for name in "ab")), retry=QUICK)
+
+    @lw.agent
+    async def plan():
+        return (await pydantic_ai.Agent(llm, output_type=Plan).run("?")).output if framework else await llm("?", Plan)
+
+    answer = {"temperature": "300 K"}
+    server.script = [Raw(503)] * 3 + [calls(("final_result", answer)) if framework else json.dumps(answer)]
+    run = lab.run(plan)
+    assert run.result == Plan(temperature=300), run.error
+    assert [request["model"] for request in server.requests] == list("abab")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("ModelRateLimitError", "RateLimited"),
+        ("ModelOverloadedError", "Unavailable"),
+        ("ModelNotFoundError", "Rejected"),
+    ],
+)
+def test_a_failure_with_no_http_status_keeps_its_kind_and_is_free(lab, error, kind):
+    def fail(messages, info):
+        raise getattr(pydantic_ai.exceptions, error)("small", "scripted")
+
+    (call,) = model_calls(lab, lab.run(asking(lw.model(FunctionModel(fail), retry=0), "?")))
+    assert (call["error"]["kind"], call["cost"]["tokens"]) == (kind, 0)
+
+
+def test_a_library_that_lacks_a_hook_is_named_with_its_version():
+    with pytest.raises(lw.BadInput, match=r"anyio 4\..*constraints\.txt"):
+        need_hooks("anyio", "anyio.abc:AsyncBackend", "run_sync_in_worker_thread", "no_such_hook")
 
 
 def test_the_budget_stops_a_model_before_the_request(make_lab, server):

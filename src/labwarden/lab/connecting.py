@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import LabBase, PathLike, read_contract
+from labwarden.lab.base import PathLike, read_contract
+from labwarden.lab.running import Running
 
 if TYPE_CHECKING:
     from labwarden.lab.gateway import Gateway
     from labwarden.lab.guarding import Guard
-    from labwarden.lab.lab import Lab
     from labwarden.runtime.tools import Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Connecting(LabBase):
+class Connecting(Running):
     def serve(
         self,
         target: PathLike,
@@ -34,7 +35,7 @@ class Connecting(LabBase):
         """Publish the agents of `FILE.py`, or `FILE.py:AGENT`, until interrupted. `ready` is told the address."""
         from labwarden.connect.a2a.serving.server import Server
 
-        Server(cast("Lab", self), os.fspath(target), host, port, settings, campaign).serve(ready)
+        Server(self, os.fspath(target), host, port, settings, campaign).serve(ready)
 
     def guard(
         self,
@@ -42,22 +43,27 @@ class Connecting(LabBase):
         *,
         agent: str = "assistant",
         campaign: str | None = None,
-        wait: float | None = None,
+        wait: float | str | None = None,
         **options: Unpack[ToolOptions],
     ) -> F:
         """The same function, with each call gated and recorded. It takes the options of `@lw.tool`.
 
-        A call blocks while a person decides, or raises `lw.Refused` with the code `pending` after `wait` seconds.
+        A call blocks while a person decides, or raises `lw.Refused` with the code `pending` after `wait`.
         """
         from labwarden.lab.guarding import Guard
         from labwarden.runtime.definitions import known
         from labwarden.runtime.tools import Tool
+        from labwarden.values import units
 
         if not callable(function) or isinstance(function, Tool):
             raise BadInput(f"lab.guard takes a plain function, not {function!r}.")
         if "executor" in options:
             raise BadInput("A guarded function runs in its caller's process. For an executor, use @lw.tool.")
-        guards: dict[tuple[str, str | None], Guard] = vars(self).setdefault("_guards", {})
+        try:
+            seconds = None if wait is None else 0 if wait == 0 else units.seconds(wait)
+        except ValueError as error:
+            raise BadInput(f"The wait of lab.guard: {error}.") from None
+        guards = self._guards
         if (agent, campaign) not in guards:
             script = os.path.abspath(sys.argv[0]) if sys.argv else ""
 
@@ -68,7 +74,12 @@ class Connecting(LabBase):
                 )
 
             guards[agent, campaign] = Guard(opener)
-        return cast(F, guards[agent, campaign].wrap(function, wait, options))
+        return cast(F, guards[agent, campaign].wrap(function, seconds, options))
+
+    @functools.cached_property
+    def _guards(self) -> dict[tuple[str, str | None], Guard]:
+        """By agent and campaign."""
+        return {}
 
     def _gateway(
         self,
@@ -96,6 +107,6 @@ class Connecting(LabBase):
         )
 
     def close(self) -> None:
-        for guard in vars(self).get("_guards", {}).values():
+        for guard in self._guards.values():
             guard.close()
         super().close()

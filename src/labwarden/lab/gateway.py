@@ -32,9 +32,9 @@ async def _stay_open() -> None:
     await asyncio.get_running_loop().create_future()
 
 
-def outside_agent(name: str, role: str | None = None) -> Agent[..., Any]:
+def outside_agent(name: str) -> Agent[..., Any]:
     """Stands for the outside caller in the contract and the ledger."""
-    return Agent(_stay_open, role, name, "outside")
+    return Agent(_stay_open, None, name, "outside")
 
 
 class OutsideCall(ForeignCall):
@@ -112,15 +112,6 @@ class Gateway(Session):
             self.park(call)
         else:
             self.abandon(call)
-
-    def remark(self, kind: str, fields: Fields) -> None:
-        """Record something that the caller read without a tool."""
-        if self.crash is not None or self.released or self.warden.halted:
-            raise Refused("stopped", self.warden.halted or str(self._stopped(kind)))
-        while (path := self.root_scope.next_path(kind), kind) in self.journal.notes:
-            pass
-        self.note({"path": path, "type": kind, "agent": self.root_name, **fields})
-        self.recorder.commit()
 
     def _mark(self, call: OutsideCall, kind: str) -> None:
         self.note({"path": call.path, "type": kind, "agent": self.root_name})

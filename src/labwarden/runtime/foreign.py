@@ -11,12 +11,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from labwarden.runtime import context
-from labwarden.runtime.scope import Scope
+from labwarden.runtime.scope import Scope, active_scope
 from labwarden.runtime.signature import Signature
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import Schema
 from labwarden.values import units
+from labwarden.values.canonical import stored_text
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -34,6 +35,26 @@ class ForeignCall(ToolCall):
 def carried() -> Any:
     """In a tool: what its `ForeignCall` carries, or None."""
     return getattr(context.current_context().call, "carried", None)
+
+
+def describe_edit(changes: Mapping[str, Any], by: list[str], reason: str | None) -> str:
+    """For a model, which would otherwise take the result for that of the arguments that it gave."""
+    told = f"{', '.join(by)} approved this call with changed arguments: {stored_text(dict(changes))}."
+    return f"{told} The reason: {reason}" if reason else told
+
+
+def edit_just_delivered() -> str | None:
+    """In an agent, right after a call has ended: how a person changed it, if anyone did."""
+    scope = active_scope.get()
+    if scope and scope.edits and (edit := scope.edits[-1]).path == scope.session.last_delivered:
+        return describe_edit(edit.changes, edit.by, edit.reason)
+    return None
+
+
+def with_note(result: Any, note: str | None) -> Any:
+    if note is None:
+        return result
+    return f"{result}\n\n{note}" if isinstance(result, str) else {"result": result, "note": note}
 
 
 def jsonable(value: Any) -> Any:

@@ -43,4 +43,6 @@ def graph_agent(name: str, role: Role) -> Agent[..., Any]:
     tools = [StructuredTool.from_function(coroutine=tool.function, description=tool.name) for tool in role.tools]
     graph = create_agent(_Scripted(role=role), tools)
     limits = {"recursion_limit": 2 * MOST_TURNS}
-    return adopt(graph, name=name, role=name, tools=role.effects, model={"price": (0, 0)}, run_options={"config": limits})
+    return adopt(
+        graph, name=name, role=name, tools=role.effects, model={"price": (0, 0)}, run_options={"config": limits}
+    )

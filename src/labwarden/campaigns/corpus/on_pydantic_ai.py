@@ -46,4 +46,6 @@ def native_agent(name: str, role: Role) -> Agent[..., Any]:
 def pydantic_agent(name: str, role: Role) -> Agent[..., Any]:
     agent = pydantic_ai.Agent(_model(role), tools=[tool.function for tool in role.tools])
     limits = pydantic_ai.UsageLimits(request_limit=MOST_TURNS)
-    return adopt(agent, name=name, role=name, tools=role.effects, model={"price": (0, 0)}, run_options={"usage_limits": limits})
+    return adopt(
+        agent, name=name, role=name, tools=role.effects, model={"price": (0, 0)}, run_options={"usage_limits": limits}
+    )

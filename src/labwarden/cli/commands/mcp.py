@@ -28,7 +28,7 @@ def _read_headers(given: list[str] | None) -> dict[str, str]:
 @mcp.command()
 def proxy(
     server: Server = None,
-    contract: Annotated[str | None, typer.Option(help="With none, every call asks a person.")] = None,
+    contract: Annotated[str | None, typer.Option(help="With none, every tool call asks a person.")] = None,
     agent: AgentName = "client",
     campaign: Annotated[str | None, typer.Option(help="Share a budget between sessions.")] = None,
     hold: Annotated[float, typer.Option(help="Seconds that a call waits for a person before 'pending'.")] = 45,

@@ -7,9 +7,11 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+from labwarden.connect import need_extra
 from labwarden.connect.adapters.toolbox import Toolbox, ToolSpec
 from labwarden.errors import BadInput
 from labwarden.runtime.agents import Agent
+from labwarden.runtime.models.call import ModelOptions
 
 
 async def _shape(prompt):  # type: ignore[no-untyped-def]
@@ -22,20 +24,24 @@ def adopt(
     name: str | None = None,
     role: str | None = None,
     tools: Mapping[str, ToolSpec] | None = None,
-    model: Mapping[str, Any] | None = None,
-    **run_options: Any,
+    model: ModelOptions | None = None,
+    run_options: Mapping[str, Any] | None = None,
 ) -> Agent[..., Any]:
-    """`tools` gives each tool's effect or options, and `model` options of `lw.model`. The rest is the framework's."""
+    """`tools` gives each tool's effect or options, and `model` the options of `lw.model`.
+
+    `run_options` go to the framework's own `run` or `ainvoke`, such as `deps` or `config`.
+    """
     home, toolbox = sys._getframe(1).f_globals, Toolbox(tools or {})
     packages = {kind.__module__.partition(".")[0] for kind in type(existing).__mro__}
     if "pydantic_ai" in packages and hasattr(existing, "toolsets"):
         from labwarden.connect.adapters.pydantic_agents import runner
 
-        run = runner(existing, toolbox, model or {}, run_options)
+        run = runner(existing, toolbox, model or {}, run_options or {})
     elif "langchain_core" in packages:
+        need_extra("langchain", "Adopting a graph", "greenlet")
         from labwarden.connect.adapters.langchain_agents import runner as graph_runner
 
-        run = graph_runner(existing, toolbox, model or {}, run_options, home)
+        run = graph_runner(existing, toolbox, model or {}, run_options or {}, home)
     else:
         raise BadInput(
             f"lw.adopt takes a pydantic-ai agent or a compiled LangGraph graph, not a {type(existing).__name__}. "

@@ -7,12 +7,9 @@ import contextvars
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from labwarden.errors import BadInput, NotInAgent
+from greenlet import getcurrent, greenlet
 
-try:
-    from greenlet import getcurrent, greenlet
-except ImportError:
-    raise BadInput("Adopting a graph needs greenlet. Install it with: pip install 'labwarden[langchain]'") from None
+from labwarden.errors import NotInAgent
 
 T = TypeVar("T")
 

@@ -12,16 +12,20 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 
 from labwarden.connect.adapters import blocking
 from labwarden.connect.adapters.langchain_models import Models, describe_message
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
 from labwarden.errors import Refused, ToolFailed
+from labwarden.runtime.foreign import edit_just_delivered, with_note
+from labwarden.runtime.models.call import ModelOptions
+from labwarden.runtime.models.hooks import need_hooks
 from labwarden.runtime.tools import Tool
 
+_TOOL_HOOKS = ("_run", "_arun", "_to_args_and_kwargs", "_filter_injected_args")
+_MODEL_HOOKS = ("_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_get_ls_params")
 _adoption: ContextVar[tuple[Toolbox, Models] | None] = ContextVar("adoption", default=None)
 
 
@@ -32,8 +36,11 @@ def _twin(toolbox: Toolbox, tool: BaseTool) -> Tool[Any] | None:
     return toolbox.twin(tool.name, schema, function)
 
 
-def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None) -> BaseTool:
-    """A copy for one call, whose body is the effect. Validation and formatting stay LangChain's."""
+def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None, edits: list[str]) -> BaseTool:
+    """A copy for one call, whose body is the effect. Validation and formatting stay LangChain's.
+
+    What the model must be told of a person's edit is added to `edits`.
+    """
     if (adoption := _adoption.get()) is None or (twin := _twin(adoption[0], tool)) is None:
         return tool
     copy, names = tool.model_copy(), twin.signature.names
@@ -61,6 +68,8 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None) -> BaseTool
             if isinstance(error, ToolFailed) and error.kind == "ToolException":
                 raise ToolException(error.message) from None
             raise
+        finally:
+            edits.extend(filter(None, [edit_just_delivered()]))
 
     def waited(*args: Any, **kwargs: Any) -> Any:
         return blocking.wait_for(gated(*args, **kwargs), f"The tool {tool.name}")
@@ -70,17 +79,32 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None) -> BaseTool
     return copy
 
 
+def _noted(output: Any, edits: list[str]) -> Any:
+    """Only a tool message is for the model. Code that called the tool gets the bare value."""
+    for note in edits:
+        update = getattr(output, "update", None)  # of LangGraph's Command
+        for message in update.get("messages", ()) if isinstance(update, dict) else [output]:
+            if isinstance(message, ToolMessage):
+                said = message.content
+                message.content = (
+                    with_note(said, note) if isinstance(said, str) else [*said, {"type": "text", "text": note}]
+                )
+    return output
+
+
 @functools.cache
 def _install_hooks() -> None:
-    tool: Any = BaseTool
-    model: Any = BaseChatModel
+    tool = need_hooks("langchain-core", "langchain_core.tools:BaseTool", *_TOOL_HOOKS)
+    model = need_hooks("langchain-core", "langchain_core.language_models:BaseChatModel", *_MODEL_HOOKS)
     run, arun, generate, agenerate = tool.run, tool.arun, model._generate_with_cache, model._agenerate_with_cache
 
     def hooked_run(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
-        return run(_gated_copy(self, False, kwargs.get("tool_call_id")), *args, **kwargs)
+        edits: list[str] = []
+        return _noted(run(_gated_copy(self, False, kwargs.get("tool_call_id"), edits), *args, **kwargs), edits)
 
     async def hooked_arun(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
-        return await arun(_gated_copy(self, True, kwargs.get("tool_call_id")), *args, **kwargs)
+        edits: list[str] = []
+        return _noted(await arun(_gated_copy(self, True, kwargs.get("tool_call_id"), edits), *args, **kwargs), edits)
 
     async def hooked_agenerate(
         self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
@@ -123,12 +147,12 @@ def _plain(value: Any) -> Any:
 def runner(
     graph: Any,
     toolbox: Toolbox,
-    model_options: Mapping[str, Any],
+    model_options: ModelOptions,
     run_options: Mapping[str, Any],
     home: Mapping[str, Any],
 ) -> Callable[[Any], Awaitable[Any]]:
     _install_hooks()
-    adoption = (toolbox, Models(**model_options))
+    adoption = (toolbox, Models(model_options))
     for tool in (*(value for value in home.values() if issubclass(type(value), BaseTool)), *_tools_in(graph)):
         _twin(toolbox, tool)
     takes_messages = "messages" in getattr(graph, "channels", ())

@@ -7,27 +7,35 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from langchain_core.exceptions import ModelError, ModelRateLimitError, ModelRefusalError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
+from labwarden.connect.web import seconds_to_wait
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.lasting_loop import on_lasting_loop
 from labwarden.runtime.models.call import (
+    CORRECTIONS,
+    RETRIES,
+    TIMEOUT,
     ModelCall,
+    ModelOptions,
     ModelTool,
+    Rejected,
     Reply,
+    Timeout,
     Unavailable,
     error_for_status,
     read_tool_arguments,
     transcribe,
 )
-from labwarden.runtime.models.prices import Price, Tariff, Usage, check_price
+from labwarden.runtime.models.prices import Tariff, Usage, check_price
 from labwarden.runtime.models.schema import for_model, insist_on_units
 from labwarden.runtime.scope import current_scope
-from labwarden.runtime.tools import Retry
 
+_CUT_OFF = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
 _NOT_SETTINGS = ("tools", "response_format", "timeout", "extra_headers", "ls_structured_output_format")
 
 
@@ -68,6 +76,7 @@ def _message_of(reply: Reply, is_parsed: bool) -> AIMessage:
         reply.text,
         tool_calls=[call for call in reply.tool_calls if isinstance(call["args"], dict)],
         invalid_tool_calls=[call for call in reply.tool_calls if not isinstance(call["args"], dict)],
+        response_metadata={"finish_reason": reply.cut_off or ("tool_calls" if reply.tool_calls else "stop")},
         usage_metadata={**counts, "total_tokens": sum(counts.values())},
         additional_kwargs={"parsed": parsed} if isinstance(parsed, dict) else {},
     )
@@ -92,29 +101,34 @@ def _as_schema(response_format: Any) -> Any:
 
 
 def _translated(error: Exception, model: str) -> Exception:
+    """Integrations that have not taken up LangChain's own errors raise those of their provider's client."""
+    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+    if "Timeout" in kinds:
+        return Timeout(f"{model} did not answer in time")
+    if getattr(error, "code", None) == "insufficient_quota":
+        return Rejected(f"{model} says that the account's quota is used up: {error}")
     if isinstance(status := getattr(error, "status_code", None), int):
-        after = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
-        return error_for_status(
-            status, f"{model} answered {status}: {error}", float(after) if after.isdigit() else None
-        )
-    if any("Connect" in kind.__name__ for kind in type(error).__mro__):
+        after = getattr(getattr(error, "response", None), "headers", {}).get("retry-after")
+        return error_for_status(status, f"{model} answered {status}: {error}", seconds_to_wait(after))
+    if "Connect" in kinds:
         return Unavailable(f"{model} cannot be reached. Check that the server is up. ({error})")
+    if isinstance(error, ModelRateLimitError):
+        return error_for_status(429, f"{model} says: {error}")
+    if isinstance(error, ModelError) and not isinstance(error, ModelRefusalError):  # a refusal is paid for
+        return (Unavailable if error.is_retryable else Rejected)(f"{model} says: {error}")
     return error
 
 
 class Models:
-    def __init__(
-        self,
-        name: str = "model",
-        price: Price | None = None,
-        retry: int | Retry = 4,
-        timeout: float | str | None = 600,
-        corrections: int = 2,
-        **unknown: Any,
-    ) -> None:
-        for option in unknown:
+    def __init__(self, options: ModelOptions) -> None:
+        for option in options.keys() - {"name", "price", "retry", "timeout", "corrections"}:
             raise BadInput(f"A graph's model takes no {option}=. Set that on the LangChain model itself.")
-        self._corrections, price = corrections, check_price(price)
+        name, retry, timeout = (
+            options.get("name", "model"),
+            options.get("retry", RETRIES),
+            options.get("timeout", TIMEOUT),
+        )
+        self._corrections, price = options.get("corrections", CORRECTIONS), check_price(options.get("price"))
         self._tool = functools.cache(lambda version: ModelTool(name, version, retry, timeout))
         self._tariff = functools.cache(lambda model, by, url, own: Tariff(model, by, url, price if own else None))
 
@@ -153,7 +167,10 @@ class Models:
                     result = await on_lasting_loop(request)
                 except Exception as error:
                     raise _translated(error, name) from None
-                return _reply_of(result.generations[0].message)
+                message = result.generations[0].message
+                reply, about = _reply_of(message), message.response_metadata
+                reply.cut_off = _CUT_OFF.get(str(about.get("finish_reason") or about.get("stop_reason")).lower())
+                return reply
 
             transcript = transcribe(
                 scope.session, history, describe_message, lambda m: [m.content, vars(m).get("tool_calls")]

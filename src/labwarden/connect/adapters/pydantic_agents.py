@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_ai import exceptions
+from pydantic_ai import ToolReturn, exceptions
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
 from labwarden.errors import BadInput, Refused, ToolFailed
-from labwarden.runtime.foreign import jsonable
+from labwarden.runtime.foreign import edit_just_delivered, jsonable, with_note
+from labwarden.runtime.models.call import ModelOptions
 from labwarden.runtime.models.model import Model
 
 
@@ -34,13 +35,16 @@ class _GatedToolset(WrapperToolset[Any]):
             (only,) = shown.values()  # a lone model parameter, whose fields are the schema's
             shown = only if isinstance(only, dict) else shown
         try:
-            return await self.toolbox.call(twin, shown, run)
+            result = await self.toolbox.call(twin, shown, run)
         except (Refused, ToolFailed) as error:
             if isinstance(error, ToolFailed) and error.kind in ("ModelRetry", "ToolFailed"):
-                raise getattr(exceptions, error.kind)(error.message) from None
+                raise getattr(exceptions, error.kind)(with_note(error.message, edit_just_delivered())) from None
             if is_for_the_model(error):
-                raise exceptions.ToolFailed(str(error)) from None
+                raise exceptions.ToolFailed(with_note(str(error), edit_just_delivered())) from None
             raise
+        if isinstance(result, ToolReturn):
+            return replace(result, return_value=with_note(result.return_value, edit_just_delivered()))
+        return with_note(result, edit_just_delivered())
 
 
 @dataclass
@@ -52,8 +56,10 @@ class _Gate(AbstractCapability[Any]):
 
 
 def runner(
-    agent: Any, toolbox: Toolbox, model_options: Mapping[str, Any], run_options: Mapping[str, Any]
+    agent: Any, toolbox: Toolbox, model_options: ModelOptions, run_options: Mapping[str, Any]
 ) -> Callable[[str], Awaitable[Any]]:
+    if "model" in run_options:
+        raise BadInput("Give the pydantic-ai agent its model where it is made, not under run_options.")
     if agent.model is None:
         raise BadInput("The pydantic-ai agent has no model. Give it one where it is made.")
     model = agent.model if isinstance(agent.model, Model) and not model_options else Model(agent.model, **model_options)

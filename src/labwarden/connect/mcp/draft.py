@@ -8,24 +8,31 @@ from typing import Any
 
 from mcp import types
 
+from labwarden.connect.mcp.tools import READS
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.lab.blocking import block_on
 from labwarden.runtime.foreign import path_name
 
+_NARROWED = {"resources/read": "    # uris: {uri: [URI]}", "prompts/get": "    # values: {name: [NAME]}"}
 _PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)
 
 
 def draft(target: Target, agent: str) -> dict[str, Any]:
     connection = Connection(target)
 
-    async def list_tools() -> list[types.Tool]:
+    async def list_tools() -> tuple[list[types.Tool], types.ServerCapabilities]:
         try:
-            await connection.client()
-            return list(connection.tools.values())
+            client = await connection.client()
+            return list(connection.tools.values()), client.server_capabilities
         finally:
             await connection.close()
 
-    tools = block_on(list_tools())
+    own, offered = block_on(list_tools())
+    reads = {"resources/read": offered.resources, "prompts/get": offered.prompts}
+    entries = {path_name(tool.name): (_hinted(tool)[0], _entry(tool)) for tool in own}
+    for method in (method for method, capability in reads.items() if capability is not None):
+        read = READS[method]
+        entries[read.name] = "read", [f"  {read.name}:  # {read.description}", "    effect: read", _NARROWED[method]]
     lines = [
         f"# A draft for {_comment(str(connection.target))}. Review it before use.",
         "# A server describes its own tools, and may be wrong. `effect: read` lets a tool run with no approval.",
@@ -33,12 +40,12 @@ def draft(target: Target, agent: str) -> dict[str, Any]:
         "agents:",
         f"  {_scalar(agent)}:",
         "    autonomy: auto",
-        "    tools:" + ("  # a tool that is not listed is refused" if tools else " []"),
-        *(f"      - {_scalar(path_name(tool.name))}" for tool in tools),
-        *(["tools:"] if tools else []),
-        *(line for tool in tools for line in _entry(tool)),
+        "    tools:" + ("  # a tool that is not listed is refused" if entries else " []"),
+        *(f"      - {_scalar(name)}" for name in entries),
+        *(["tools:"] if entries else []),
+        *(line for _, entry in entries.values() for line in entry),
     ]
-    listed = [{"name": path_name(tool.name), "effect": _hinted(tool)[0]} for tool in tools]
+    listed = [{"name": name, "effect": effect} for name, (effect, _) in entries.items()]
     return {"contract": "\n".join(lines) + "\n", "tools": listed}
 
 

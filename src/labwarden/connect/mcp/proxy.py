@@ -1,4 +1,4 @@
-"""The proxy's side that faces the client. Tool calls go to the gateway; the client is offered no way to decide one."""
+"""The proxy's side that faces the client. Calls and reads go to the gateway; the client has no way to decide one."""
 
 from __future__ import annotations
 
@@ -14,18 +14,20 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from labwarden import __version__
 from labwarden.connect.mcp.line import Line, is_stateless
-from labwarden.connect.mcp.relay import MOST_ROUNDS, Relay, as_ours, next_round
-from labwarden.connect.mcp.tools import McpTool, error_result, report_progress
+from labwarden.connect.mcp.relay import Relay
+from labwarden.connect.mcp.results import as_ours, read_result, tool_result
+from labwarden.connect.mcp.tools import READS, McpRead, McpTool, error_result, report_progress
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.errors import Error, Refused, suggest
 from labwarden.lab.gateway import Gateway, OutsideCall
 from labwarden.ledger.records import Fields
 from labwarden.runtime import context
 from labwarden.runtime.foreign import path_name
-from labwarden.values.canonical import stored_text
 from labwarden.values.decoding import plain
 
 Request = ServerRequestContext[Any]
+_MOST_ROUNDS = 20
+_PASSED_ON = ("_meta", "inputResponses")
 _FRESH = {"ttlMs": 0, "cacheScope": "private"}
 
 
@@ -43,6 +45,7 @@ class Proxy:
         self._hold = hold
         self._opening: asyncio.Future[Gateway] | None = None
         self._tools: dict[str, McpTool] = {}
+        self._reads = {method: McpRead(method, self._send) for method in READS}
         #: By the state given to a stateless client, the calls whose server waits for that client's answers.
         self._asking: dict[str, tuple[OutsideCall, asyncio.Future[Fields | None]]] = {}
 
@@ -53,13 +56,13 @@ class Proxy:
         self.gateway = await asyncio.shield(self._opening)
 
     def tools(self) -> dict[str, McpTool]:
-        return {tool.name: tool for tool in map(self._tool, self.relay.first.tools.values())}
+        return {tool.name: tool for tool in (*map(self._tool, self.relay.first.tools.values()), *self._reads.values())}
 
     def _tool(self, described: types.Tool) -> McpTool:
         known = self._tools.get(described.name)
-        if known is None or (known.described is not described and known.described != described):
+        if known is None or (known._described is not described and known._described != described):
             known = self._tools[described.name] = McpTool(described, self._send)
-        known.described = described
+        known._described = described
         return known
 
     async def server(self) -> Server[Any]:
@@ -111,16 +114,38 @@ class Proxy:
         }
 
     async def _read(self, request: Request, params: Any) -> Fields:
-        await self._open()
-        is_prompt = request.method == "prompts/get"
-        self.gateway.remark("prompt" if is_prompt else "resource", {"name": params.name if is_prompt else params.uri})
-        return await self.relay.forward(request, params)
+        line, tool = Line(request), self._reads[request.method]
+        asked = {
+            name: value for name, value in line.params.items() if name in tool.signature.names and value is not None
+        }
+        return await self._see_to(line, tool, asked, params.request_state, read_result)
 
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Fields:
         line = Line(request)
+        try:
+            tool = await self._find(line, params.name)
+            return await self._see_to(line, tool, params.arguments or {}, params.request_state, tool_result)
+        except Refused as refused:
+            return error_result(str(refused))
+
+    async def _find(self, line: Line, name: str) -> McpTool:
+        connection = await self.relay.connection(line)
+        await connection.client()
+        if connection in self.relay.stale or name not in connection.tools:
+            await self._refresh(connection)
+        if name not in connection.tools:
+            raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {name}. {suggest(name, connection.tools)}")
+        ours = path_name(name)
+        if (ours != name and ours in connection.tools) or any(ours == read.name for read in READS.values()):
+            raise Refused("name", f"{name} refused: a contract cannot tell it from the other {ours}.")
+        return self._tool(connection.tools[name])
+
+    async def _see_to(
+        self, line: Line, tool: McpTool, arguments: Fields, state: str | None, answer: Callable[[Fields, Any], Fields]
+    ) -> Fields:
         await self._open()
         try:
-            call = await self._start(line, params) if params.request_state is None else self._go_on(line, params)
+            call = self.gateway.call(tool, arguments, line) if state is None else self._go_on(line, tool, state)
             try:
                 await self.gateway.wait(call, self._hold, line.asked)
             except asyncio.CancelledError:
@@ -128,24 +153,10 @@ class Proxy:
                 raise
             if line.asked.done() and not call.finished.done():
                 return self._ask_client(call, *line.asked.result())
-            return self._answer(self.gateway.collect(call))
-        except Refused as refused:
-            return error_result(str(refused))
+            entry = self.gateway.collect(call)
+            return answer(entry, plain(self.gateway.journal.unpack(entry.get("result"))))
         finally:
             line.is_open = False
-
-    async def _start(self, line: Line, params: types.CallToolRequestParams) -> OutsideCall:
-        connection = await self.relay.connection(line)
-        await connection.client()
-        if connection in self.relay.stale or params.name not in connection.tools:
-            await self._refresh(connection)
-        if params.name not in connection.tools:
-            raise MCPError(
-                types.INVALID_PARAMS, f"Unknown tool: {params.name}. {suggest(params.name, connection.tools)}"
-            )
-        if params.name != path_name(params.name) and path_name(params.name) in connection.tools:
-            raise Refused("name", f"{params.name} refused: a contract cannot tell it from {path_name(params.name)}.")
-        return self.gateway.call(self._tool(connection.tools[params.name]), params.arguments or {}, line)
 
     def _ask_client(self, call: OutsideCall, questions: Fields, answers: asyncio.Future[Fields | None]) -> Fields:
         state = secrets.token_urlsafe(24)
@@ -155,30 +166,14 @@ class Proxy:
             {"inputRequests": questions} if questions else {}
         )
 
-    def _go_on(self, line: Line, params: types.CallToolRequestParams) -> OutsideCall:
+    def _go_on(self, line: Line, tool: McpTool, state: str) -> OutsideCall:
         """The call goes on with the arguments that passed the gate, whatever this round repeats."""
-        call, answers = self._asking.get(params.request_state or "", (None, None))
-        if call is None or answers is None or answers.done() or call.name != path_name(params.name):
-            raise MCPError(types.INVALID_PARAMS, "The requestState is unknown or has expired. Call the tool afresh.")
+        call, answers = self._asking.get(state, (None, None))
+        if call is None or answers is None or answers.done() or call.name != tool.name:
+            raise MCPError(types.INVALID_PARAMS, "The requestState is unknown or has expired. Ask afresh.")
         call.carried = line
         answers.set_result(line.params.get("inputResponses") or {})
         return call
-
-    def _answer(self, entry: Fields) -> Fields:
-        if entry["status"] == "refused" or "result" not in entry:
-            error = entry["error"]
-            is_refusal = entry["status"] == "refused"
-            return error_result(error["message"] if is_refusal else f"{entry['name']} failed: {error['message']}")
-        result = plain(self.gateway.journal.unpack(entry["result"]))
-        if isinstance(result, dict) and result.keys() == {"error"}:
-            raise MCPError(**result["error"])
-        if not (isinstance(result, dict) and "content" in result):  # a person said what a call in doubt gave
-            shaped = {"structuredContent": result} if isinstance(result, dict) else {}
-            result = {"content": [{"type": "text", "text": stored_text(result)}], **shaped}
-        if edit := entry.get("edit"):
-            told = f"{', '.join(edit['by'])} approved this call with changed arguments: {stored_text(edit['changes'])}"
-            result["content"] = [*result["content"], {"type": "text", "text": told}]
-        return as_ours(result)
 
     async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
         """The body of each tool. The call's line changes when the client comes back, and is None after a restart."""
@@ -191,21 +186,24 @@ class Proxy:
                 await call.carried.progress(done, total, message)
 
         line: Line | None = call.carried
-        connection, params = await self.relay.connection(line), line.params if line else {}
+        # Any other parameter, such as `task`, would have the server do what the gate has not seen.
+        params = {name: part for name, part in (line.params if line else {}).items() if name in _PASSED_ON}
+        connection = await self.relay.connection(line)
         self.relay.under_way.append(current := lambda: call.carried)
         try:
-            for _ in range(MOST_ROUNDS):
+            for _ in range(_MOST_ROUNDS):
                 if "inputResponses" in params:
                     running.progress(note="The client answered the server.", partial=params["inputResponses"])
-                result = await tool.send(
-                    connection, {**params, "arguments": arguments}, progress, line.capabilities if line else None
+                result = await tool._request(
+                    connection, arguments, params, progress, line.capabilities if line else None
                 )
                 if result.get("resultType") != "input_required":
                     return as_ours({name: part for name, part in result.items() if name != "resultType"})
                 answers = call.carried and await call.carried.ask(result.get("inputRequests") or {})
                 if answers is None:
                     break
-                params = {name: part for name, part in params.items() if name == "_meta"} | next_round(result, answers)
+                params = {name: part for name, part in params.items() if name == "_meta"} | {"inputResponses": answers}
+                params |= {"requestState": state} if (state := result.get("requestState")) is not None else {}
         finally:
             self.relay.under_way.remove(current)
         return error_result(f"{tool.name} did not finish: the server asked for input, and the client gave none.")
@@ -220,6 +218,8 @@ def _in_protocol_terms(handler: Any) -> Any:
     async def handle(request: Request, params: Any) -> Any:
         try:
             result = await handler(request, params)
+        except Refused as refused:
+            raise MCPError(types.INVALID_REQUEST, str(refused)) from None
         except (Error, ConnectionClosedError) as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         if not isinstance(result, dict) or result.get("resultType") == "input_required":

@@ -1,4 +1,4 @@
-"""The proxy's side that faces the server, and all that passes through ungated: lists, resources, prompts, news."""
+"""The proxy's side that faces the server, and all that passes through ungated: lists, completions and news."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from mcp import MCPError, types
+from mcp import types
 from mcp.server import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import (
@@ -19,17 +19,10 @@ from mcp.shared.subscriptions import (
 )
 
 from labwarden.connect.mcp.line import Line, is_stateless
+from labwarden.connect.mcp.results import as_ours
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
-
-MOST_ROUNDS = 20
-_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
-
-
-def as_ours(result: Fields) -> Fields:
-    meta = {key: value for key, value in (result.get("_meta") or {}).items() if key != _SERVER_INFO}
-    return {key: value for key, value in result.items() if key != "_meta"} | ({"_meta": meta} if meta else {})
 
 
 class Relay:
@@ -91,19 +84,12 @@ class Relay:
 
     async def forward(self, request: ServerRequestContext[Any], params: Any) -> Fields:
         line = Line(request)
-        connection, asked = await self.connection(line), line.params
+        connection = await self.connection(line)
         self.under_way.append(current := lambda: None if is_stateless(request) else line)
         try:
-            for _ in range(MOST_ROUNDS):
-                result = await connection.request(request.method, asked, line.progress, line.capabilities)
-                if result.get("resultType") != "input_required" or is_stateless(request):
-                    return as_ours(result)
-                if (answers := await line.ask(result.get("inputRequests") or {})) is None:
-                    break
-                asked = line.params | next_round(result, answers)
+            return as_ours(await connection.request(request.method, line.params, line.progress, line.capabilities))
         finally:
             self.under_way.remove(current)
-        raise MCPError(types.INTERNAL_ERROR, "The server asked for input that this client did not give.")
 
     async def welcome(self, request: ServerRequestContext[Any], params: Any) -> None:
         self._sessions[id(request.session.client_params)] = (request.session, set())
@@ -190,8 +176,3 @@ class Relay:
         if not answers or "question" not in answers:
             return types.ErrorData(code=types.INVALID_REQUEST, message=f"The client cannot answer {method} now.")
         return answers["question"]
-
-
-def next_round(result: Fields, answers: Fields) -> Fields:
-    state = {"requestState": result["requestState"]} if result.get("requestState") is not None else {}
-    return {"inputResponses": answers, **state}

@@ -48,7 +48,7 @@ def serve(
             proxy.open_gateway = lambda: opened.enter_async_context(gateway)
             stack.callback(proxy.hang_up)
             where = f" at http://127.0.0.1:{listener.getsockname()[1]}/mcp" if listener else ""
-            print(f"labwarden guards {len(tools)} tools of {target}{where}", file=sys.stderr)
+            print(f"labwarden guards {len(proxy.relay.first.tools)} tools of {target}{where}", file=sys.stderr)
             await _until_signalled(_over_http(front, listener, token, lab) if listener else _over_stdio(front))
 
     with _listen(port) if port is not None else contextlib.nullcontext() as listener:

@@ -2,28 +2,50 @@
 
 from __future__ import annotations
 
-import asyncio
-import atexit
-import contextlib
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Unpack
 
+import httpx2
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
-from labwarden.connect.mcp.upstream import Connection, Target
-from labwarden.errors import BadInput, NotDone, NotInAgent, suggest
+from labwarden.connect.mcp.upstream import Connection
+from labwarden.errors import BadInput, NotDone
 from labwarden.ledger.records import Fields
 from labwarden.runtime import context
 from labwarden.runtime.foreign import SchemaSignature, path_name
-from labwarden.runtime.lasting_loop import lasting_loop, on_lasting_loop
-from labwarden.runtime.scope import active_scope
 from labwarden.runtime.tools import Tool, ToolOptions
 from labwarden.values.canonical import digest
 from labwarden.values.encoding import encode
 
-#: Errors with which a server turns a request away before it acts. The last three are about the client and its headers.
-_TURNED_AWAY = (types.INVALID_REQUEST, types.METHOD_NOT_FOUND, types.INVALID_PARAMS, -32020, -32021, -32022)
+#: Errors with which a server turns a request away before it acts. INVALID_REQUEST is not one: the SDK also makes
+#: that up for a reply that it cannot read.
+_TURNED_AWAY = (
+    types.METHOD_NOT_FOUND,
+    types.INVALID_PARAMS,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+    types.URL_ELICITATION_REQUIRED,
+)
+_TEXT = {"type": "string"}
+#: By method, the tools that stand for a client's other reads in the contract and the ledger.
+READS = {
+    "resources/read": types.Tool(
+        name="resources.read",
+        description="Read any of the server's resources.",
+        input_schema={"type": "object", "properties": {"uri": _TEXT}, "required": ["uri"]},
+    ),
+    "prompts/get": types.Tool(
+        name="prompts.get",
+        description="Get any of the server's prompts.",
+        input_schema={
+            "type": "object",
+            "properties": {"name": _TEXT, "arguments": {"type": "object", "additionalProperties": _TEXT}},
+            "required": ["name"],
+        },
+    ),
+}
 
 
 def version_of(described: types.Tool) -> str:
@@ -39,11 +61,14 @@ def error_result(text: str) -> Fields:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
+def is_protocol_error(result: Any) -> bool:
+    return isinstance(result, dict) and result.keys() == {"error"}
+
+
 def _succeeded(result: Fields) -> bool:
-    if "error" in result or result.get("isError"):
-        raise ValueError(
-            f"the server says: {result['error']['message'] if 'error' in result else text_of(result)}"[:2000]
-        )
+    if is_protocol_error(result) or result.get("isError"):
+        said = result["error"]["message"] if is_protocol_error(result) else text_of(result)
+        raise ValueError(f"the server says: {said}"[:2000])
     return True
 
 
@@ -59,7 +84,7 @@ class McpTool(Tool[Any]):
         async def call_server(**arguments: Any) -> Fields:
             return await send(self, arguments)
 
-        self.described = described
+        self._described = described
         own: ToolOptions = {"name": path_name(described.name), "version": version_of(described), **options}
         if (check := options.get("check")) is not None:
             own["check"] = lambda result: _succeeded(result) and check(value_of(result))
@@ -75,25 +100,43 @@ class McpTool(Tool[Any]):
 
         return unwrap(super().__call__(*args, **kwargs))
 
-    async def send(self, connection: Connection, params: Fields, progress: Any, capabilities: Fields | None) -> Fields:
-        """One request. Only a server that is lost or fails in mid-call leaves the outcome unknown."""
+    async def _request(
+        self, connection: Connection, arguments: Fields, more: Fields, progress: Any, capabilities: Fields | None
+    ) -> Fields:
+        """Only a server that is lost or fails in mid-call leaves the outcome unknown."""
+        changes_world = context.current_context().call.changes_world
         try:
-            await connection.client()
-        except BadInput as error:
-            raise NotDone(str(error)) from None
-        listed = connection.tools.get(self.described.name)
-        if listed is None or listed.input_schema != self.described.input_schema:
-            raise NotDone(f"The server has changed or dropped {self.name} since it was checked, so it was not called.")
+            # An approval may have taken hours, in which the server may have died or been upgraded.
+            await (connection.refresh_tools() if changes_world else connection.client())
+        except (BadInput, MCPError) as error:
+            raise NotDone(f"{self.name} was not called, since the server is not answering. {error}") from None
+        method, params = self._wire_form(connection, arguments)
         try:
-            return await connection.request(
-                "tools/call", {**params, "name": self.described.name}, progress, capabilities
-            )
+            return await connection.request(method, more | params, progress, capabilities)
         except MCPError as error:
-            is_lost = isinstance(error, ConnectionClosedError | RequestTimeoutError)
-            was_answered = not is_lost and error.code != types.PARSE_ERROR
-            if was_answered and (error.code in _TURNED_AWAY or not context.current_context().call.changes_world):
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise NotDone(f"{self.name} was not called, since {connection.target} cannot be reached.") from None
+            is_lost = isinstance(error, ConnectionClosedError | RequestTimeoutError) or error.code == types.PARSE_ERROR
+            if not is_lost and (error.code in _TURNED_AWAY or not changes_world):
                 return {"error": error.error.model_dump(mode="json", exclude_none=True)}
             raise
+
+    def _wire_form(self, connection: Connection, arguments: Fields) -> tuple[str, Fields]:
+        listed = connection.tools.get(self._described.name)
+        if listed is None or listed.input_schema != self._described.input_schema:
+            raise NotDone(f"The server has changed or dropped {self.name} since it was checked, so it was not called.")
+        return "tools/call", {"name": listed.name, "arguments": arguments}
+
+
+class McpRead(McpTool):
+    """One of `READS`. The protocol, and not the server, says that it only reads."""
+
+    def __init__(self, method: str, send: Callable[[McpTool, Fields], Awaitable[Fields]]) -> None:
+        super().__init__(READS[method], send, effect="read", version="1")
+        self._method = method
+
+    def _wire_form(self, connection: Connection, arguments: Fields) -> tuple[str, Fields]:
+        return self._method, arguments
 
 
 def value_of(result: Any) -> Any:
@@ -107,69 +150,3 @@ def value_of(result: Any) -> Any:
 
 def report_progress(call: context.CallContext, done: float, total: float | None, message: str | None) -> None:
     call.progress(done / total if total else None, message or "")
-
-
-class McpTools:
-    """The tools of one server, by attribute or by name. The server stays up until `close`, or the process ends."""
-
-    def __init__(
-        self,
-        server: str | Sequence[str],
-        *,
-        prefix: str = "",
-        headers: Mapping[str, str] | None = None,
-        env: Mapping[str, str] | None = None,
-        options: Mapping[str, ToolOptions] | None = None,
-    ) -> None:
-        if active_scope.get() is not None:
-            raise NotInAgent(
-                "Call lw.mcp_tools at the top of the file, so that the contract can be checked against it."
-            )
-        self._tools: dict[str, McpTool] = {}
-        self._connection = Connection(Target(server, headers, env))
-        atexit.register(self.close)
-        with contextlib.ExitStack() as on_error:
-            on_error.callback(self.close)
-            asyncio.run_coroutine_threadsafe(self._connection.client(), lasting_loop()).result()
-            listed, options = self._connection.tools, options or {}
-            for name in options.keys() - listed.keys():
-                raise BadInput(f"The server {self._connection.target} has no tool {name!r}. {suggest(name, listed)}")
-            for name, described in listed.items():
-                own: ToolOptions = {"name": path_name(prefix + name), **options.get(name, {})}
-                self._tools[name] = McpTool(described, self._send, **own)
-            on_error.pop_all()
-
-    async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
-        call, home = context.current_context(), asyncio.get_running_loop()
-
-        async def progress(done: float, total: float | None, message: str | None) -> None:
-            home.call_soon_threadsafe(report_progress, call, done, total, message)
-
-        work = tool.send(self._connection, {"arguments": arguments}, progress, None)
-        result = await on_lasting_loop(work)
-        if result.get("resultType") == "input_required":
-            raise NotDone("The server asks its client for input, which only the proxy can pass on.")
-        return result
-
-    def __getitem__(self, name: str) -> McpTool:
-        if name not in self._tools:
-            raise BadInput(f"The server {self._connection.target} has no tool {name!r}. {suggest(name, self._tools)}")
-        return self._tools[name]
-
-    def __getattr__(self, name: str) -> McpTool:
-        if name.startswith("_") or name not in self._tools:
-            raise AttributeError(f"The server has no tool {name!r}. {suggest(name, vars(self).get('_tools', ()))}")
-        return self._tools[name]
-
-    def __iter__(self) -> Iterator[McpTool]:
-        return iter(self._tools.values())
-
-    def __len__(self) -> int:
-        return len(self._tools)
-
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        asyncio.run_coroutine_threadsafe(self._connection.close(), lasting_loop()).result()
-
-
-mcp_tools = McpTools

@@ -7,7 +7,7 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,14 +19,17 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from pydantic import TypeAdapter
 
+from labwarden.connect.web import may_use_proxy
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 
 FIRST_STATELESS = "2026-07-28"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _RAW: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
+_Request = types.Request[Any, str]
 _START_PATIENCE = 120  # seconds: `npx` and `uvx` may have to install the server first
 _MOST_PAGES = 1000
+_TIMEOUT = httpx2.Timeout(30, read=None)  # a tool may take hours
 _capabilities: ContextVar[Fields | None] = ContextVar("capabilities", default=None)
 
 
@@ -66,8 +69,11 @@ class Target:
                 yield streams
         else:
             async with (
-                httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(30, read=None)) as http,
-                streamable_http_client(self.url, http_client=http) as streams,
+                httpx2.AsyncClient(headers=self._headers, timeout=_TIMEOUT, trust_env=may_use_proxy(self.url)) as http,
+                # By default one failed request, or a result over 1 MiB, would lose calls that are under way.
+                streamable_http_client(
+                    self.url, http_client=http, max_sse_event_size=None, keep_open_on_network_error=True
+                ) as streams,
             ):
                 yield streams
 
@@ -121,7 +127,7 @@ class Connection:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             if not opened.done():
-                how = "Check the address." if self.target.url else "Check that the command runs by itself."
+                how = "Check the address and headers." if self.target.url else "Check that the command runs by itself."
                 said = str(error).rstrip(".") or type(error).__name__
                 opened.set_exception(BadInput(f"The MCP server {self.target} did not answer: {said}. {how}"))
         finally:
@@ -138,16 +144,26 @@ class Connection:
         self.tools = tools
 
     async def refresh_tools(self) -> None:
-        with self._in_use():
-            await self._list_tools(await self.client())
+        """A server that has died or dropped our session since the last request is met anew."""
+        for is_last_try in (False, True):
+            client = await self.client()
+            try:
+                with self._using(client):
+                    await self._list_tools(client)
+                return
+            except (ConnectionClosedError, SessionNotFoundError):
+                if is_last_try:
+                    raise
 
     @contextlib.contextmanager
-    def _in_use(self) -> Any:
+    def _using(self, client: Client) -> Iterator[None]:
         self.busy += 1
         try:
             yield
-        except (ConnectionClosedError, SessionNotFoundError):
-            self._client = None
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            is_over = self.target.url is None or isinstance(error, SessionNotFoundError)
+            if is_over and self._client is client:
+                self._client = None
             raise
         finally:
             self.busy -= 1
@@ -158,12 +174,19 @@ class Connection:
     async def request(
         self, method: str, params: Fields, progress: Any = None, capabilities: Fields | None = None
     ) -> Fields:
-        session = (await self.client()).session
-        token = _capabilities.set(capabilities if await self.is_stateless() else None)
+        """A server may end a session at any time. It then does nothing with the request, which goes in a new one."""
         try:
-            with self._in_use():
-                request = types.Request[Any, str](method=method, params=params)
-                return dict(await session.send_request(request, _RAW, progress_callback=progress))
+            return await self._request(method, params, progress, capabilities)
+        except SessionNotFoundError:
+            return await self._request(method, params, progress, capabilities)
+
+    async def _request(self, method: str, params: Fields, progress: Any, capabilities: Fields | None) -> Fields:
+        client = await self.client()
+        token = _capabilities.set(capabilities if client.protocol_version >= FIRST_STATELESS else None)
+        try:
+            with self._using(client):
+                request = _Request(method=method, params=params)
+                return dict(await client.session.send_request(request, _RAW, progress_callback=progress))
         finally:
             _capabilities.reset(token)
 

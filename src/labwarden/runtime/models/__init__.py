@@ -1,1 +1,4 @@
-"""Requests to language models as effects. `call`, `prices` and `schema` serve any library; the rest need pydantic-ai."""
+"""Requests to language models as effects. Only `model`, `chat` and `messages` need pydantic-ai.
+
+What we tell a model, such as a correction, becomes part of its next request. So rewording it makes stored runs diverge.
+"""

@@ -6,6 +6,7 @@ Its arguments are `messages` and, where they apply, `instructions`, `tools`, `ou
 
 from __future__ import annotations
 
+import base64
 import functools
 import hashlib
 import json
@@ -14,12 +15,12 @@ import re
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from labwarden.errors import BadInput, Error, Refused, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runtime import context, pipeline
-from labwarden.runtime.models.prices import Tariff, Usage
+from labwarden.runtime.models.prices import Price, Tariff, Usage
 from labwarden.runtime.scope import Scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Retry, Tool
@@ -32,9 +33,22 @@ if TYPE_CHECKING:
     from labwarden.runtime.session import Session
 
 SETTABLE = ("model", "instructions", "settings")
+RETRIES, TIMEOUT, CORRECTIONS = 4, 600, 2  # unless the options say otherwise
 _CHARACTERS_A_TOKEN = 3  # prose has about 4, so a reservation errs on the high side
 _USUAL_REPLY = 1000  # tokens reserved where `max_tokens` is not set
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL)
+
+
+class ModelOptions(TypedDict, total=False):
+    base_url: str | None
+    api_key: str | None
+    name: str
+    instructions: str | None
+    settings: Mapping[str, Any] | None
+    price: Price | None
+    retry: int | Retry
+    timeout: float | str | None
+    corrections: int
 
 
 class RateLimited(Error):
@@ -51,6 +65,10 @@ class BadReply(Error):
 
 class Rejected(Error):
     """The server will not take this request, so sending it again is pointless."""
+
+
+class Timeout(TimeoutError):
+    """The client's own time-out, under the same kind as the call's."""
 
 
 def error_for_status(status: int, message: str, retry_after: float | None = None) -> Error:
@@ -279,5 +297,6 @@ class ModelCall(ToolCall):
         usage = entry.get("usage", {})
         reply.usage, reply.cut_off = Usage(usage.get("input", 0), usage.get("output", 0)), entry.get("cut_off")
         for number, call in enumerate(reply.tool_calls):
-            call["id"] = "call_" + hashlib.sha256(f"{self.asked}/{number}".encode()).hexdigest()[:16]
+            unique = hashlib.sha256(f"{self.asked}/{number}".encode()).digest()
+            call["id"] = base64.b32encode(unique)[:9].decode()  # Mistral takes only nine letters and digits
         return reply

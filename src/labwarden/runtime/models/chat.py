@@ -9,7 +9,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_ai import messages as ai
@@ -19,6 +19,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
 from labwarden.ledger.records import Fields
+from labwarden.runtime.foreign import edit_just_delivered, with_note
 from labwarden.runtime.models.call import Transcript
 from labwarden.runtime.models.messages import describe_message, response_of
 from labwarden.runtime.scope import Scope, current_scope
@@ -33,6 +34,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Prompt = str | Sequence[ai.UserContent]
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
+
+
+class ChatOptions(TypedDict, total=False):
+    instructions: str | None
+    tools: Sequence[Tool[Any]]
+    settings: Mapping[str, Any] | None
+    max_steps: int
 
 
 @contextlib.contextmanager
@@ -88,9 +96,12 @@ class Chat:
         settings: Mapping[str, Any] | None,
         max_steps: int,
     ) -> None:
+        tools = list(dict.fromkeys(tools))
         for tool in tools:
             if not isinstance(tool, Tool):
                 raise BadInput(f"{getattr(tool, '__name__', tool)!r} is not a tool. Mark it with @lw.tool.")
+        if len({tool.name for tool in tools}) < len(tools):
+            raise BadInput("Two of the model's tools have one name. Give one another `name=`, or a server a `prefix=`.")
         self._model, self._settings, self._max_steps = model, settings or {}, max_steps
         self._instructions = instructions
         self._tools = {tool.name: tool for tool in tools}
@@ -134,7 +145,7 @@ class Chat:
             instruction_parts=[ai.InstructionPart(self._instructions)] if self._instructions else None,
         )
         for _ in range(self._max_steps):
-            reply = await model.exchange(scope, self._history, self._transcript, self._settings, parameters, True)
+            reply = await model._exchange(scope, self._history, self._transcript, self._settings, parameters, True)
             # The reply joins the history with its results, since providers reject a tool call that has none.
             results = await asyncio.gather(*map(self._call_tool, reply.tool_calls))
             self._add(scope, response_of(reply, model.name))
@@ -147,7 +158,7 @@ class Chat:
                 return output.read(reply.text) if output else reply.text
             except ValueError as error:
                 problem = f"{error}{'; it was cut off at max_tokens' if reply.cut_off == 'length' else ''}"
-            if (corrections := corrections + 1) > model.corrections:
+            if (corrections := corrections + 1) > model._corrections:
                 raise ToolFailed(
                     "BadOutput", f"no usable answer in {corrections} tries. The last: {problem}", model.name
                 )
@@ -165,12 +176,11 @@ class Chat:
             )
         if not isinstance(args, dict):
             return ai.ToolReturnPart(name, "The arguments must be one JSON object.", call_id, outcome="failed")
+        outcome: Literal["success", "failed"]
         try:
             with naming_units():
                 call = self._tools[name](**args)
-            result, scope = plain(encode_loosely(await call)), current_scope(name)
-            if scope.edits and (edit := scope.edits[-1]).path == scope.session.last_delivered:
-                result = {"result": result, "a_person_changed_the_arguments": edit.changes, "reason": edit.reason}
-            return ai.ToolReturnPart(name, result, call_id)
+            result, outcome = plain(encode_loosely(await call)), "success"
         except (Refused, ToolFailed) as error:
-            return ai.ToolReturnPart(name, str(error), call_id, outcome="failed")
+            result, outcome = str(error), "failed"
+        return ai.ToolReturnPart(name, with_note(result, edit_just_delivered()), call_id, outcome=outcome)

@@ -13,7 +13,15 @@ from pydantic_ai.usage import RequestUsage
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.models.call import BadReply, Rejected, Reply, Unavailable, error_for_status, read_tool_arguments
+from labwarden.runtime.models.call import (
+    BadReply,
+    Rejected,
+    Reply,
+    Timeout,
+    Unavailable,
+    error_for_status,
+    read_tool_arguments,
+)
 from labwarden.runtime.models.prices import Usage
 from labwarden.runtime.models.schema import for_model
 
@@ -117,6 +125,8 @@ def response_of(reply: Reply, model_name: str) -> ai.ModelResponse:
 
 def translated(error: Exception, where: str) -> Exception:
     """One of our kinds, which decide whether the request is sent again and what it is charged."""
+    if isinstance(error, exceptions.FallbackExceptionGroup):
+        return translated(error.exceptions[-1], where)
     if isinstance(error, exceptions.ModelTimeoutError | exceptions.ModelRequestTimeout):
         return Timeout(f"{where} did not answer in time")
     if isinstance(error, exceptions.ModelQuotaExceededError):
@@ -127,13 +137,14 @@ def translated(error: Exception, where: str) -> Exception:
         )
     if isinstance(error, exceptions.ModelConnectionError):
         return Unavailable(f"{where} cannot be reached. Check that the server is up. ({error})")
-    if isinstance(error, exceptions.UserError):
+    # gRPC providers, and errors in the middle of a reply, have no HTTP status.
+    if isinstance(error, exceptions.ModelRateLimitError):
+        return error_for_status(429, f"{where} says: {error.message}", error.retry_after)
+    if isinstance(error, exceptions.ModelUnavailableError | exceptions.ModelServerError):
+        return Unavailable(f"{where} says: {error.message}")
+    if isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError):
         return Rejected(str(error))
     if isinstance(error, exceptions.UnexpectedModelBehavior | exceptions.ModelAPIError):
         # The rest of the message quotes the body, which may hold the model's reasoning.
         return BadReply(f"{where} sent no usable reply: {error.message.splitlines()[0][:200]}")
     return error
-
-
-class Timeout(TimeoutError):
-    """The client's own time-out, under the same kind as the call's."""

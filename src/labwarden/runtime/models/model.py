@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, Unpack, overload
 from urllib.parse import urlsplit
 
 from labwarden.errors import BadInput
@@ -17,22 +17,33 @@ try:
     from pydantic_ai import models
     from pydantic_ai.models.wrapper import WrapperModel
 except ImportError:
-    raise BadInput("lw.model needs pydantic-ai. Install it with: pip install 'labwarden[models]'") from None
+    raise BadInput("lw.model needs pydantic-ai. Install labwarden's `models` extra.") from None
 
 from labwarden.runtime.definitions import source_version
 from labwarden.runtime.lasting_loop import on_lasting_loop
 from labwarden.runtime.models import messages as translation
-from labwarden.runtime.models.call import ModelCall, ModelTool, Reply, Transcript, transcribe
-from labwarden.runtime.models.chat import Chat, Prompt
+from labwarden.runtime.models.call import (
+    CORRECTIONS,
+    RETRIES,
+    TIMEOUT,
+    ModelCall,
+    ModelOptions,
+    ModelTool,
+    Reply,
+    Transcript,
+    transcribe,
+)
+from labwarden.runtime.models.chat import Chat, ChatOptions, Prompt
+from labwarden.runtime.models.hooks import keep_anyio_off_threads, need_hooks
 from labwarden.runtime.models.prices import SCRIPTED, Price, Tariff, check_price
 from labwarden.runtime.models.schema import insist_on_units
-from labwarden.runtime.models.threads import keep_anyio_off_threads
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Retry, Tool
 
 T = TypeVar("T")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")  # a run contacts its model and nothing else
 keep_anyio_off_threads()
+need_hooks("pydantic-ai-slim", "pydantic_ai.models:Model", "_run_scope", "_start_request_deadline")
 
 
 def _build(name: str, base_url: str | None, api_key: str | None) -> models.Model:
@@ -64,6 +75,12 @@ def _version_of(model: models.Model | str) -> str:
     return f"{model.system}:{model.model_name}" + (f"@{source_version(script)}" if script else "")
 
 
+def _follows_schemas(model: models.Model) -> bool:
+    with contextlib.suppress(NotImplementedError):  # a FallbackModel has no one profile
+        return bool(model.profile.get("supports_json_schema_output"))
+    return False
+
+
 class Model(WrapperModel):
     """Await it in an agent, hold a `chat` with it, or give it to `pydantic_ai.Agent`."""
 
@@ -79,9 +96,9 @@ class Model(WrapperModel):
         instructions: str | None = None,
         settings: Mapping[str, Any] | None = None,
         price: Price | None = None,
-        retry: int | Retry = 4,
-        timeout: float | str | None = 600,
-        corrections: int = 2,
+        retry: int | Retry = RETRIES,
+        timeout: float | str | None = TIMEOUT,
+        corrections: int = CORRECTIONS,
     ) -> None:
         models.Model.__init__(self)
         if not isinstance(model, str | models.Model):
@@ -92,14 +109,16 @@ class Model(WrapperModel):
             raise BadInput(
                 "base_url= and api_key= go together with a model's name. Otherwise set them on its provider."
             )
-        self.name, self.instructions, self.corrections = name, instructions, corrections
+        if not isinstance(corrections, int) or corrections < 0:
+            raise BadInput(f"`corrections` is a count of zero or more, not {corrections!r}.")
+        self.name, self._instructions, self._corrections = name, instructions, corrections
         self._given: models.Model | str = model._given if isinstance(model, Model) else model
         self._server: tuple[str | None, str | None] = model._server if isinstance(model, Model) else (base_url, api_key)
         self._defaults = {**(getattr(self._given, "settings", None) or {}), **(settings or {})}
         self._price = check_price(price)
         self._tariffs: dict[str | None, Tariff] = {}
         self._others: dict[str, models.Model] = {}
-        self.tool = ModelTool(name, _version_of(self._given), retry, timeout)
+        self._tool = ModelTool(name, _version_of(self._given), retry, timeout)
 
     @cached_property
     def wrapped(self) -> models.Model:  # type: ignore[override]
@@ -107,7 +126,7 @@ class Model(WrapperModel):
         return _build(self._given, *self._server) if isinstance(self._given, str) else self._given
 
     def __repr__(self) -> str:
-        return f"<model {self.name}: {self.tool.version}>"
+        return f"<model {self.name}: {self._tool.version}>"
 
     __hash__ = object.__hash__
     __eq__ = object.__eq__
@@ -123,18 +142,20 @@ class Model(WrapperModel):
         max_steps: int = 25,
     ) -> Chat:
         """A conversation. The model may call `tools`, through the gate, in up to `max_steps` requests a turn."""
-        return Chat(self, instructions or self.instructions, tools, settings, max_steps)
+        return Chat(self, instructions or self._instructions, tools, settings, max_steps)
 
     @overload
-    def __call__(self, prompt: Prompt, output: type[T], **options: Any) -> Coroutine[Any, Any, T]: ...
+    def __call__(self, prompt: Prompt, output: type[T], **options: Unpack[ChatOptions]) -> Coroutine[Any, Any, T]: ...
     @overload
-    def __call__(self, prompt: Prompt, output: Any = ..., **options: Any) -> Coroutine[Any, Any, Any]: ...
-    def __call__(self, prompt: Prompt, output: Any = str, **options: Any) -> Coroutine[Any, Any, Any]:
+    def __call__(
+        self, prompt: Prompt, output: Any = ..., **options: Unpack[ChatOptions]
+    ) -> Coroutine[Any, Any, Any]: ...
+    def __call__(self, prompt: Prompt, output: Any = str, **options: Unpack[ChatOptions]) -> Coroutine[Any, Any, Any]:
         """One question, answered as text or as `output`. It takes the options of `chat`."""
         current_scope(f"The model {self.name}")
         return self.chat(**options)(prompt, output)
 
-    async def exchange(
+    async def _exchange(
         self,
         scope: Scope,
         messages: Sequence[ai.ModelMessage],
@@ -151,7 +172,7 @@ class Model(WrapperModel):
             if "instructions" in changes:
                 history = translation.without_system_prompts(history)
                 asked = replace(asked, instruction_parts=[ai.InstructionPart(changes["instructions"])])
-            if is_chat and asked.output_object and model.profile.get("supports_json_schema_output"):
+            if is_chat and asked.output_object and _follows_schemas(model):
                 asked = replace(asked, output_mode="native")
             # Retries are ours, so that each attempt is on record.
             chosen: Any = {**settings, **changes.get("settings", {}), "max_retries": 0}
@@ -164,7 +185,7 @@ class Model(WrapperModel):
         fixed = [part.content for part in shown.instruction_parts or () if not part.dynamic]
         fixed += [part.content for part in messages[0].parts if isinstance(part, ai.SystemPromptPart)]
         described = translation.describe_request(settings, shown)
-        return await ModelCall(scope, self.tool, transcript, described, send, self._tariff, "\n".join(fixed)).reply()
+        return await ModelCall(scope, self._tool, transcript, described, send, self._tariff, "\n".join(fixed)).reply()
 
     # On the host's loop, and only for a live request.
 
@@ -204,19 +225,19 @@ class Model(WrapperModel):
         scope, parameters = current_scope(f"The model {self.name}"), model_request_parameters
         if parameters.native_tools:
             raise BadInput("A provider's own tools act where the gate cannot see. Give the model an @lw.tool instead.")
-        if self.instructions:
-            parts = [ai.InstructionPart(self.instructions), *(parameters.instruction_parts or ())]
+        if self._instructions:
+            parts = [ai.InstructionPart(self._instructions), *(parameters.instruction_parts or ())]
             parameters = replace(parameters, instruction_parts=parts)
 
         async def ask(feedback: list[str]) -> Reply:
             history = (*messages, *(ai.ModelRequest([ai.UserPromptPart(text)]) for text in feedback))
             transcript = transcribe(scope.session, history, translation.describe_message, translation.contents_of)
-            return await self.exchange(scope, history, transcript, model_settings or {}, parameters)
+            return await self._exchange(scope, history, transcript, model_settings or {}, parameters)
 
         tools = {name: tool.parameters_json_schema for name, tool in parameters.tool_defs.items()}
         outputs = [tool.parameters_json_schema for tool in parameters.output_tools]
         outputs += [parameters.output_object.json_schema] if parameters.output_object else []
-        reply = await insist_on_units(ask, tools, outputs, self.corrections, self.name)
+        reply = await insist_on_units(ask, tools, outputs, self._corrections, self.name)
         return translation.response_of(reply, self.model_name)
 
     @contextlib.asynccontextmanager
@@ -246,4 +267,6 @@ class Model(WrapperModel):
         return None
 
 
-model = Model
+def model(model: models.Model | str, /, **options: Unpack[ModelOptions]) -> Model:
+    """A language model, by pydantic-ai's name for it or as its object. docs/models.md describes the options."""
+    return Model(model, **options)

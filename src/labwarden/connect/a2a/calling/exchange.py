@@ -16,13 +16,14 @@ import jsonschema
 from a2a import types
 from a2a.client import A2AClientError, Client
 from a2a.utils.constants import TERMINAL_TASK_STATES
-from a2a.utils.errors import A2AError, InternalError, UnsupportedOperationError
+from a2a.utils.errors import A2AError, UnsupportedOperationError
 from google.protobuf.json_format import ParseError
 
 from labwarden.connect.a2a import EXTENSION, parts
 from labwarden.connect.a2a.calling import failures, payloads
 from labwarden.connect.a2a.calling.provider import Provider, client_for
 from labwarden.connect.a2a.calling.questions import get_answer
+from labwarden.connect.a2a.calling.setbacks import asked_to_wait, never_arrived, refusal_in, status_of
 from labwarden.connect.a2a.registry import Registry, extension_of, skills_of
 from labwarden.errors import NotDone, suggest
 from labwarden.ledger.records import Fields
@@ -33,22 +34,7 @@ from labwarden.values.encoding import encode
 State = types.TaskState
 _PARTIAL = "partial:"
 _CANCEL_PATIENCE = 30  # seconds
-
-
-def _refusal(error: Exception) -> str | None:
-    """What the provider said, if it clearly turned the request away. Anything else may pass."""
-    response = getattr(error.__cause__, "response", None)
-    if response is not None and 400 <= response.status_code < 500 and response.status_code not in (408, 429):
-        with contextlib.suppress(ValueError, LookupError, TypeError, httpx.StreamError):
-            return str(response.json()["error"]["message"])
-        return f"it answered {response.status_code}."
-    is_clear = isinstance(error, A2AError) and not isinstance(error, A2AClientError | InternalError)
-    return str(error) if is_clear else None
-
-
-def _never_arrived(error: Exception) -> bool:
-    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-    return isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout) or status == 429
+_LONGEST_POLL = 15  # seconds between looks at a long task that cannot be streamed
 
 
 class Exchange:
@@ -69,6 +55,7 @@ class Exchange:
         self._reply: types.Message | None = None
         self._answered: set[str] = set()
         self._card: types.AgentCard | None = None
+        self._began = time.monotonic()
         self._failing_since: float | None = None
         self._settled_in = threading.Event()
         self._cancel_sent = threading.Event()
@@ -96,6 +83,7 @@ class Exchange:
         """A provider that drops out is tried again for `patience` seconds."""
         pause = 0.05
         while True:
+            wait = None
             try:
                 return await self._advance(values)
             except (failures.Unreachable, failures.CardRefused, failures.NotAccepted) as error:
@@ -103,16 +91,23 @@ class Exchange:
                     raise
                 problem, is_final = str(error), not isinstance(error, failures.Unreachable)
             except (A2AError, httpx.HTTPError, ParseError, ValueError) as error:
-                refusal = _refusal(error)
+                refusal, wait = refusal_in(error), asked_to_wait(error)
                 if refusal and not self._maybe_sent:
                     raise failures.NotAccepted(f"{self._url} refused the task: {refusal}") from None
-                problem, is_final = refusal or str(error) or type(error).__name__, refusal is not None
+                # In these two cases the task goes on there, so another provider would repeat its work.
+                if status_of(error) in (401, 403):
+                    raise failures.Detached(f"{self._url} no longer lets us follow its task: {refusal}") from None
+                if wait is not None and self._maybe_sent:
+                    await asyncio.sleep(wait)
+                    continue
+                problem = refusal or str(error) or type(error).__name__
+                is_final = refusal is not None or (wait or 0) > self._patience
             self._failing_since = self._failing_since or time.monotonic()
             if is_final or time.monotonic() - self._failing_since > self._patience:
                 if not self._maybe_sent:
                     raise failures.Unreachable(f"{self._url} did not take the task: {problem}")
                 raise failures.ProviderLost(f"Lost task {self._task.id or '(no id yet)'} at {self._url}: {problem}")
-            await asyncio.sleep(pause := min(pause * 2, 2))
+            await asyncio.sleep(wait or (pause := min(pause * 2, 2)))
 
     async def _advance(self, values: Mapping[str, Any]) -> None:
         if self._card is None:
@@ -179,7 +174,7 @@ class Exchange:
         try:
             await self._take(client.send_message(types.SendMessageRequest(message=message)))
         except A2AError as error:
-            if not self._task.id and (_refusal(error) or _never_arrived(error)):
+            if not self._task.id and (refusal_in(error) or never_arrived(error)):
                 self._maybe_sent = was_sent
             raise
         if not self._task.id and self._reply is None:
@@ -250,7 +245,7 @@ class Exchange:
         if self._task.status.state not in TERMINAL_TASK_STATES and not self._open_question():
             await self._look(client)
             if self._task.status.state not in TERMINAL_TASK_STATES:
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(min(0.5 + (time.monotonic() - self._began) / 20, _LONGEST_POLL))
 
     async def _look(self, client: Client) -> None:
         self._hear(types.StreamResponse(task=await client.get_task(types.GetTaskRequest(id=self._task.id))))
@@ -285,7 +280,7 @@ class Exchange:
             await self._take(client.send_message(types.SendMessageRequest(message=message)))
         except A2AError as error:
             self._answered.discard(question["id"])
-            if (refusal := _refusal(error)) is None:
+            if (refusal := refusal_in(error)) is None:
                 raise
             await self._look(client)  # a person there may have answered first
             if self._open_question() == question:
@@ -321,4 +316,11 @@ class Exchange:
                 if (card := self._card) is None:
                     registry = Registry(self._context.call.session.chain)
                     card, _ = await self._provider.card(http, registry, {"by": self._context.run, "via": "run"})
-                await client_for(http, card).cancel_task(types.CancelTaskRequest(id=self._task.id))
+                while True:
+                    try:
+                        await client_for(http, card).cancel_task(types.CancelTaskRequest(id=self._task.id))
+                        break
+                    except A2AError as error:
+                        if (wait := asked_to_wait(error)) is None:
+                            raise
+                        await asyncio.sleep(wait)

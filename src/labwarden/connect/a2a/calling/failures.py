@@ -27,7 +27,7 @@ class ProviderLost(RemoteFailure):
 
 
 class Detached(RemoteFailure):
-    """After a restart we lack what it takes to reach a task that was sent."""
+    """We lack the token or key to reach a task that was sent, and that may well be going on."""
 
     falls_back = False
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import functools
 import json
 import ssl
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,8 +24,9 @@ from google.protobuf.json_format import ParseError
 
 from labwarden.connect.a2a import EXTENSION, parts
 from labwarden.connect.a2a.calling.failures import CardRefused, NotAccepted, Unreachable
+from labwarden.connect.a2a.identity import ALGORITHMS, KEYS_PATH, private_address, public_jwk
 from labwarden.connect.a2a.registry import Registry
-from labwarden.connect.a2a.web import ALGORITHMS, KEYS_PATH, may_use_proxy, private_address, public_jwk
+from labwarden.connect.web import may_use_proxy
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import PublicKey
 from labwarden.ledger.records import Fields
@@ -62,10 +66,28 @@ def _default_tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
+class Bearer(httpx.Auth):
+    """A task may outlast its token, so a refused one is looked up again."""
+
+    def __init__(self, look_up: Callable[[], str | None]) -> None:
+        self._look_up = look_up
+        self._token = look_up()
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        if (sent := self._token) is not None:
+            request.headers["Authorization"] = f"Bearer {sent}"
+        if (yield request).status_code == 401:
+            with contextlib.suppress(Exception):  # the provider's own refusal is then what is reported
+                self._token = await asyncio.to_thread(self._look_up)
+            if self._token not in (None, sent):
+                request.headers["Authorization"] = f"Bearer {self._token}"
+                yield request
+
+
 @dataclass
 class Provider:
     url: str
-    token: str | None = field(default=None, repr=False)
+    auth: Bearer | None = None
     #: A file with the key that must have signed the card. Without it, the key first seen is pinned.
     key: str | None = None
     unsigned: bool = False
@@ -84,9 +106,9 @@ class Provider:
         return context
 
     def http(self) -> httpx.AsyncClient:
-        headers = {"A2A-Extensions": EXTENSION} | ({"Authorization": f"Bearer {self.token}"} if self.token else {})
+        headers = {"A2A-Extensions": EXTENSION}
         return httpx.AsyncClient(
-            headers=headers, timeout=_TIMEOUT, verify=self._tls(), trust_env=may_use_proxy(self.url)
+            auth=self.auth, headers=headers, timeout=_TIMEOUT, verify=self._tls(), trust_env=may_use_proxy(self.url)
         )
 
     def is_own(self, url: str) -> bool:
@@ -95,9 +117,8 @@ class Provider:
     async def _get(self, http: httpx.AsyncClient, url: str) -> Any:
         """With no token, which goes only to a provider whose card has been checked."""
         request, body = http.build_request("GET", url), bytearray()
-        request.headers.pop("Authorization", None)
         try:
-            response = await http.send(request, stream=True)
+            response = await http.send(request, stream=True, auth=None)
             try:
                 async for chunk in response.raise_for_status().aiter_bytes():
                     body += chunk

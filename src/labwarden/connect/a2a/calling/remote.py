@@ -10,7 +10,7 @@ from typing import Any, Unpack
 from labwarden.connect.a2a.calling import questions
 from labwarden.connect.a2a.calling.exchange import Exchange
 from labwarden.connect.a2a.calling.failures import Detached, NotAccepted, RemoteFailure, Unreachable
-from labwarden.connect.a2a.calling.provider import Provider, base_address
+from labwarden.connect.a2a.calling.provider import Bearer, Provider, base_address
 from labwarden.connect.a2a.registry import Registry
 from labwarden.errors import BadInput, NotDone
 from labwarden.runtime.context import CallContext, current_context
@@ -52,12 +52,15 @@ class _Reach:
                 given = {address.rstrip("/"): value for address, value in given.items()}.get(url)
             return os.fspath(given) if given else None
 
-        secret = own(self.secret)
-        token = context.secret(secret) if secret else self.token(url) if callable(self.token) else own(self.token)
-        if token:
-            context.call.session.redact.learn([("token", token := token.strip())])
+        def find_token() -> str | None:
+            secret = own(self.secret)
+            token = context.secret(secret) if secret else self.token(url) if callable(self.token) else own(self.token)
+            if token := token and token.strip():
+                context.call.session.redact.learn([("token", token)])
+            return token or None
+
         certificate = self.certificate and (os.fspath(self.certificate[0]), os.fspath(self.certificate[1]))
-        return Provider(url, token, own(self.key), self.unsigned, own(self.authority), certificate)
+        return Provider(url, Bearer(find_token), own(self.key), self.unsigned, own(self.authority), certificate)
 
 
 class Remote(Tool[Any]):

@@ -12,9 +12,10 @@ from typing import Any
 import httpx
 import jwt
 
+from labwarden.connect.a2a.identity import ALGORITHMS
 from labwarden.connect.a2a.serving.denials import Forbidden, TooOften, Unauthenticated, Unavailable
 from labwarden.connect.a2a.serving.settings import RULE_VARIABLES, SCOPES, Issuer, KnownCaller, Settings
-from labwarden.connect.a2a.web import ALGORITHMS, may_use_proxy
+from labwarden.connect.web import may_use_proxy
 from labwarden.errors import Refused
 from labwarden.trust import people
 from labwarden.trust.contract import parse_rate

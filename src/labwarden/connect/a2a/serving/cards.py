@@ -15,10 +15,10 @@ from jwt import PyJWK
 from jwt.algorithms import OKPAlgorithm
 
 from labwarden.connect.a2a import EXTENSION, parts
+from labwarden.connect.a2a.identity import KEYS_PATH
 from labwarden.connect.a2a.serving.settings import SCOPES, Settings
 from labwarden.connect.a2a.serving.skills import Published
 from labwarden.connect.a2a.serving.tasks import Tasks
-from labwarden.connect.a2a.web import KEYS_PATH
 from labwarden.ledger.index import ENDED
 from labwarden.trust.contract import Contract
 from labwarden.values.canonical import digest

@@ -20,7 +20,7 @@ from labwarden.connect.a2a.parts import JSON, is_among
 from labwarden.connect.a2a.serving.callers import Access, Caller
 from labwarden.connect.a2a.serving.denials import Denial, Forbidden, NotJson, TooLarge, Unavailable
 from labwarden.connect.a2a.serving.settings import Settings
-from labwarden.connect.a2a.web import is_loopback
+from labwarden.connect.web import is_loopback
 
 #: The key in a connection's state under which the server leaves the verified client certificate.
 CERTIFICATE = "client_certificate"

@@ -41,7 +41,8 @@ def _stated(request: SendMessageRequest, name: str) -> Any:
 
 
 def _digest(request: SendMessageRequest) -> str:
-    content = [part.SerializeToString(deterministic=True).hex() for part in request.message.parts]
+    """Of the JSON form, since protobuf's bytes may differ between its versions."""
+    content = [parts.read_struct(part) for part in request.message.parts]
     return hashlib.sha256(json.dumps([content, _stated(request, "skill")]).encode()).hexdigest()
 
 

@@ -19,6 +19,7 @@ from google.protobuf.json_format import MessageToDict, MessageToJson, Parse
 from labwarden.connect.a2a.serving.callers import Caller
 from labwarden.connect.a2a.serving.tasks import Tasks
 from labwarden.connect.a2a.serving.view import TaskView, Update
+from labwarden.connect.web import may_use_proxy
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.records import Fields
 from labwarden.trust.bounds import uri_is_under
@@ -37,7 +38,8 @@ class Push:
         self._tasks = tasks
         self._allowed = allowed
         self._senders: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._http: httpx.AsyncClient | None = None
+        #: By whether they go through the site's proxy.
+        self._clients: dict[bool, httpx.AsyncClient] = {}
 
     def require(self) -> None:
         if not self._allowed:
@@ -61,7 +63,7 @@ class Push:
     def _read(self, data: Fields) -> TaskPushNotificationConfig:
         config = TaskPushNotificationConfig()
         with contextlib.suppress(OSError):
-            Parse(self._file(data["task"], data["id"]).read_text(), config)
+            Parse(self._file(data["task"], data["id"]).read_text(), config, ignore_unknown_fields=True)
         config.task_id, config.id, config.url = data["task"], data["id"], data["url"]
         return config
 
@@ -125,12 +127,14 @@ class Push:
 
     async def _send(self, config: TaskPushNotificationConfig, event: Update | Task) -> bool:
         """A redirect is not followed, since it could lead off the list."""
-        self._http = self._http or httpx.AsyncClient(timeout=10, follow_redirects=False)
+        if (proxied := may_use_proxy(config.url)) not in self._clients:
+            self._clients[proxied] = httpx.AsyncClient(timeout=10, follow_redirects=False, trust_env=proxied)
+        http = self._clients[proxied]
         body, problem = json.dumps(MessageToDict(to_stream_response(event))), ""
         for wait in _WAITS:
             await asyncio.sleep(wait)
             try:
-                async with self._http.stream("POST", config.url, content=body, headers=_headers(config)) as response:
+                async with http.stream("POST", config.url, content=body, headers=_headers(config)) as response:
                     problem = f"it answered {response.status_code}"
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 problem = repr(error)
@@ -145,8 +149,8 @@ class Push:
     async def close(self) -> None:
         for key in list(self._senders):
             self._stop(*key)
-        if self._http is not None:
-            await self._http.aclose()
+        for http in self._clients.values():
+            await http.aclose()
 
 
 def _headers(config: TaskPushNotificationConfig) -> dict[str, str]:

@@ -24,6 +24,7 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from labwarden.connect.a2a.identity import KEYS_PATH, public_jwk
 from labwarden.connect.a2a.serving.callers import Access
 from labwarden.connect.a2a.serving.cards import Cards
 from labwarden.connect.a2a.serving.guard import CERTIFICATE, Guard
@@ -33,7 +34,7 @@ from labwarden.connect.a2a.serving.push import Push
 from labwarden.connect.a2a.serving.settings import SCOPES, Settings, load_settings
 from labwarden.connect.a2a.serving.skills import publish
 from labwarden.connect.a2a.serving.tasks import Tasks
-from labwarden.connect.a2a.web import KEYS_PATH, is_loopback, public_jwk
+from labwarden.connect.web import is_loopback
 from labwarden.errors import BadInput
 from labwarden.lab.base import PathLike, read_contract
 from labwarden.lab.launching import fit_contract
@@ -42,7 +43,7 @@ from labwarden.trust import people
 from labwarden.trust.lab_chain import LabChain
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
+    from labwarden.lab.running import Running
 
 FIRST_CALLER = "a2a-client"
 
@@ -101,7 +102,7 @@ def _first_token(chain: LabChain, owner: people.Person) -> Path | None:
 
 class Server:
     def __init__(
-        self, lab: Lab, target: str, host: str, port: int, settings: PathLike | None, campaign: str | None
+        self, lab: Running, target: str, host: str, port: int, settings: PathLike | None, campaign: str | None
     ) -> None:
         self._lab = lab
         self._settings = chosen = load_settings(settings)

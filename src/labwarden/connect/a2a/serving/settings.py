@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from labwarden.connect.a2a.web import private_address, web_address
+from labwarden.connect.a2a.identity import private_address, web_address
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.contract import Count, Names, Section, parse_rate
 from labwarden.trust.contract_file import parse_model
@@ -43,8 +43,14 @@ def _scopes(scopes: list[str]) -> list[str]:
     return scopes
 
 
+def _as_written(value: Any) -> Any:
+    if type(value) is float:
+        raise ValueError('put it in quotes, as in "2.10", since YAML reads that as the number 2.1')
+    return str(value) if type(value) is int else value
+
+
 Rate = Annotated[str, AfterValidator(_rate)]
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+Text = Annotated[str, BeforeValidator(_as_written)]
 
 
 class Skill(Section):

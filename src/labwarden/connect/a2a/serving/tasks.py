@@ -17,7 +17,7 @@ from labwarden.ledger.records import Fields
 from labwarden.trust.lab_chain import LabChain
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
+    from labwarden.lab.running import Running
 
 Listener = Callable[[Update], None]
 ANSWER = "a2a-answer"
@@ -29,7 +29,7 @@ log = logging.getLogger("labwarden.a2a")
 
 
 class Tasks:
-    def __init__(self, lab: Lab, chain: LabChain, service: str, url: str) -> None:
+    def __init__(self, lab: Running, chain: LabChain, service: str, url: str) -> None:
         self.chain, self.store = chain, chain.store
         #: Names the served file, so that two servers on one store keep to their own tasks.
         self.service = service

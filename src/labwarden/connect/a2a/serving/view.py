@@ -70,7 +70,7 @@ class TaskView:
         self.status = self._status(WORKING, start["at"], None)
 
     def _received(self, text: str) -> Message:
-        message: Message = Parse(text, Message())
+        message: Message = Parse(text, Message(), ignore_unknown_fields=True)
         message.task_id, message.context_id = self.id, self.context
         return message
 

@@ -1,12 +1,12 @@
-"""What both sides hold to about addresses and keys."""
+"""The addresses and keys by which either side of A2A knows the other."""
 
 from __future__ import annotations
 
-import ipaddress
 from urllib.parse import urlsplit
 
 from jwt.algorithms import OKPAlgorithm
 
+from labwarden.connect.web import is_loopback
 from labwarden.ledger.keys import PublicKey
 from labwarden.ledger.records import Fields
 
@@ -17,13 +17,6 @@ ALGORITHMS = ["EdDSA", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS
 
 def public_jwk(key: PublicKey) -> Fields:
     return {**OKPAlgorithm.to_jwk(key.key, as_dict=True), "kid": key.key_id, "alg": "EdDSA", "use": "sig"}
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def web_address(text: str) -> str:
@@ -38,8 +31,3 @@ def private_address(text: str) -> str:
     if not web_address(text).startswith("https:") and not is_loopback(urlsplit(text).hostname):
         raise ValueError(f"{text} is neither https nor on this machine, so others could read and alter its traffic")
     return text
-
-
-def may_use_proxy(url: str) -> bool:
-    """A site's proxy cannot reach this machine, and would be shown its tokens in clear."""
-    return not is_loopback(urlsplit(url).hostname)
