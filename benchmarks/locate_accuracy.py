@@ -54,7 +54,7 @@ def main() -> None:
     for name, (_, _, target) in SETS.items():
         print(f"{name}, {(sets == name).sum()} runs: exact step in the top 1 / top 3, % ({target})")
         for method, hits in methods.items():
-            row = Row.of(method, hits[sets == name], np.arange((sets == name).sum()))
+            row = Row._of(method, hits[sets == name], np.arange((sets == name).sum()))
             print(f"  {method:34} {row.top[0]:5.1f} {row.intervals[0]}  {row.top[1]:5.1f} {row.intervals[1]}")
     if "--write" in sys.argv:
         ranker = fit(labelled.traces, [fault.index for fault in labelled.faults])

@@ -1,5 +1,6 @@
 """The judge's plumbing, with scripted models."""
 
+import asyncio
 import json
 
 from pydantic_ai.messages import ModelResponse, TextPart
@@ -70,3 +71,13 @@ def test_the_judge_stops_before_passing_either_cap(tmp_path):
         assert 0 < getattr(asker, spent) <= cap
         assert 0 < sum(bool(run.judged_by) for run in found.runs) < 20
         assert f"--{option.replace('_', '-')}" in found.notes[0]
+
+
+def test_it_can_be_asked_where_a_loop_is_running_as_in_a_notebook(tmp_path):
+    found = locate([failed(6, needle=4)])
+
+    async def cell():
+        judge_runs(found, Asker(scripted([]), cache=tmp_path))
+
+    asyncio.run(cell())
+    assert found.runs[0].indexes[0] == 4

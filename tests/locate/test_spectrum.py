@@ -8,6 +8,7 @@ import pytest
 from labwarden.errors import BadInput
 from labwarden.locate import evaluate, locate
 from labwarden.locate.formulae import FORMULAE
+from labwarden.locate.report import render_html
 from labwarden.locate.scoring import folds_of, hits, wilson
 from labwarden.locate.spectrum import Spectrum, Timeline
 from labwarden.locate.windows import Window
@@ -155,6 +156,15 @@ def test_the_posters_table():
     assert rows["ceiling (best possible)"][:2] == [66.7, 100]
     assert rows["random (weighted)"][0] == pytest.approx(12.5, abs=1.5)
     assert next(row.top[:2] for row in table.steps if row.method == "random") == [25, 75]
+    # Tarantula gives b 1, a 0.5 and c 0.25.
+    assert (table.formulae[0].method, table.formulae[0].top[0], len(table.formulae)) == ("tarantula", 66.7, 5)
+
+
+def test_the_report_counts_the_steps_in_each_window_as_the_poster_does():
+    found = locate([run("f", "fail", "aaab", "t"), run("g", "fail", "abbb", "t"), run("p", "pass", "bbaa", "t")])
+    page = render_html(found, "relative:2")
+    assert '<th scope="row">a / act</th><td>3/0</td><td>1/2</td>' in page
+    assert evaluate([one.trace for one in found.runs], {"f": Label(0)}).outcomes == {"t": {"passed": 1, "failed": 2}}
 
 
 def test_tuning_never_sees_the_task_it_is_scored_on():

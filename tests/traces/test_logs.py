@@ -165,3 +165,10 @@ def test_messages_fall_into_six_types(text, kind):
 )
 def test_errors_are_told_from_talk_of_errors(text, kind):
     assert error_in_text(text) == kind
+
+
+def test_custom_tool_calls_and_refusals_are_read(tmp_path):
+    custom = {"id": "1", "type": "custom", "custom": {"name": "shell", "input": "ls -l"}}
+    messages = [{"role": "assistant", "tool_calls": [custom]}, {"role": "assistant", "refusal": "I will not."}]
+    asked, refused = read_traces(save(tmp_path, "chat.jsonl", {"messages": messages})).traces[0].steps
+    assert (asked.action, asked.args, refused.content) == ("shell", {"input": "ls -l"}, "I will not.")

@@ -92,9 +92,21 @@ def test_otlp_json_and_protobuf_read_alike(tmp_path):
     text, binary = read_traces([tmp_path]).traces
     assert text.steps == binary.steps
     assert (text.outcome, text.steps[1].path, text.steps[1].error) == ("fail", "clerk#0/weigh#0", "Timeout")
-    (tmp_path / "run.pb").write_bytes(packed[:-9])
-    with pytest.raises(BadInput, match=r"run\.pb: is cut off"):
-        read_traces([tmp_path])
+    first, second = (TracesData.FromString(packed) for _ in range(2))
+    del first.resource_spans[0].scope_spans[0].spans[1], second.resource_spans[0].scope_spans[0].spans[0]
+    from_collector = b"".join(part.ByteSize().to_bytes(4, "big") + part.SerializeToString() for part in (first, second))
+    (tmp_path / "run.pb").write_bytes(from_collector)
+    assert read_traces([tmp_path / "run.pb"]).traces[0].steps == text.steps
+    for whole in (packed, from_collector):
+        (tmp_path / "run.pb").write_bytes(whole[:-9])
+        with pytest.raises(BadInput, match=r"run\.pb: is cut off"):
+            read_traces([tmp_path])
+
+
+def test_hex_ids_match_in_either_case(tmp_path):
+    child = span(11, 10, "execute_tool", "weigh") | {"parent_span_id": f"{10:016X}", "trace_id": "AB" * 16}
+    (trace,) = read(tmp_path, [span(10, 0, "invoke_agent", "clerk"), child])
+    assert trace.steps[1].path == "clerk#0/weigh#0"
 
 
 def test_spans_that_parent_each_other_are_refused(tmp_path):

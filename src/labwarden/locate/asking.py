@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -55,6 +56,8 @@ class Asker:
         self.name = f"{self.model.system}:{self.model.model_name}"
         self.max_cost, self.max_tokens, self.cache = max_cost, max_tokens, cache or default_cache()
         self.cost, self.tokens, self.asked, self.remembered = 0.0, 0, 0, 0
+        # `run_sync` fails on a notebook's running loop, and the model's connections belong to one loop.
+        self._thread = ThreadPoolExecutor(1)
 
     def choose(self, instructions: str, data: Any, choices: Sequence[Any]) -> tuple[Any, str]:
         """One of `choices`, and the model's reason. `data` goes as JSON, apart from the instructions."""
@@ -85,6 +88,7 @@ class Asker:
         from pydantic import Field, create_model
         from pydantic_ai import Agent, NativeOutput
         from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior
+        from pydantic_ai.settings import ModelSettings
         from pydantic_ai.usage import RunUsage
 
         most_input = len(f"{instructions}{prompt}{choices}".encode()) // _BYTES_PER_TOKEN + 200
@@ -105,9 +109,9 @@ class Asker:
             output_type=NativeOutput(answer) if native else answer,
             retries=0,
         )
-        usage = RunUsage()
+        usage, settings = RunUsage(), ModelSettings(max_tokens=LONGEST_REPLY)
         try:
-            output = agent.run_sync(prompt, usage=usage, model_settings={"max_tokens": LONGEST_REPLY}).output
+            output = self._thread.submit(agent.run_sync, prompt, usage=usage, model_settings=settings).result().output
         except UnexpectedModelBehavior as error:
             raise NoAnswer(error.message) from None
         except AgentRunError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,15 @@ class Evaluation:
     steps: list[Row]
     notes: list[str]
     #: Where labels name kinds of fault: for each kind, its runs and each method's percent at rank 1.
-    faults: dict[str, dict[str, float]] = field(default_factory=dict)
+    faults: dict[str, dict[str, float]]
+    #: The pairs' baseline under each formula, best first.
+    formulae: list[Row]
+    #: For each task that ran more than once, how many runs `passed` and how many `failed`.
+    outcomes: dict[str, dict[str, int]]
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {name: [row.to_json() for row in getattr(self, name)] for name in ("pairs", "steps")}
+        tables = {"pairs": self.pairs, "steps": self.steps, "formulae": self.formulae}
+        return vars(self) | {name: [row.to_json() for row in rows] for name, rows in tables.items()}
 
 
 @dataclass(frozen=True)
@@ -142,9 +147,17 @@ def score_methods(
     if tasks > 1:
         steps["single-run ranker, refitted here"] = labelled.cross_validated_hits()
     steps |= spectra | {name: labelled.baseline_hits(rule) for name, rule in BASELINES.items()}
-    rows = [Row.of(name, found, labelled.task) for name, found in steps.items()]
+    rows = [Row._of(name, found, labelled.task) for name, found in steps.items()]
     notes = list(_caveats(traces, labelled, labels))
-    return Evaluation(len(labelled.traces), tasks, formula.lower(), pairs, rows, notes, by_fault)
+    return Evaluation(
+        len(labelled.traces), tasks, formula.lower(), pairs, rows, notes, by_fault, table.formula_rows(), _tally(traces)
+    )
+
+
+def _tally(traces: Sequence[Trace]) -> dict[str, dict[str, int]]:
+    seen = Counter((trace.task, trace.outcome) for trace in traces)
+    repeated = (task for task, runs in Counter(trace.task for trace in traces).items() if task and runs > 1)
+    return {task: {"passed": seen[task, "pass"], "failed": seen[task, "fail"]} for task in repeated}
 
 
 def _by_fault(labelled: Labelled, labels: Mapping[str, Label], methods: Mapping[str, Floats]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from labwarden.locate.spectrum import Spectrum, Timeline
 from labwarden.locate.steps import Mark, fill, rank_steps
 from labwarden.locate.windows import Window
 from labwarden.traces import Trace
-from labwarden.traces.model import count_messages
+from labwarden.traces.model import RETURN, count_messages
 from labwarden.traces.sources import collector_paused
 
 
@@ -73,6 +73,8 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
     for step in np.flatnonzero(departures.strength).tolist():
         run, (field, why) = int(columns.run[step]), departures.reasons[departures.reason[step]]
         marks[numbers[run]].append(Mark(step - int(columns.starts[run]), float(departures.strength[step]), why, field))
+    for run, marked in marks.items():
+        marked[:] = [mark for mark in marked if not _is_own_verdict(traces[run], mark)]
     if search.pooled:
         found.notes.append(
             f"{search.pooled} tasks ran only once, so their runs are compared with each other. "
@@ -96,6 +98,11 @@ def _by_conditions(found: Localization, traces: Sequence[Trace], ranker: Ranker)
         )
     del search, columns, departures
     found.runs = rank_steps(traces, ranker, marks)
+
+
+def _is_own_verdict(trace: Trace, mark: Mark) -> bool:
+    """A run that ends by raising has only said that it failed."""
+    return mark.field == "error" and mark.at == len(trace.steps) - 1 and trace.steps[mark.at].action == RETURN
 
 
 def _by_single_runs(found: Localization, traces: Sequence[Trace], ranker: Ranker) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from labwarden.locate.formulae import Floats
+from labwarden.locate.formulae import FORMULAE, Floats
 from labwarden.locate.scoring import TOP, Row, folds_of, hits, task_weights
 from labwarden.locate.spectrum import Pair, Spectrum, Timeline
 from labwarden.locate.windows import Window
@@ -57,10 +57,15 @@ class PairTable:
         task = self.labelled.task
         return [
             *(self._tuned(strategy) for strategy in GRID),
-            Row.of("random (weighted)", self._weighted_random(), task),
-            Row.of("baseline (one window)", self._spectrum_hits(Window()), task),
-            Row.of("ceiling (best possible)", self._hits(self._label_weights), task),
+            Row._of("random (weighted)", self._weighted_random(), task),
+            Row._of("baseline (one window)", self._spectrum_hits(Window()), task),
+            Row._of("ceiling (best possible)", self._hits(self._label_weights), task),
         ]
+
+    def formula_rows(self) -> list[Row]:
+        """The baseline under each formula, best first by the mean over k, which is how the poster chose its own."""
+        rows = [Row._of(name, self._spectrum_hits(Window(), name), self.labelled.task) for name in FORMULAE]
+        return sorted(rows, key=lambda row: -sum(row.top))
 
     def step_hits(self) -> dict[str, Floats]:
         """The exact step, when each step scores as its own windows do. `rows` chooses the windows."""
@@ -85,10 +90,10 @@ class PairTable:
                 table[row] = hits(scores, *pairs)
         return table
 
-    def _spectrum_hits(self, window: Window) -> Floats:
+    def _spectrum_hits(self, window: Window, formula: str | None = None) -> Floats:
         def score_pairs(timeline: Timeline, _: Truth) -> Floats:
             spectrum = Spectrum.of(timeline, window)
-            return spectrum.pair_scores(spectrum.scores(self.formula, self.count))
+            return spectrum.pair_scores(spectrum.scores(formula or self.formula, self.count))
 
         return self._hits(score_pairs)
 
@@ -106,7 +111,7 @@ class PairTable:
             windows[~training] = best
             chosen[str(GRID[strategy][best])] += 1
         self._windows[strategy] = [GRID[strategy][best] for best in windows]
-        return Row.of(strategy, held_out, task, [window for window, _ in chosen.most_common()])
+        return Row._of(strategy, held_out, task, [window for window, _ in chosen.most_common()])
 
     def _label_weights(self, timeline: Timeline, truth: Truth) -> Floats:
         weights, total = task_weights(self.labelled.task), np.zeros(len(timeline.pairs))

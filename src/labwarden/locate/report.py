@@ -24,6 +24,8 @@ class Cell:
     failures: int
     passes: int
     difference: int  # percentage points
+    failed_steps: int
+    passed_steps: int
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def heat_map(found: Localization, window: Window | None = None) -> HeatMap:
     window = window or Window("relative", int(np.clip(np.median(np.diff(timeline.starts)), 1, 10)))
     spectrum = Spectrum.of(timeline, window)
     ef, ep, _, _ = spectrum.counts()
+    sf, sp, _, _ = spectrum.counts("frequency")
     difference = 100 * (ef / max(timeline.failed.sum(), 1) - ep / max(timeline.passed.sum(), 1))
     shown = np.sort(np.argsort(-spectrum.pair_scores(np.abs(difference)), kind="stable")[:MOST_ROWS])
     all_columns = int(spectrum.window.max(initial=0)) + 1
@@ -73,6 +76,6 @@ def heat_map(found: Localization, window: Window | None = None) -> HeatMap:
     for pair in shown.tolist():
         cells: list[Cell | None] = [None] * columns
         for element in np.flatnonzero((spectrum.pair == pair) & (spectrum.window < columns)):
-            cells[spectrum.window[element]] = Cell(int(ef[element]), int(ep[element]), round(difference[element]))
+            cells[spectrum.window[element]] = Cell(*(round(count[element]) for count in (ef, ep, difference, sf, sp)))
         rows.append((" / ".join(timeline.pairs[pair]), cells))
     return HeatMap(window, rows, len(timeline.pairs), columns, all_columns)

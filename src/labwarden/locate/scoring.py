@@ -27,7 +27,7 @@ class Row:
     tuned: Sequence[str] = ()
 
     @classmethod
-    def of(cls, method: str, hits: Floats, task: Integers, tuned: Sequence[str] = ()) -> Row:
+    def _of(cls, method: str, hits: Floats, task: Integers, tuned: Sequence[str] = ()) -> Row:
         """`hits` has a row for each run. Every task counts the same, however many runs it has."""
         weights = task_weights(task)
         means = (weights @ hits).tolist()

@@ -56,7 +56,7 @@ def read_file(file: TraceFile) -> list[Trace]:
 
 
 def _read(file: TraceFile) -> list[Trace]:
-    if file.suffix in (".pb", ".binpb", ".protobuf") or _looks_like_protobuf(file.raw):
+    if file.suffix in (".pb", ".binpb", ".protobuf") or otlp.looks_like_protobuf(file.raw):
         return _read_records(file, [(None, otlp.decode_protobuf(file))])
     if not file.utf8 or file.utf8.isspace():
         return []
@@ -71,10 +71,6 @@ def _read(file: TraceFile) -> list[Trace]:
     if Table.find(file, lambda header: "run" in header and ("outcome" in header or "step" in header)):
         raise NotTraces(f"{file.path}: has no agent and action columns, so it holds no steps. {_FORMATS}")
     raise file.bad(f"not a trace format that labwarden knows. {_FORMATS}", 1)
-
-
-def _looks_like_protobuf(data: bytes) -> bool:
-    return data.startswith(b"\n") and b"\x12" in data[:200] and data[1:2] != b"\0"
 
 
 def _read_records(file: TraceFile, records: Records) -> list[Trace]:

@@ -11,12 +11,11 @@ from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
 from labwarden.traces.cases import has_failed
 from labwarden.traces.files import as_text, json_or_text
-from labwarden.traces.model import Outcome, Reading, Step, Trace
+from labwarden.traces.model import RETURN, Outcome, Reading, Step, Trace
 from labwarden.traces.wording import message_type, without_particulars
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
 
-RETURN = "return"
 #: Marks of a run that only repeats or serves another, and would count the same work twice.
 _DERIVED = ("parent", "undo_of", "recheck_of", "reviews")
 _NO_STEPS = ("timer", "clock")

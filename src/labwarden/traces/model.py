@@ -8,6 +8,8 @@ from typing import Any, Literal, overload
 
 Outcome = Literal["pass", "fail"]
 Kind = Literal["prompt", "message", "call", "observation", "agent"]
+#: The action of the step at which an agent ends.
+RETURN = "return"
 
 
 @dataclass(slots=True)

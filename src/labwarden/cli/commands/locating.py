@@ -132,7 +132,11 @@ def evaluate(
 
 def print_evaluation(scored: Evaluation) -> None:
     say(f"Labelled runs: {scored.runs}. Tasks: {scored.tasks}. Percent in the top k, with 95% intervals.")
+    if 0 < len(scored.outcomes) <= 20:
+        say()
+        print_table(["TASK", "PASSED", "FAILED"], [[task, *runs.values()] for task, runs in scored.outcomes.items()])
     _print_scores(f"AGENT-ACTION PAIR ({scored.formula})", scored.pairs)
+    _print_scores("ONE WINDOW, BY FORMULA", scored.formulae)
     _print_scores("EXACT STEP", scored.steps)
     if scored.faults:
         say()

@@ -59,15 +59,17 @@ async def first_that_matters(run: RankedRun, donors: Donors, probe: Probe) -> Bl
     """
     listed = zip(run.short_list(_MOST_STEPS), run._fields, strict=False)
     waiting = sorted(((step, name) for (step, _, _), name in listed), key=lambda item: item[0].index)
-    case = run.trace
+    case, is_cleared = run.trace, True  # whether the leading step, if it was passed over, could be tried
     while waiting:
         step, name = waiting.pop(0)
         name = "result" if name and name.startswith("result") else name
         donor = donors.nearest(case, step, name) if name and name.startswith(("args", "result")) else None
         if not (name and donor and (trial := repair(case, [step], name, value_of(donor, name)))):
-            if step.index == run.indexes[0]:
-                return None  # the leading step has no value to repair, as in a loop, so nothing can clear it
+            is_cleared = is_cleared and step.index != run.indexes[0]
             continue
+        is_last = not any(other.kind == "call" and other.index > step.index for other in case.steps)
+        if name == "result" and _fields(step) == _fields(donor) and (is_last or not is_cleared):
+            continue  # any fault spoils later numbers, and a right answer put in their place proves nothing
         repaired = await probe.attempt(trial, share=0.5)
         if repaired.passed:
             change = f"{name} = {as_text(value_of(donor, name))[:80]}"
@@ -78,9 +80,13 @@ async def first_that_matters(run: RankedRun, donors: Donors, probe: Probe) -> Bl
     return None
 
 
+def _fields(step: Step) -> set[str]:
+    return set(step.result) if isinstance(step.result, dict) else set()
+
+
 def _is_as_before(step: Step, again: Step | None, name: str | None) -> bool:
     if again is None or not (name and name.startswith(("args", "result"))):
         return again is not None
     if name == "result" and isinstance(step.result, dict) and isinstance(again.result, dict):
-        return step.result.keys() == again.result.keys()
+        return _fields(step) == _fields(again)
     return difference(value_of(step, name), value_of(again, name)) < NEAR

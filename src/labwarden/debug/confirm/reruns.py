@@ -5,16 +5,18 @@ A pass proves that the kept steps leave the case able to pass. A failure may be 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from labwarden.debug.confirm.likeness import is_alike, is_same
+from labwarden.debug.confirm.odds import Odds
 from labwarden.debug.confirm.probe import Attempt, Blame, Probe, Undecided
 from labwarden.debug.confirm.trials import Trial
+from labwarden.locate import RankedRun
 from labwarden.traces import Step, Trace
-from labwarden.traces.ledger import RETURN
+from labwarden.traces.model import RETURN
 
-TRIES = 3
+_TRIES, _CONTROLS = 3, 2
+_SURE = 0.95
 
 
 def _effects(case: Trace) -> list[Step]:
@@ -27,40 +29,47 @@ def _call(step: Step) -> str:
 
 
 class Reruns:
-    def __init__(self, case: Trace, probe: Probe, suspects: Sequence[int]) -> None:
-        """`suspects` are the indexes of steps to try first."""
-        self._case, self._probe, self._steps = case, probe, _effects(case)
-        self._guesses = [at for index in suspects for at, step in enumerate(self._steps) if step.index == index]
-        #: By how many steps were kept.
-        self._attempts: dict[int, list[Attempt]] = defaultdict(list)
+    def __init__(self, run: RankedRun, probe: Probe) -> None:
+        self._case, self._probe, self._steps = run.trace, probe, _effects(run.trace)
+        scores = dict(zip(run.indexes, run.scores, strict=True))
+        self._suspicion = [scores.get(step.index, 0) for step in self._steps]
+        #: Each with how many steps it kept.
+        self._attempts: list[tuple[int, Attempt]] = []
 
     async def find(self) -> Blame | None:
-        """None if the case fails however much of it runs afresh."""
-        if not self._steps or not await self._can_pass(0):
+        """None if the case fails though all of it runs afresh."""
+        if not self._steps or not await self._can_pass():
             return None
         while True:
             harmless, passing = self._longest_harmless()
             if harmless == len(self._steps):
                 raise Undecided("it now passes with the same steps, so the agent's code has changed")
-            fatal = min((kept for kept in self._attempts if kept > harmless), default=len(self._steps))
-            if fatal > harmless + 1:
-                await self._try(self._next_cut(harmless, fatal, passing))
-            elif fatal == len(self._steps) or not await self._can_pass(fatal):
-                return self._blame(harmless, passing)
+            odds = Odds(self._prior(harmless, passing), [(kept, one.passed) for kept, one in self._attempts])
+            if (at := odds.likeliest) != harmless and odds.chances[at] >= _SURE:
+                await self._try(at)
+            elif odds.chances[at] < _SURE:
+                await self._try(odds.most_telling())
+            elif at + 1 < len(self._steps) and len(self._keeping(at + 1)) < _CONTROLS:
+                await self._try(at + 1)
+            else:
+                return self._blame(at, passing)
+
+    def _keeping(self, steps: int) -> list[Attempt]:
+        return [attempt for kept, attempt in self._attempts if kept == steps]
 
     async def _try(self, kept: int) -> Attempt:
         cut = {"after": str(self._steps[kept - 1].path)} if kept else {}
-        attempt = await self._probe.attempt(Trial(self._case, cut, repeat=len(self._attempts[kept])))
-        self._attempts[kept].append(attempt)
+        attempt = await self._probe.attempt(Trial(self._case, cut, repeat=len(self._keeping(kept))))
+        self._attempts.append((kept, attempt))
         return attempt
 
-    async def _can_pass(self, kept: int) -> bool:
-        attempts = self._attempts[kept]
-        while len(attempts) < TRIES and not any(attempt.passed for attempt in attempts):
-            if len(attempts) == 2 and all(self._shared(one, is_same) == len(self._steps) for one in attempts):
+    async def _can_pass(self) -> bool:
+        for tried in range(1, _TRIES + 1):
+            if (await self._try(0)).passed:
+                return True
+            if tried == 2 and all(self._shared(one, is_same) == len(self._steps) for one in self._keeping(0)):
                 break  # nothing in it varies
-            await self._try(kept)
-        return any(attempt.passed for attempt in attempts)
+        return False
 
     def _shared(self, attempt: Attempt, agree: Callable[[Step, Step], bool]) -> int:
         """How many of the first steps the fork took as the parent did."""
@@ -70,19 +79,19 @@ class Reruns:
 
     def _longest_harmless(self) -> tuple[int, Attempt]:
         """A step that a passing fork repeats exactly is as harmless as one that it kept."""
-        passes = ((kept, one) for kept, attempts in self._attempts.items() for one in attempts if one.passed)
-        return max(((max(kept, self._shared(one, is_same)), one) for kept, one in passes), key=lambda pair: pair[0])
+        passes = ((max(kept, self._shared(one, is_same)), one) for kept, one in self._attempts if one.passed)
+        return max(passes, key=lambda pair: pair[0])
 
-    def _next_cut(self, harmless: int, fatal: int, passing: Attempt) -> int:
-        """Either side of the first step that the passing fork took much otherwise, or of a suspect; else the middle."""
-        if len(self._attempts) <= 4:
-            for at in (self._shared(passing, is_alike), *self._guesses):
-                if harmless <= at < fatal:
-                    return at + (at == harmless)
-        return (harmless + fatal) // 2
+    def _prior(self, harmless: int, passing: Attempt) -> list[float]:
+        """Half is spread evenly. The rest goes by `locate`'s scores, and to where a pass first went otherwise."""
+        unlike, size, total = self._shared(passing, is_alike), len(self._steps), sum(self._suspicion) or 1
+        return [
+            (at >= harmless) * (2 / size + suspicion / total + (at == unlike))
+            for at, suspicion in enumerate(self._suspicion)
+        ]
 
     def _blame(self, at: int, passing: Attempt) -> Blame:
-        steps, controls = self._steps, self._attempts.get(at + 1, [])
+        steps, controls = self._steps, self._keeping(at + 1)
         if steps[at].path in passing.rehearsed:
             raise Undecided(f"it passes when a stand-in answers {steps[at].path}, which may only show the stand-in")
         kept = f"failed in all {len(controls)} forks that kept it" if controls else "no later step is left to change"

@@ -17,7 +17,9 @@ async def confirm(found: Localization, cases: list[Trace], bench: Bench, trials:
     """`cases` are the failed ones that the lab can fork. What the forks show is added to `found`."""
     testable = {case.name: case for case in cases}
     found.confirmations = await test_causes(found.suspects, testable, bench, trials)
-    claims = tuple(found.suspects[test.suspect]._claim for test in found.confirmations if test.verdict == "confirmed")
+    confirmed = [found.suspects[test.suspect] for test in found.confirmations if test.verdict == "confirmed"]
+    # A wrong result may itself have a cause, so only a confirmed argument spares a failure its search.
+    claims = tuple(one._claim for one in confirmed if one.condition and one.condition.field.startswith("args"))
     rest = [
         run
         for run in found.runs
@@ -37,7 +39,7 @@ async def _search(run: RankedRun, donors: Donors, bench: Bench) -> StepSearch:
     try:
         if not bench.fails_on_record(run.trace):
             raise Undecided("only a label or a file says that it failed; use --fail-when")
-        if blame := await Reruns(run.trace, probe, run.indexes[:1]).find():
+        if blame := await Reruns(run, probe).find():
             search.verdict = "transient"
         elif blame := await first_that_matters(run, donors, probe):
             search.verdict = "repaired"
@@ -54,7 +56,7 @@ def _account(searches: list[StepSearch], waiting: int) -> str:
     verdicts = Counter(search.verdict for search in searches)
     forks, calls = sum(len(search.forks) for search in searches), sum(search.calls for search in searches)
     return (
-        f"Failures with no confirmed cause that were searched: {len(searches)} of {waiting}, in {forks:,} forks that "
+        f"Failures searched one by one: {len(searches)} of {waiting}, in {forks:,} forks that "
         f"made {calls:,} calls. A step was found, and now ranks first, in {verdicts['transient']} by running it "
         f"afresh and in {verdicts['repaired']} by repairing it."
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from labwarden.locate.explain import value_of
 from labwarden.traces import Step, Trace
-from labwarden.traces.ledger import RETURN
+from labwarden.traces.model import RETURN
 
 
 @dataclass

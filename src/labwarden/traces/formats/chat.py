@@ -59,7 +59,7 @@ def split_role(role: str) -> tuple[str, str]:
 
 def text_of(content: Any) -> str:
     if isinstance(content, list):
-        texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        texts = (part.get("text", part.get("refusal")) if isinstance(part, dict) else part for part in content)
         return "\n".join(as_text(text) for text in texts if text)
     return as_text(content)
 
@@ -69,7 +69,7 @@ def _conversation(messages: Any) -> Trace:
     unanswered: list[tuple[Any, Step]] = []
     question = None
     for index, message in enumerate(json_or_text(messages)):
-        role, text = message["role"], text_of(message.get("content"))
+        role, text = message["role"], text_of(message.get("content") or message.get("refusal"))
         agent = as_text(message.get("name") or role)
         parts = message["content"] if isinstance(message.get("content"), list) else []
         parts = [part for part in parts if isinstance(part, dict)]
@@ -79,7 +79,7 @@ def _conversation(messages: Any) -> Trace:
                 steps.append(_observation(index, answer, unanswered))
         elif calls := _calls(message, parts):
             for call in calls:
-                function = call.get("function", call)
+                function = call.get("function") or call.get("custom") or call
                 args = as_arguments(function.get("arguments", function.get("input")))
                 steps.append(Step(index, agent, as_text(function["name"]), "call", text, args))
                 unanswered.append((call.get("id"), steps[-1]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +11,8 @@ from typing import Any
 
 from labwarden.traces.files import TraceFile, as_text
 from labwarden.traces.wording import error_kind
+
+_HEX = re.compile(r"(?:0x)?[0-9a-fA-F]+")
 
 
 @dataclass(slots=True, eq=False)
@@ -53,10 +56,32 @@ def decode_protobuf(file: TraceFile) -> dict[str, Any]:
     except ImportError:
         raise file.bad("OTLP protobuf needs an extra. Run: pip install 'labwarden[otlp]'") from None
     try:
-        export: dict[str, Any] = MessageToDict(TracesData.FromString(file.raw))
+        export: dict[str, Any] = MessageToDict(TracesData.FromString(_without_sizes(file)))
     except DecodeError:
         raise file.bad("is cut off, or is not OTLP protobuf. Export it again.") from None
     return {"resourceSpans": [], **export}
+
+
+def looks_like_protobuf(data: bytes) -> bool:
+    return _has_sizes(data) or (data.startswith(b"\n") and b"\x12" in data[:200] and data[1:2] != b"\0")
+
+
+def _has_sizes(data: bytes) -> bool:
+    """The Collector's file exporter puts a four-byte size before each batch."""
+    return data[:1] < b"\x08" and data[4:5] == b"\n"
+
+
+def _without_sizes(file: TraceFile) -> bytes:
+    """Batches that follow each other read as one."""
+    if not _has_sizes(data := file.raw):
+        return data
+    batches, end = bytearray(), 0
+    while end < len(data):
+        start, end = end + 4, end + 4 + int.from_bytes(data[end : end + 4], "big")
+        if end > len(data):
+            raise file.bad("is cut off. Copy it again once the Collector has stopped writing.")
+        batches += data[start:end]
+    return bytes(batches)
 
 
 def _span(raw: dict[str, Any]) -> Span:
@@ -95,9 +120,11 @@ def _trace_id(raw: dict[str, Any]) -> str:
 
 
 def _identifier(value: Any) -> str:
-    """OTLP JSON writes ids in hex, and protobuf's own JSON in base64, which always ends in `=` here."""
+    """OTLP JSON writes ids in hex of either case, and protobuf's own JSON in base64, which always ends in `=` here."""
     text = as_text(value)
-    return base64.b64decode(text).hex() if text.endswith("=") else text.removeprefix("0x")
+    if text.endswith("="):
+        return base64.b64decode(text).hex()
+    return text.removeprefix("0x").lower() if _HEX.fullmatch(text) else text
 
 
 def _nanoseconds(time: Any) -> int:
