@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -143,3 +144,29 @@ def test_a_failure_known_only_from_a_label_is_not_forked(lab):
     lab.label(run, outcome="fail")
     search = search_of(lab, run)[1]
     assert (search.verdict, search.forks, "--fail-when" in search.summary) == ("undecided", [], True)
+
+
+DIES_IN_A_FORK = """
+    import os
+    from pathlib import Path
+    import labwarden as lw
+
+    @lw.tool(effect="sandboxed")
+    async def solve() -> int:
+        with open("calls", "a") as calls:
+            calls.write("x")
+        if Path("calls").read_text() == "xx":
+            os._exit(9)
+        return 3
+
+    @lw.agent
+    async def solving():
+        assert await solve() == 4
+"""
+
+
+def test_a_test_whose_command_was_killed_is_not_carried_on(lab, cli, write):
+    run = cli("run", f"{write('dying.py', DIES_IN_A_FORK)}:solving", "--json").json["run"]
+    assert cli("locate", run, "--confirm").code == 9
+    cli("resume", "--all")
+    assert (sorted(run.status for run in lab.runs()), Path("calls").read_text()) == (["cancelled", "failed"], "xx")

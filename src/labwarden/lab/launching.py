@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from labwarden.debug.confirm.session import end_if_abandoned_test
 from labwarden.debug.recheck import recheck_agent
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
@@ -197,6 +198,7 @@ class Launch:
         try:
             if not journal.ended or journal.begun:
                 self.session = make(setup)
+                end_if_abandoned_test(self.session)
                 await self.session.drive()
                 if self.session.diverged and _is_cancelled(setup.chain, journal):
                     await make(_without_code(setup.chain, journal)).drive()

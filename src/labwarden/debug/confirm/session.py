@@ -61,6 +61,12 @@ class TrialSession(Session):
         return await super().live()
 
 
+def end_if_abandoned_test(session: Session) -> None:
+    """The command that would have read this fork's outcome is gone, so resuming it would only spend."""
+    if "confirms" in session.journal.start and not isinstance(session, TrialSession):
+        session.end("cancelled", "This fork only tested a suspect, and the test was interrupted.")
+
+
 class _TrialRules(ReuseRules):
     def __init__(self, session: TrialSession, parent: Journal) -> None:
         super().__init__(session, parent)

@@ -1,0 +1,11 @@
+def test_both_plain_formats_are_read_judged_and_scored(page):
+    manual = page("trace-formats")
+    manual.save("csv", "traces/runs.csv")
+    manual.save("json", "traces/more.jsonl")
+    (found,) = manual.type()
+    assert [(run["run"], run["outcome"]) for run in found["runs"]] == [
+        ("more.jsonl:a", "pass"),
+        ("runs.csv:a", "pass"),
+        ("b", "fail"),
+    ]
+    assert manual.run().splitlines()[1] == str([100.0] * 5)
