@@ -51,6 +51,7 @@ def test_a_form_is_checked_field_by_field_and_leads_to_a_grounded_plan(
         offering.forms.add("reactor", "labwarden.campaigns.reactor:hydrogenate")
     today = datetime.datetime.now(datetime.UTC).date()
     page.goto("/forms")
+    expect(page.locator("main")).to_contain_text("At most 550 K")
     for label, text in {
         "Objective": "Screen Ni-Cu",
         "Budget": "99",
@@ -71,7 +72,7 @@ def test_a_form_is_checked_field_by_field_and_leads_to_a_grounded_plan(
     press("Check and start")
     page.locator(".doing").get_by_role("link", name="propose").click()
     page.get_by_role("link", name="Open the request").click()
-    for words in ("The critique", "The grounding", "Confidence", "Assumes", "To undo"):
+    for words in ("The critique", "The grounding", "Confidence", "Assumes", "To undo", "500.0 K", "were mended"):
         expect(page.locator("article")).to_contain_text(words)
     check_every_look()
     page.get_by_role("link", name="Every version of this plan").click()
@@ -85,6 +86,12 @@ def test_a_nudge_is_made_from_its_schema(needs, store, page, press, lab, check_e
     with lw.Lab(resources.files("labwarden.campaigns.alloys") / "search.yaml", store) as searching:
         nudged = {"nudge": {"prioritize": ["Al"]}}
         run = searching.run("labwarden.campaigns.alloys.search:search", nudged).id
+    lab.approve(lab.get(run).waiting, edit={"prioritize": ["Au"]})
+    lab.resume(run)
+    page.goto("/inbox")
+    for words in ("Your edit was not taken", "How it will spend", "exploring the rest", "40 more evaluations at most"):
+        expect(page.locator("article")).to_contain_text(words)
+    check_every_look()
     page.goto(f"/runs/{run}/steer")
     page.get_by_label("Prioritize").fill("Unobtainium")
     press("Nudge")

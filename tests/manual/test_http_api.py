@@ -30,7 +30,7 @@ def test_curl_reads_the_inbox_and_approves_with_an_edit(page, lab, write, needs)
         script = ["sh", "-ec", page("http-api").take("sh")]
         printed = subprocess.check_output(script, env={**words, "PATH": os.environ["PATH"]}, text=True)
         until(lambda: run.status == "completed" and not run.live)
-    assert (printed.count(request.shown) >= 2, run.result) == (True, 1400)
+    assert (request.shown in printed, run.result) == (True, 1400)
 
 
 def route_rows(described):

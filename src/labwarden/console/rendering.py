@@ -47,11 +47,21 @@ def _alike(calls: list[NewCall]) -> list[tuple[tuple[str, str], list[NewCall]]]:
     return list(groups.items())
 
 
+class _Undefined(jinja2.Undefined):
+    """A record may lack a field. One of our own objects that lacks an attribute is a bug, and must not be a blank."""
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        if type(self._undefined_obj).__module__.startswith("labwarden."):
+            self._fail_with_undefined_error()
+
+
 @functools.cache
 def load_templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("labwarden.console"),
         autoescape=True,
+        undefined=_Undefined,
         finalize=_finalize,
         trim_blocks=True,
         lstrip_blocks=True,

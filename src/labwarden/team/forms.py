@@ -80,6 +80,22 @@ class TaskForm(Form):
     notification: str | None = None
     """An email address to tell of the run's requests, alarms and end."""
 
+    @classmethod
+    def model_json_schema(cls, *given: Any, **named: Any) -> dict[str, Any]:
+        """With this facility's guardrails, so that a person sees them before breaking one."""
+        schema = super().model_json_schema(*given, **named)
+        guardrails = {
+            "budget": f"At most {show(cls.max_budget, 'h')}.",
+            "temperature_range": f"At most {show(cls.max_temperature, 'K')}.",
+            "pressure": f"At most {show(cls.max_pressure, 'bar')}.",
+            "facility_window": cls.availability and f"The lab is open {', '.join(cls.availability)}.",
+            "data_destination": f"Under {' or '.join(cls.destinations)}.",
+        }
+        for name, text in guardrails.items():
+            shape = schema["properties"][name]
+            shape["description"] = " ".join(filter(None, [shape.get("description"), text]))
+        return schema
+
     @field_validator("budget")
     @classmethod
     def _affordable(cls, hours: float) -> float:

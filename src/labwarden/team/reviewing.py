@@ -74,6 +74,12 @@ class Review:
             choices.index(await ask("Which draft should we take further?", choices=choices, details={"text": text}))
         ]
 
+    def _units(self, plan: Plan) -> dict[str, dict[str, str]]:
+        """By tool and argument, since a plan's own numbers are bare."""
+        used = (tool for tool in self.tools if any(step.tool == tool.name for step in plan.steps))
+        shapes = {tool.name: tool.signature.schema.get("properties", {}) for tool in used}
+        return {tool: {name: it["unit"] for name, it in args.items() if "unit" in it} for tool, args in shapes.items()}
+
     async def approve(
         self, plan: Plan, approvals: int = 1, ground: Callable[[Plan], Awaitable[Grounding | None]] | None = None
     ) -> Plan:
@@ -89,7 +95,8 @@ class Review:
                     raise
                 plan, critique, said = shown, None, [f"Your edit was not taken. {refusal}"]
                 continue
-            details = _details(shown, plan, critique, await ground(plan) if ground else None, said + found)
+            details = _details(shown, plan, critique, await ground(plan) if ground else None, said, found)
+            details["units"] = self._units(plan)
             shown, said = plan, []
             try:
                 approved = await propose(f"Approve {plan.title}?", plan, details=details, approvals=approvals)
@@ -113,14 +120,24 @@ class Review:
             return plan
 
 
-def _details(before: Plan, plan: Plan, critique: Critique, grounding: Grounding | None, said: list[str]) -> Any:
+def _details(
+    before: Plan, plan: Plan, critique: Critique, grounding: Grounding | None, said: list[str], found: list[str]
+) -> dict[str, Any]:
     changes = diff(before, plan)
-    text = [*said, *([f"changes from v{before.version}:", *(f"  {line}" for line in changes)] if changes else [])]
+    text = [*said, *found]
+    text += [f"changes from v{before.version}:", *(f"  {line}" for line in changes)] if changes else []
     text += [f"{plan.title}: {plan.objective}".rstrip(": "), *(f"  {line}" for line in plan_lines(plan))]
     if grounding is not None:
         grounding = grounding.model_copy(update={"cost": critique.cost})
     text += [*critique.lines(), *(grounding.lines() if grounding else [f"cost: {amounts(critique.cost) or 'none'}"])]
-    return {"text": text, "critique": critique, "diff": changes, "grounding": grounding}
+    return {
+        "text": text,
+        "warnings": said,
+        "mended": found,
+        "critique": critique,
+        "diff": changes,
+        "grounding": grounding,
+    }
 
 
 async def review(

@@ -111,18 +111,19 @@ class Steering:
         if schedule.prioritize:
             shares = {"/".join(schedule.prioritize): schedule.focus, "exploring the rest": 1 - schedule.focus}
         allocation = {name: {unit: share * amount for unit, amount in usable.items()} for name, share in shares.items()}
-        text = [*said, *(line for line in schedule.as_nudge()._restated() if not line.endswith(": none"))]
+        rules = [line for line in schedule.as_nudge()._restated() if not line.endswith(": none")]
+        text = [*said, *rules]
         text += [f"{shares[name]:.0%} to {name}: {amounts(part) or 'no limit'}" for name, part in allocation.items()]
         affordable = [usable[unit] // cost for unit, cost in self.typical.items() if cost and unit in usable]
         first, allowed = await study._draw_from_board(), study._allowed(schedule)
         count, past = int(min([len(allowed), *affordable, await self.room()])), await track_record(study.goal.tool)
-        text.append(f"{max(count, 0)} more evaluations at most; expected time: {past.time_for(count)}")
+        outlook = [f"{max(count, 0)} more evaluations at most; expected time: {past.time_for(count)}"]
         if schedule.adapt_above:
-            text.append(f"I will explore more while uncertainty is above {study.goal._show(schedule.adapt_above)}.")
+            outlook.append(f"I will explore more while uncertainty is above {study.goal._show(schedule.adapt_above)}.")
         draft = await study._draft(_QUEUE, first, schedule) if allowed else None
         queue = [step.id for step in draft.plan.steps] if draft and draft.most_improvement is not None else []
-        text.append(f"best next: {', '.join(queue)}" if queue else "The first batch is random, within these rules.")
-        return {"text": text, "allocation": allocation, "queue": queue}
+        outlook.append(f"best next: {', '.join(queue)}" if queue else "The first batch is random, within these rules.")
+        return {"text": text + outlook, "warnings": said, "rules": rules, "allocation": allocation, "outlook": outlook}
 
     async def fit(self, draft: Recommendation) -> Plan | str | None:
         """A batch runs unseen, so it is only ever cut: to the schedule's budget, and by what the Critic blocks.

@@ -53,7 +53,8 @@ def plans(visit: Visiting, run: str = "", number: int = 0) -> Response:
     """`number` counts the versions of all the run's plans from 1."""
     lab = visit.lab
     proposing = [request.run for request in reversed(lab.inbox(everything=True)) if request.kind == "plan"]
-    run = lab.get(run).id if run else next(iter(proposing), "")
+    recent = list(dict.fromkeys(proposing))[:RECENT_RUNS]  # one that has only proposed a schedule has no plan yet
+    run = lab.get(run).id if run else next((one for one in recent if lab.plans.list(one)), next(iter(recent), ""))
     versions = lab.plans.list(run) if run else []
     return render(
         visit,

@@ -57,7 +57,13 @@ class Node:
             return glance(self.entry.get("summary") or self.entry.get("text"), 140)
         args = plain(self.entry.get("args", self.entry.get("input")) or {})
         if self.label and self.ending:  # the label already says what it was given
-            return glance(self.error or plain(self.ending.get("result")), 140)
+            result = plain(self.ending.get("result"))
+            if isinstance(result, dict):
+                said = self.label.split()
+                result = {name: value for name, value in result.items() if value not in said} or result
+            return glance(self.error or result, 140)
+        if self.parent and (said_last := next((one for one in reversed(self.children) if one.kind == "reason"), None)):
+            return said_last.gist
         if self.kind == "message":
             body = plain(self.entry["result"]) if self.entry.get("result") is not None else args.get("body")
             return f"to {args.get('to') or args.get('group')}: {glance(body, 140)}"

@@ -72,6 +72,13 @@ def grounding(request: Request) -> Mapping[str, Any] | None:
     return found if isinstance(found, dict) and "claim" in found else None
 
 
+def is_schedule(request: Request) -> bool:
+    """Of a study's search. Anybody's `lw.propose` may have details, so the shape is checked."""
+    details = request.fields.get("details")
+    has_parts = isinstance(details, dict) and details.keys() >= {"allocation", "rules", "outlook"}
+    return request.kind == "plan" and has_parts and request.args.keys() >= {"budget", "reserve", "focus"}
+
+
 def step_columns(steps: Sequence[Mapping[str, Any]]) -> tuple[list[str], dict[str, Any]]:
     """The arguments in which a plan's steps differ, and those that they all share."""
     given = [step.get("args") or {} for step in steps]
