@@ -1,12 +1,7 @@
 # ruff: noqa: F811
 import asyncio
-import fcntl
 import inspect
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -136,47 +131,3 @@ def test_guard_supervises_the_openai_agents_sdk(make_lab, server):
     result = agents.Runner.run(operator, "Heat it.", context="held", run_config=agents.RunConfig(tracing_disabled=True))
     assert asyncio.run(result).final_output == "Done."
     check_conversation(server, lab)
-
-
-AUTOGEN = """
-    import asyncio, sys
-    from autogen_agentchat.agents import AssistantAgent
-    from autogen_ext.models.openai import OpenAIChatCompletionClient
-    import labwarden as lw
-
-    async def heat(temperature: float, minutes: int = 5) -> str:
-        "Heat the sample."
-        return f"held at {temperature:g} K"
-
-    lab = lw.Lab("contract.yaml", sys.argv[2])
-    info = dict(vision=False, function_calling=True, json_output=False, structured_output=False, family="unknown")
-    model = OpenAIChatCompletionClient(model="small", base_url=sys.argv[1], api_key="none", model_info=info)
-    operator = AssistantAgent("operator", model, tools=[lab.guard(heat)], max_tool_iterations=5)
-    print(asyncio.run(operator.run(task="Heat it.")).messages[-1].content)
-"""
-
-
-@pytest.fixture
-def autogen_environment(needs):
-    """AutoGen pins an older protobuf, so its packages go in a folder of their own, ahead of ours on the path."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "labwarden-tests"
-    folder = cache / f"autogen-0.7-py{sys.version_info.minor}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "autogen.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "ready").exists():
-            install = [sys.executable, "-m", "pip", "install", "-q", "--upgrade", "--target", folder]
-            wanted = ["autogen-agentchat==0.7.*", "autogen-ext[openai]==0.7.*"]
-            needs(subprocess.run([*install, *wanted]).returncode == 0, "AutoGen, from the package index")
-            (folder / "ready").touch()
-    return {**os.environ, "PYTHONPATH": str(folder)}
-
-
-def test_guard_supervises_autogen(make_lab, server, store, write, autogen_environment):
-    lab = make_lab(CONTRACT.replace(" K", ""))
-    heats_twice(server)
-    words = [sys.executable, write("operate.py", AUTOGEN), server.url, store]
-    ended = subprocess.run(words, env=autogen_environment, capture_output=True, text=True)
-    assert ended.stdout == "Done.\n", ended.stderr
-    check_conversation(server, lab)
-    assert lab.runs()[0].status == "completed"

@@ -109,7 +109,7 @@ class Chat:
             ToolDefinition(name=tool.name, parameters_json_schema=tool.schema, description=inspect.getdoc(tool))
             for tool in tools
         ]
-        self._history: tuple[ai.ModelMessage, ...] = ()
+        self._history: list[ai.ModelMessage] = []
         self._transcript = Transcript()
         self._turn = asyncio.Lock()
 
@@ -119,7 +119,7 @@ class Chat:
         return [plain(message) for message in self._transcript.conversation]
 
     def _add(self, scope: Scope, message: ai.ModelMessage) -> None:
-        self._history += (message,)
+        self._history.append(message)
         self._transcript = self._transcript.plus(scope.session, describe_message(message))
 
     @overload

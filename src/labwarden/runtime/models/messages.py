@@ -79,6 +79,9 @@ def describe_request(settings: Mapping[str, Any], parameters: ModelRequestParame
 
 
 def shown_to_model(parameters: ModelRequestParameters) -> ModelRequestParameters:
+    if not (parameters.function_tools or parameters.output_tools or parameters.output_object):
+        return parameters
+
     def shown(tools: list[Any]) -> list[Any]:
         return [replace(tool, parameters_json_schema=for_model(tool.parameters_json_schema)) for tool in tools]
 

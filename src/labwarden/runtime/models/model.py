@@ -166,9 +166,10 @@ class Model(WrapperModel):
     ) -> Reply:
         """One request, as one effect."""
         settings, shown = {**self._defaults, **settings}, translation.shown_to_model(parameters)
+        count = len(messages)  # a chat's list grows, and copying it here would make replay quadratic
 
         async def send(changes: Mapping[str, Any]) -> Reply:
-            model, history, asked = self._client(changes.get("model")), list(messages), shown
+            model, history, asked = self._client(changes.get("model")), list(messages[:count]), shown
             if "instructions" in changes:
                 history = translation.without_system_prompts(history)
                 asked = replace(asked, instruction_parts=[ai.InstructionPart(changes["instructions"])])

@@ -1,0 +1,24 @@
+# ruff: noqa: F811
+from pathlib import Path
+
+from openai_server import calls, server  # noqa: F401
+
+import labwarden as lw
+
+
+def test_the_models_page_asks_chats_and_forks(page, server, store):
+    models = page("models")
+    code = models.take("python") + models.take("python")
+    Path("reactor.py").write_text(code.replace("http://localhost:8080/v1", server.url))
+    models.save("yaml", "contract.yaml")
+
+    server.script = [calls(("simulate", {"temperature": "450 K"})), '{"temperature": "450 K"}', "It peaks there."]
+    with lw.Lab("contract.yaml", store=store) as lab:
+        assert lab.run("reactor.py:optimize").result == {"best": 450, "why": "It peaks there.", "messages": 6}
+
+    def hot(kelvin):
+        return f'{{"temperature": "{kelvin} K"}}'
+
+    server.script = ["Heat.", hot(700), "Warm.", hot(600), "Sun.", hot(320), hot(500)]
+    assert [ended["result"] for ended in models.type("sh")] == [700, 600, 320, 500, 450]
+    assert server.requests[5]["model"] == "qwen3-large"
