@@ -61,12 +61,12 @@ def verdict(met):
 
 
 def throughput(lab, name, runs):
-    """Runs a second, from the first `detach` to the last end. Each waits half a second on I/O."""
-    lab.detach("flow.py:fetch", {"name": f"warm-{name}", "seconds": 0})
+    """Runs a second, from the first one queued to the last end. Each waits half a second on I/O."""
+    lab.run("flow.py:fetch", {"name": f"warm-{name}", "seconds": 0}, detach=True)
     beginnings(f"warm-{name}")
     time.sleep(1)  # a worker that has just started joins the queue within a second
     started = time.time()
-    batch = [lab.detach("flow.py:fetch", {"name": name, "seconds": 0.5}) for _ in range(runs)]
+    batch = [lab.run("flow.py:fetch", {"name": name, "seconds": 0.5}, detach=True) for _ in range(runs)]
     for run in batch:
         until(lambda run=run: run.status == "completed")
     return runs / (max(lab._store.head(run.id).data["at"] for run in batch) - started)
@@ -89,7 +89,7 @@ def waking(lab, trials=21):
 
 def takeover(lab, fleet, name, fault):
     """From the signal to the first line of the same call on another worker."""
-    run = lab.detach("flow.py:fetch", {"name": name, "seconds": 600})
+    run = lab.run("flow.py:fetch", {"name": name, "seconds": 600}, detach=True)
     victim = next(worker for worker in fleet.workers if worker.pid == beginnings(name)[1])
     hit = time.time()
     victim.signal(fault)

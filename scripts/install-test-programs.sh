@@ -13,6 +13,9 @@ need npm npm
 need munged munge
 need slurmctld slurmctld
 need slurmd slurmd
+need slurmdbd slurmdbd
+need mariadbd mariadb-server-core
+need mariadb mariadb-client-core
 need sbatch slurm-client
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql
 
@@ -25,6 +28,15 @@ if [ -n "$missing" ]; then
     else
         echo "Tests that need these will be skipped:$missing"
         echo "On Debian: sudo apt-get install --no-install-recommends$missing"
+    fi
+fi
+
+# Debian has no S3 server.
+if ! command -v weed >/dev/null 2>&1 && [ ! -x .venv/seaweedfs/bin/weed ]; then
+    if command -v micromamba >/dev/null 2>&1; then
+        micromamba create --quiet --yes --prefix "$PWD/.venv/seaweedfs" --channel conda-forge seaweedfs >/dev/null
+    else
+        echo "Tests of S3 will be skipped. They need seaweedfs, from conda-forge."
     fi
 fi
 

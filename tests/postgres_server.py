@@ -49,7 +49,7 @@ class Postgres:
         options = ["--username=admin", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale", "-E", "UTF8"]
         subprocess.run([self._bin / "initdb", *options, "data"], check=True, capture_output=True, **self._account)
         self.start()
-        with self._connect_as_admin() as admin:  # labs get by with the rights that docs/deploy.md asks for
+        with self.connect_as_admin() as admin:  # labs get by with the rights that docs/deploy.md asks for
             admin.execute(f"CREATE ROLE lab LOGIN PASSWORD '{self.password}'; ALTER DATABASE postgres OWNER TO lab")
 
     def url(self, schema=None):
@@ -64,7 +64,7 @@ class Postgres:
         base, _, schema = (url or self.url("public")).partition("?schema=")
         return psycopg.connect(base, autocommit=True, options=f"-c search_path={schema}")
 
-    def _connect_as_admin(self):
+    def connect_as_admin(self):
         return self.connect(self.url("public").replace("//lab:", "//admin:"))
 
     def start(self):
@@ -77,7 +77,7 @@ class Postgres:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._account)
         while self._process.poll() is None:
             try:
-                return self._connect_as_admin().close()
+                return self.connect_as_admin().close()
             except psycopg.OperationalError:
                 time.sleep(0.05)
         raise RuntimeError(f"PostgreSQL did not start:\n{(self.folder / 'log').read_text()}")

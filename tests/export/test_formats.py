@@ -146,3 +146,12 @@ def test_odd_values_and_unfinished_runs_export(make_lab, tmp_path, write, format
     assert "-Infinity" in written.read_text()
     if written.suffix == ".json":
         json.loads(written.read_text(), parse_constant=pytest.fail)
+
+
+def test_providers_and_tool_results_are_named_as_the_conventions_name_them():
+    from labwarden.provenance.otlp import _about_model
+
+    args = {"model": "bedrock:a-model", "messages": [{"role": "tool", "name": "relax", "content": {"energy": -1}}]}
+    about = _about_model({"args": args, "usage": None, "result": "Low.", "status": "ok"})
+    assert (about["gen_ai.provider.name"], about["gen_ai.request.model"]) == ("aws.bedrock", "a-model")
+    assert about["gen_ai.input.messages"][0]["parts"] == [{"type": "tool_call_response", "response": {"energy": -1}}]

@@ -57,7 +57,7 @@ def test_no_action_happens_twice_and_no_budget_is_passed_whatever_fails(own_serv
     fleet = Fleet(own_server.url(), tmp_path)
     with lw.Lab(write("contract.yaml", CONTRACT), fleet.store) as lab:
         try:
-            runs = [lab.detach("flow.py:flow", {"sample": n}, campaign="chaos") for n in range(RUNS)]
+            runs = [lab.run("flow.py:flow", {"sample": n}, campaign="chaos", detach=True) for n in range(RUNS)]
             wreak_havoc(lab, fleet, own_server, lines)
             until(lambda: is_quiet(lab), 600)
             fleet.close()  # so that none can still be acting when a person looks at the world

@@ -44,7 +44,7 @@ FLOW = """
         if alloy.name == "hard" and lw.call().attempt == 1:
             raise Unconverged("try again")
         if alloy.name == "bad":
-            raise KeyError("no potential")
+            Alloy(name=["no potential"])
         return relax_locally(alloy)
 
     @lw.tool(effect="irreversible", executor=cluster)
@@ -118,7 +118,7 @@ def test_a_tool_behaves_on_a_cluster_as_it_does_at_home(run_on, cluster, lines):
     result = run.result
     assert [one.name for one in result["relaxed"]] == ["easy", "hard"]
     assert all(one.pid != os.getpid() and np.array_equal(one.forces, [0, 2, 4]) for one in result["relaxed"])
-    assert result["failed"] == "relax failed (KeyError): 'no potential'"
+    assert result["failed"].startswith("relax failed (ValidationError)") and "no potential" in result["failed"]
     assert len(set(result["poured"])) == 3 and "the mould is shut" in result["poured"][2]
     assert sorted(lines("poured")) == ["bar", "bar", "shut"]
     assert sum(call["cost"].get("core_hours", 0) for call in run.calls()) == 4

@@ -21,7 +21,7 @@ FLOW = """
     from pathlib import Path
     import labwarden as lw
 
-    cluster = lw.Slurm(time="10 min", cpus=2, poll=0.2, OPTIONS)
+    cluster = lw.Slurm(time="10 min", cpus=2, OPTIONS)
 
     @lw.tool(name="NAME", effect="EFFECT", executor=cluster, cost={"core_hours": 5},
              retry=lw.Retry(1, on=("NodeFailure",)))
@@ -60,7 +60,8 @@ class Setting:
         )
         self.lab = make_lab(rules)
 
-    def flow(self, options="", effect="sandboxed"):
+    def flow(self, options="", effect="sandboxed", poll=0.2):
+        options = f"poll={poll}, {options}"
         self._write("flow.py", FLOW.replace("NAME", self.name).replace("OPTIONS", options).replace("EFFECT", effect))
         return "flow.py:screen"
 
@@ -113,7 +114,7 @@ def test_a_node_failure_is_told_from_the_jobs_own_and_can_be_retried(slurm, line
 
 def test_after_its_worker_dies_another_reattaches_to_every_job_and_submits_none_again(slurm, fleet, lines):
     cases = [f"long{n}" for n in range(JOBS)]
-    run = slurm.lab.detach(slurm.flow(effect="irreversible"), {"cases": cases})
+    run = slurm.lab.run(slurm.flow(effect="irreversible"), {"cases": cases}, detach=True)
     (first,) = fleet.ready(1, "flow.py")
     until(lambda: len(saved_jobs(run)) == JOBS and lines("began"), 300)
     first.kill()
@@ -198,8 +199,47 @@ def test_with_no_slurm_the_same_tool_says_so_and_runs_at_home_only_when_told(lab
     assert lab.run(look).result == os.getpid()
 
 
-def test_accounting_lines_are_read():
-    """Scripted after sacct's manual: the one-node cluster keeps no accounts."""
+def test_once_the_queue_has_forgotten_a_job_the_accounts_say_how_it_ended_and_what_it_used(slurm, monkeypatch, lines):
+    monkeypatch.setenv("PATH", slurm.wrap("squeue", "exit 0")["PATH"])  # at first the accounts lag behind, too
+    run = slurm.lab.start(slurm.flow(), {"cases": ["crashes", "long"]})
+    until(lambda: len(lines("began")) == len(saved_jobs(run)) == 2)
+    crashed, cancelled = sorted(saved_jobs(run), key=int)
+    until(lambda: slurm.cluster.ask("sacct", "-nXPo", "ElapsedRaw", "-j", cancelled).strip() not in ("", "0"))
+    slurm.cluster.ask("scancel", cancelled)
+
+    calls = {call["job"]["id"]: call for call in run.wait().calls()}
+    assert (calls[crashed]["error_kind"], calls[crashed]["return_code"]) == ("JobFailed", 3)
+    assert (calls[cancelled]["error_kind"], calls[cancelled]["job"]["hosts"]) == ("JobCancelled", slurm.cluster.node)
+    assert calls[cancelled]["cost"] == {"core_hours": pytest.approx(2 * calls[cancelled]["job"]["seconds"] / 3600)}
+    assert calls[cancelled]["job"]["seconds"] >= 1
+
+
+def test_a_job_gets_its_gpus_and_setup_and_is_told_from_a_preempted_one(slurm, lines):
+    flow = slurm.flow("""gpus=2, folder="100% sure", setup='echo "$CUDA_VISIBLE_DEVICES" > gpus'""")
+    run = slurm.lab.start(flow, {"cases": ["long"]})
+    until(lambda: lines("began"))
+    slurm.cluster.ask("sbatch", "--partition=urgent", "--cpus-per-task=8", "--output=/dev/null", "--wrap=true")
+
+    (call,) = run.wait().calls()
+    assert (call["error_kind"], lines("gpus")) == ("Preempted", ["0,1"])
+    assert Path(call["job"]["stderr"]).is_relative_to(Path("100% sure").absolute())
+    assert "PREEMPTION" in call["error"]
+
+
+def test_a_cancel_spares_another_job_that_has_been_given_the_same_id(slurm, monkeypatch, lines):
+    script = '$REAL "$@" | if [ -e reused ]; then sed s/relax/other/; else cat; fi'
+    monkeypatch.setenv("PATH", slurm.wrap("squeue", script)["PATH"])
+    run = slurm.lab.start(slurm.flow(poll=600), {"cases": ["long"]})
+    (job,) = until(lambda: lines("began") and saved_jobs(run))
+    Path("reused").touch()
+    slurm.lab.cancel(run).wait()
+    Path("go").touch()
+    until(slurm.cluster.is_idle)
+    assert slurm.cluster.jobs("other")[job] == "COMPLETED"
+
+
+def test_accounting_lines_of_long_and_wide_jobs_are_read():
+    """Scripted after sacct's manual."""
     killed, failed = queue.parse("7|CANCELLED by 1000|1-02:03:04|64|2|0:15|n[1-2]|a|b\n8|FAILED|05:00|1|1|2:0|n1|c")
     assert (killed.state, killed.seconds, killed.return_code, killed.name) == ("CANCELLED", 93784, 143, "a|b")
     assert (failed.seconds, failed.return_code, failed.has_ended) == (300, 2, True)

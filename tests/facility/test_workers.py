@@ -113,7 +113,7 @@ def test_a_detached_run_waits_as_rows_and_a_decision_wakes_it_on_another_worker(
 
 def test_a_killed_workers_run_is_taken_over_and_its_action_settled_by_evidence(make_lab, fleet, lines):
     lab = make_lab(OPEN)
-    run = lab.detach("flow.py:make", {"names": ["a"]})
+    run = lab.run("flow.py:make", {"names": ["a"]}, detach=True)
     workers = fleet.ready(2, "flow.py")
     victim = holder(fleet, lines, "a")
     victim.kill()
@@ -128,7 +128,7 @@ def test_a_killed_workers_run_is_taken_over_and_its_action_settled_by_evidence(m
 @pytest.mark.postgres_only
 def test_a_frozen_worker_is_replaced_and_cannot_write_when_it_wakes(make_lab, fleet, lines):
     lab = make_lab(OPEN)
-    run = lab.detach("flow.py:make", {"names": ["a", "b"]})
+    run = lab.run("flow.py:make", {"names": ["a", "b"]}, detach=True)
     fleet.ready(2, "flow.py", "--patience", "3s")
     frozen = holder(fleet, lines, "a")
     frozen.signal(signal.SIGSTOP)
@@ -152,8 +152,8 @@ def test_a_frozen_worker_is_replaced_and_cannot_write_when_it_wakes(make_lab, fl
 @pytest.mark.postgres_only
 def test_sigterm_lets_started_calls_end_and_starts_no_more(make_lab, fleet, lines):
     lab = make_lab(OPEN)
-    acting = lab.detach("flow.py:make", {"names": ["a", "b"]})
-    computing = lab.detach("flow.py:compute", {"names": ["c", "d"]})
+    acting = lab.run("flow.py:make", {"names": ["a", "b"]}, detach=True)
+    computing = lab.run("flow.py:compute", {"names": ["c", "d"]}, detach=True)
     (worker,) = fleet.ready(1, "flow.py", "--grace", "10m")
     until(lambda: len(lines("began")) == 2)
     worker.signal(signal.SIGTERM)
@@ -174,7 +174,7 @@ def test_sigterm_lets_started_calls_end_and_starts_no_more(make_lab, fleet, line
 def test_budgets_places_and_rates_hold_across_workers(make_lab, fleet, lines):
     lab = make_lab(OPEN + "      measure: {max_concurrent: 1, rate: 4/s}\n    budget: {gpu_hours: 10}")
     workers = fleet.ready(2, "flow.py", "--concurrency", 3)
-    jobs = [lab.detach("flow.py:compute", {"names": [name]}, campaign="night") for name in "abcde"]
+    jobs = [lab.run("flow.py:compute", {"names": [name]}, campaign="night", detach=True) for name in "abcde"]
     until(lambda: sorted(len(worker.events("run taken")) for worker in workers) == [2, 3] and lines("began"))
     go(*"abcde")
     until(lambda: all(run.status == "completed" for run in jobs))
@@ -182,7 +182,7 @@ def test_budgets_places_and_rates_hold_across_workers(make_lab, fleet, lines):
     assert sum(run.result == ["budget"] for run in jobs) == 4
     assert [(row["spent"], row["reserved"]) for row in lab.budget("night")] == [(6, 0)]
 
-    surveys = [lab.detach("flow.py:survey") for _ in range(6)]
+    surveys = [lab.run("flow.py:survey", detach=True) for _ in range(6)]
     until(lambda: all(run.status == "completed" for run in surveys))
     use = sorted(tuple(map(float, line.split())) for line in lines("use"))
     assert (len(use), max(accumulate(change for _, change in use))) == (24, 1)
@@ -194,13 +194,13 @@ def test_budgets_places_and_rates_hold_across_workers(make_lab, fleet, lines):
 def test_a_run_queued_behind_a_call_in_doubt_goes_on_once_that_is_settled(make_lab, fleet, lines, write):
     write("flow.py", FLOW.replace(", reconcile=did_it", ""))
     lab = make_lab(OPEN.replace("{approvals: 0}", "{approvals: 0, max_concurrent: 1}"))
-    first = lab.detach("flow.py:make", {"names": ["a"]})
+    first = lab.run("flow.py:make", {"names": ["a"]}, detach=True)
     fleet.ready(1, "flow.py")
     holder(fleet, lines, "a").kill()
     go("b")
     worker = fleet.start("flow.py")
     until(lambda: first.waiting)
-    second = lab.detach("flow.py:make", {"names": ["b"]})
+    second = lab.run("flow.py:make", {"names": ["b"]}, detach=True)
     until(lambda: worker.events("run released", run=second.id, status="waiting"))
 
     lab.settle(first.waiting[0], "done", "a")
@@ -212,12 +212,12 @@ def test_a_run_queued_behind_a_call_in_doubt_goes_on_once_that_is_settled(make_l
 def test_a_worker_runs_only_the_code_that_it_was_started_with(lab, fleet, write, flow, postgres, store):
     go("a")
     other = write("other.py", FLOW + "    note('loaded', os.getpid())")
-    stranger = lab.detach("other.py:compute", {"names": ["a"]})
-    elsewhere = lab.detach(f"{write('laptop/flow.py', FLOW)}:compute", {"names": ["a"]})
+    stranger = lab.run("other.py:compute", {"names": ["a"]}, detach=True)
+    elsewhere = lab.run(f"{write('laptop/flow.py', FLOW)}:compute", {"names": ["a"]}, detach=True)
     waiting = lab.run("flow.py:make", {"names": ["a"]})
     (worker,) = fleet.ready(1, "flow.py")
     flow.write_text(other.read_text())
-    edited = lab.detach("flow.py:compute", {"names": ["a"]})
+    edited = lab.run("flow.py:compute", {"names": ["a"]}, detach=True)
     lab.approve(waiting.waiting[0])
 
     until(lambda: len(worker.events("run left")) == 2 and waiting.status == elsewhere.status == "completed")
@@ -246,7 +246,7 @@ def test_a_worker_runs_only_the_code_that_it_was_started_with(lab, fleet, write,
 def test_a_run_that_kills_every_worker_is_set_aside(lab, fleet, write):
     sooner = "    if sweeper := sys.modules.get('labwarden.lab.workers.sweeper'): sweeper._MOST_TAKERS = 2"
     write("flow.py", FLOW.replace("hold(name)\n        return name", "os._exit(9)") + sooner)
-    run = lab.detach("flow.py:compute", {"names": ["a"]})
+    run = lab.run("flow.py:compute", {"names": ["a"]}, detach=True)
     for _ in range(2):
         assert fleet.start("flow.py").process.wait() == 9
     worker = fleet.start("flow.py")
@@ -261,7 +261,7 @@ def test_a_run_that_kills_every_worker_is_set_aside(lab, fleet, write):
 def test_a_run_with_a_broken_contract_raises_a_notice_and_goes_on_when_it_is_mended(make_lab, fleet):
     go("a")
     lab = make_lab(OPEN)
-    run = lab.detach("flow.py:compute", {"names": ["a"]})
+    run = lab.run("flow.py:compute", {"names": ["a"]}, detach=True)
     contract = Path("contract.yaml").read_text()
     Path("contract.yaml").write_text(contract + "\nbudgets: {}")
     fleet.ready(1, "flow.py")
@@ -274,7 +274,7 @@ def test_a_run_with_a_broken_contract_raises_a_notice_and_goes_on_when_it_is_men
 
 def test_an_action_that_spans_a_restart_of_the_server_is_recorded(own_server, write, tmp_path, lines):
     lab = lw.Lab(write("contract.yaml", "    version: 1" + OPEN), own_server.url("lab"))
-    run = lab.detach("flow.py:make", {"names": ["a", "b"]})
+    run = lab.run("flow.py:make", {"names": ["a", "b"]}, detach=True)
     fleet = Fleet(own_server.url("lab"), tmp_path)
     try:
         (worker,) = fleet.ready(1, "flow.py", "--patience", "2s", env={"LABWARDEN_LOCK_TIMEOUT": "300"})

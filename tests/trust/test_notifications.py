@@ -2,13 +2,24 @@
 
 import base64
 import datetime
+import email.policy
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from aiosmtpd.controller import Controller
+from aiosmtpd.handlers import Message
+from aiosmtpd.smtp import AuthResult
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_public_key
+from postgres_server import free_port
 from trust import rig
 from trust.rig import ANYTHING, done, enforces, hot, sim
 from waiting import until
@@ -16,6 +27,7 @@ from waiting import until
 import labwarden as lw
 from labwarden.trust import courier
 
+MAIL_PASSWORD = "p@ss/w&rd #1+5%"
 MAKE = hot(400, "synthesize")
 ALARM = "escalate: [{after: simulate, when: result.yield > 1, do: notify}]\n"
 
@@ -190,3 +202,52 @@ def test_a_missing_secret_is_reported_and_its_messages_are_kept(make_lab, receiv
     assert "labwarden secret set HOOK" in settled(lab)[0]["error"]
     lab.secrets.set("HOOK", f"http://{receiver.host}/private")
     assert (lab.notify(retry_now=True), receiver.topics()) == ([], ["completion"])
+
+
+@pytest.fixture
+def mail_server(monkeypatch):
+    """It takes mail only after STARTTLS and a login, as a university's does."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=mail")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    Path("mail.pem").write_bytes(builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    Path("mail.key").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    (tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)).load_cert_chain("mail.pem", "mail.key")
+    monkeypatch.setenv("SSL_CERT_FILE", str(Path("mail.pem").absolute()))
+
+    class Inbox(Message):
+        def handle_message(self, message):
+            server.got.append(email.message_from_bytes(message.as_bytes(), policy=email.policy.default))
+
+    def log_in(smtp, session, envelope, mechanism, given):
+        return AuthResult(success=(given.login, given.password) == (b"ada", MAIL_PASSWORD.encode()), handled=False)
+
+    options = {"tls_context": tls, "require_starttls": True, "authenticator": log_in, "auth_required": True}
+    server = Controller(Inbox(), "127.0.0.1", free_port(), **options)
+    server.got = []
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("login", ["ada:${MAIL}@127.0.0.1:PORT/?", "127.0.0.1:PORT/?user=ada&pass=${MAIL}&"])
+def test_mail_goes_over_tls_with_a_login_and_an_agents_text_stays_text(make_lab, mail_server, login):
+    url = f"mailtos://{login}from=lab@lab.example&to=pi@lab.example".replace("PORT", str(mail_server.port))
+    lab = make_lab(ANYTHING + f"notify:\n  - apprise: '{url}'")
+
+    @lw.agent(role="operator")
+    async def curious():
+        await lw.ask('Is 300 °C <a href="x">safe</a>?')
+
+    lab.secrets.set("MAIL", "not the password")
+    lab.run(curious)
+    assert "535" in settled(lab)[0]["error"]
+    lab.secrets.set("MAIL", MAIL_PASSWORD)
+    assert lab.notify(retry_now=True) == []
+
+    [message] = mail_server.got
+    assert (message["X-RcptTo"], message["Subject"]) == ("pi@lab.example", "labwarden: 1 request")
+    assert 'Is 300 °C <a href="x">safe</a>?' in message.get_body(["plain"]).get_content()
+    assert message.get_body(["html"]) is None

@@ -1,4 +1,7 @@
-"""One question to a model, as a run of its own, so that it is budgeted and on record."""
+"""One question to a model, as a run of its own, so that it is budgeted and on record.
+
+Those runs name this module and its agents, so the names must not change.
+"""
 
 from __future__ import annotations
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, LabBase, read_contract
 from labwarden.lab.run import Run
+from labwarden.lab.running import check_detached
 from labwarden.ledger.records import Fields
 
 if TYPE_CHECKING:
@@ -160,8 +161,7 @@ class Forking(LabBase):
         """As `fork`, for async code."""
         from labwarden.lab.launching import Launch
 
-        if detach and wait:
-            raise BadInput("A detached fork goes on in another process. Follow it with `labwarden status --watch`.")
+        check_detached(detach, wait)
         person = self._person("run")
         draft = self._draft_fork(run, edits)
         assert draft.parent is not None

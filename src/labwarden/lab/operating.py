@@ -3,31 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack, cast
+from typing import Any
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import LabBase, PathLike
-from labwarden.lab.run import Run
-from labwarden.lab.running import RunOptions
+from labwarden.lab.base import PathLike
+from labwarden.lab.governing import Governing
 from labwarden.ledger.opening import store_location
 
-if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
-    from labwarden.runtime.agents import Agent
 
-
-class Operating(LabBase):
-    def detach(
-        self, agent: Agent[..., Any] | str, input: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
-    ) -> Run:
-        """Check and record a run, and leave it for a worker that has its file."""
-        if options.get("wait") or options.get("observer"):
-            raise BadInput("A detached run goes on in another process. Follow it with `labwarden status --watch`.")
-        launch = cast("Lab", self)._create(agent, input, options)
-        launch.release()
-        return Run(self._store, launch.run_id)
-
+class Operating(Governing):
     def work(
         self,
         *files: PathLike,
@@ -56,7 +40,7 @@ class Operating(LabBase):
             raise BadInput("A worker needs a concurrency of 1 or more, and a patience between a second and a day.")
         code = Code(os.fspath(file) for file in files)
         self._person("run", create=True)
-        return Worker(self._chain(), code, settings, cast("Lab", self).notify).run()
+        return Worker(self._chain(), code, settings, self.notify).run()
 
     def backup(self, folder: PathLike, *, keys: bool = True) -> dict[str, Any]:
         """A verified copy of the lab as it is now, which is itself a store. Runs may be live.

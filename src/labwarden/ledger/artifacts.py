@@ -11,6 +11,13 @@ from labwarden.errors import BadInput, StoreError
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.location import without_password
 
+# These have no folders, and show an object whole or not at all. Asked for a folder, they would make its bucket.
+_OBJECT_STORES = ("s3://", "s3a://", "gs://", "gcs://", "az://", "abfs://", "abfss://")
+
+
+def _said(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).rstrip(".")
+
 
 class Artifacts:
     def __init__(self, place: str) -> None:
@@ -32,6 +39,9 @@ class Artifacts:
             if "://" not in self.place:
                 return write_durably(Path(self.place, name), text.encode(), 0o640)
             files, root = self._remote()
+            if self.place.lower().startswith(_OBJECT_STORES):
+                files.pipe_file(f"{root}/{name}", text.encode())
+                return None
             files.makedirs(root, exist_ok=True)
             # Another run may be reading the same value, so it is never rewritten in place.
             part = f"{root}/.part-{secrets.token_hex(8)}"
@@ -41,8 +51,8 @@ class Artifacts:
             raise
         except Exception as error:  # each back end has errors of its own
             raise StoreError(
-                f"Cannot write to {self.place}: {getattr(error, 'strerror', None) or error}. "
-                "Check its space and permissions, then resume the run."
+                f"Cannot write to {self.place}: {_said(error)}. "
+                "Check that it exists, its space and this host's credentials. A run that needed it can then resume."
             ) from None
 
     def get(self, digest: str) -> str | None:
@@ -59,7 +69,9 @@ class Artifacts:
         except BadInput:
             raise
         except Exception as error:
-            raise StoreError(f"Cannot read from {self.place}: {error}. Check that it can be reached.") from None
+            raise StoreError(
+                f"Cannot read from {self.place}: {_said(error)}. Check this host's credentials and its network."
+            ) from None
 
 
 def read_place(given: str) -> str:

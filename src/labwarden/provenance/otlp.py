@@ -16,6 +16,9 @@ from labwarden.provenance.account import Account, as_bytes, as_json
 _INTERNAL, _CLIENT = 1, 3
 _OK, _ERROR = 1, 2
 _OURS = ("path", "label", "effect", "status", "reused", "rehearsed", "edited", "inputs_hash", "outputs_digest")
+# pydantic-ai's names for providers that the conventions call something else.
+_PROVIDERS = {"bedrock": "aws.bedrock", "azure": "azure.ai.openai", "mistral": "mistral_ai", "xai": "x_ai"}
+_PROVIDERS |= {"google-gla": "gcp.gemini", "google": "gcp.gemini", "google-vertex": "gcp.vertex_ai"}
 
 
 def _identifier(size: int, *parts: str) -> str:
@@ -41,6 +44,8 @@ def _attributes(values: Fields) -> list[Fields]:
 
 
 def _message(role: str, said: Any) -> Fields:
+    if role == "tool":
+        return {"role": role, "parts": [{"type": "tool_call_response", "response": said}]}
     calls = said.get("tool_calls") if isinstance(said, dict) else None
     text = said.get("text", "") if calls else said if isinstance(said, str) else as_json(said)
     parts = [{"type": "text", "content": text}] if text else []
@@ -54,7 +59,7 @@ def _about_model(call: Fields) -> Fields:
     reason = "tool_call" if any(part["type"] == "tool_call" for part in reply["parts"]) else "stop"
     return {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": provider if model else "unknown",
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider) if model else "unknown",
         "gen_ai.request.model": model or provider,
         "gen_ai.usage.input_tokens": usage.get("input"),
         "gen_ai.usage.output_tokens": usage.get("output"),

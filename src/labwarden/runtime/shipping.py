@@ -106,7 +106,8 @@ def pack_call(context: CallContext, tool: Tool[Any], values: Mapping[str, Any], 
     """
     import cloudpickle
 
-    far = FarCall(context.run, context.path, context.key, context.attempt, context.folder_path)
+    # Plain values, since a job may stay queued while labwarden is upgraded.
+    far = (context.run, context.path, context.key, context.attempt, str(context.folder_path))
     file = getattr(inspect.getmodule(tool.function), "__file__", None)
     imports_from = [entry for entry in sys.path if file and Path(entry) == Path(file).parent]
     if by_name:
@@ -127,9 +128,10 @@ def _report(parcel: bytes) -> Fields:
     try:
         imports_from, inner = pickle.loads(parcel)
         sys.path[:0] = [entry for entry in imports_from if entry not in sys.path]
-        far, function, values = pickle.loads(inner)
+        (run, path, key, attempt, folder), function, values = pickle.loads(inner)
     except Exception as error:
         return _failure(NotDone(f"the tool cannot be loaded on {os.uname().nodename}: {error!r}"))
+    far = FarCall(run, path, key, attempt, Path(folder))
     active_call.set(cast(CallContext, far))
     acting_agent.set(far.path)
     try:
@@ -162,10 +164,15 @@ def read_report(text: str, context: CallContext) -> Outcome:
         return Outcome(decode(report["value"], may_import=True), returned=True)
     if "unencodable" in report:
         return Outcome.unencodable(report["unencodable"])
-    # `Retry(on=...)` and `lw.NotDone` go by class, so the error is rebuilt as the nearest class that we have.
-    found = (classes.find(name, may_import=False) for name in report["classes"])
-    kinds = (kind for kind in found if kind and issubclass(kind, BaseException))
-    kind = next((kind for kind in kinds if not issubclass(kind, BaseExceptionGroup)), Exception)
-    error: Any = kind.__new__(kind)
+    error = _nearest_error(report["classes"])
     vars(error)["retry_after"] = report["retry_after"]
     return Outcome(error=report["error"], exception=error)
+
+
+def _nearest_error(names: list[str]) -> BaseException:
+    """`Retry(on=...)` and `lw.NotDone` go by class, so the error is rebuilt as the nearest class that we have."""
+    for kind in (classes.find(name, may_import=False) for name in names):
+        if kind and issubclass(kind, BaseException):
+            with contextlib.suppress(TypeError):  # some, such as Pydantic's, cannot be made without arguments
+                return kind.__new__(kind)
+    return Exception()

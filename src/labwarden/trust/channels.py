@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import logging
 import re
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
@@ -18,6 +22,14 @@ _PATIENCE = 10  # seconds for a receiver to answer
 # Most Apprise services keep a token in the host or the path. These do not.
 _PLAIN_SERVICES = {"json", "xml", "form", "mailto", "ntfy", "mqtt", "syslog", "dbus", "gnome", "macosx", "windows"}
 _PRIVATE_FIELD = re.compile(r"pass|token|key|secret|auth|sig", re.IGNORECASE)
+_listening = threading.Lock()
+_CAUSES = {
+    r"Socket Exception: \((53[045]),": "the mail server refused the login ({})",
+    r"Socket Exception: .*\(([45]\d\d), b": "the mail server answered {}",
+    r"CERTIFICATE_VERIFY_FAILED": "the server's certificate is not trusted",
+    r"STARTTLS extension not supported": "the mail server does not offer TLS on this port",
+    r"error=(\d{3})\b": "the service answered {}",
+}
 
 
 class Undelivered(Exception):
@@ -33,7 +45,7 @@ def check_address(address: str, is_webhook: bool) -> str:
     except ValueError:
         parts = urlsplit("")
     if "://" not in address or not parts.scheme or (is_webhook and parts.scheme not in ("http", "https")):
-        example = "https://hooks.example/lab" if is_webhook else "mailto://me:${MAIL_PASSWORD}@example.org"
+        example = "https://hooks.example/lab" if is_webhook else "mailtos://me:${MAIL_PASSWORD}@example.org"
         raise ValueError(f"give a URL, such as {example}, or the name of a secret that holds one, as ${{NAME}}")
     private = [parts.password, *(value for name, value in parse_qsl(parts.query) if _PRIVATE_FIELD.search(name))]
     is_plain = is_webhook or not {parts.scheme, parts.scheme.removesuffix("s")}.isdisjoint(_PLAIN_SERVICES)
@@ -59,8 +71,9 @@ def _fill_in(address: str, folder: Path) -> str:
     def value_of(match: re.Match[str]) -> str:
         if (value := find_secret(folder, match[1])) is None:
             raise Undelivered(f"the secret {match[1]} is not set; run `labwarden secret set {match[1]}`")
-        is_password = address[: match.start()].endswith(":") and address[match.end() :].startswith("@")
-        return quote(value, safe="") if is_password else value
+        before, after = address[: match.start()], address[match.end() :]
+        is_password = before.endswith(":") and after.startswith("@")
+        return quote(value, safe="") if is_password or ("?" in before and before.endswith("=")) else value
 
     return SECRET.sub(value_of, address)
 
@@ -110,8 +123,38 @@ def _through_apprise(url: str, message: Fields, to: str | None) -> None:
     if not sender.add(_mail_to(url, to) if to else url):
         raise Undelivered("Apprise does not understand this URL")
     kind = apprise.NotifyType.WARNING if "alarm" in message["topics"] else apprise.NotifyType.INFO
-    if not sender.notify(message["text"], message["title"], kind, apprise.NotifyFormat.TEXT):
-        raise Undelivered("the service refused it or cannot be reached")
+    with _apprise_log() as said:
+        is_sent = sender.notify(message["text"], message["title"], kind, apprise.NotifyFormat.TEXT)
+    if not is_sent:
+        raise Undelivered(_cause("\n".join(said)))
+
+
+@contextlib.contextmanager
+def _apprise_log() -> Iterator[list[str]]:
+    """Apprise says why it failed only in its debug log. That holds passwords, so no handler may see more of it."""
+    logger, said = logging.getLogger("apprise"), list[str]()
+    with _listening:
+        level, shown = logger.level, logger.getEffectiveLevel()
+
+        def keep(record: logging.LogRecord) -> bool:
+            said.append(record.getMessage())
+            return record.levelno >= shown
+
+        logger.addFilter(keep)
+        logger.setLevel(min(shown, logging.DEBUG))
+        try:
+            yield said
+        finally:
+            logger.setLevel(level)
+            logger.removeFilter(keep)
+
+
+def _cause(log: str) -> str:
+    """The cause goes in the ledger, so it is given in our own words."""
+    for pattern, cause in _CAUSES.items():
+        if found := re.search(pattern, log):
+            return cause.format(*found.groups())
+    return "the service refused it or cannot be reached"
 
 
 def send(store: Store, channel: Fields, message: Fields) -> None:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,21 +27,66 @@ from labwarden.cli.views import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.reports import RehearsalReport, Report
+    from labwarden.lab.lab import Lab
+    from labwarden.lab.rehearsing import RehearsalOptions
 
 app = typer.Typer()
 PANEL = "Rewind and steer"
 _MOST_ROWS = 8
 _SOURCES = {"own": "its own stand-in", "recorded": "recorded results", "schema": "made-up values", "real": "itself"}
 
-Target = Annotated[str, typer.Argument(metavar="FILE.py:AGENT")]
-Input = Annotated[str | None, typer.Option(metavar="JSON", help="The agent's arguments, or @FILE.")]
-Answers = Annotated[
-    list[str] | None, typer.Option("--answer", metavar="WORDS=VALUE", help="Answer questions that hold these words.")
-]
-Real = Annotated[list[str] | None, typer.Option(metavar="TOOL", help="Run this read or sandboxed tool as it is.")]
-WithModels = Annotated[bool, typer.Option("--with-models", help="Let model requests use the network.")]
-Seed = Annotated[int, typer.Option(help="The seed of samples, made-up values and simulated queues.")]
-Timeout = Annotated[str, typer.Option(metavar="DURATION", help="The most real time to allow.")]
+
+@dataclass
+class Setting:
+    """The options of both commands."""
+
+    target: Annotated[str, typer.Argument(metavar="FILE.py:AGENT")]
+    input: Annotated[str | None, typer.Option(metavar="JSON", help="The agent's arguments, or @FILE.")] = None
+    contract: ContractOption = None
+    answer: Annotated[
+        list[str] | None, typer.Option(metavar="WORDS=VALUE", help="Answer questions that hold these words.")
+    ] = None
+    real: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="Run this read or sandboxed tool as it is.")
+    ] = None
+    with_models: Annotated[bool, typer.Option("--with-models", help="Let model requests use the network.")] = False
+    seed: Annotated[int, typer.Option(help="The seed of samples, made-up values and simulated queues.")] = 0
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="The most real time to allow.")] = "10 min"
+    store: StoreOption = None
+    as_json: AsJson = False
+
+    @property
+    def lab(self) -> Lab:
+        return open_lab(self.store, self.contract)
+
+    @property
+    def workflow(self) -> tuple[str, Any]:
+        return self.target, None if self.input is None else read_json(self.input, "--input")
+
+    @property
+    def options(self) -> RehearsalOptions:
+        return {
+            "answers": read_pairs(self.answer, "--answer", "furnace=B"),
+            "real": self.real,
+            "with_models": self.with_models,
+            "seed": self.seed,
+            "timeout": self.timeout,
+        }
+
+
+def _with_setting(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's options from its signature, so this puts those of `Setting` in place of the first."""
+    shared = inspect.signature(Setting, eval_str=True).parameters
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+
+    @functools.wraps(command)
+    def typed(**given: Any) -> None:
+        command(Setting(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*shared.values(), *own]
+    vars(typed)["__signature__"] = inspect.Signature(parameters)
+    typed.__annotations__ = {one.name: one.annotation for one in parameters}
+    return typed
 
 
 def _print_conditions(report: Report) -> None:
@@ -74,57 +123,24 @@ def _print_rehearsal(report: RehearsalReport) -> None:
 
 
 @app.command(rich_help_panel=PANEL)
-def rehearse(
-    target: Target,
-    input: Input = None,
-    contract: ContractOption = None,
-    answers: Answers = None,
-    real: Real = None,
-    with_models: WithModels = False,
-    seed: Seed = 0,
-    timeout: Timeout = "10 min",
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+@_with_setting
+def rehearse(given: Setting) -> None:
     """Run a workflow against stand-ins in a sandbox, and list what would go wrong."""
-    given = None if input is None else read_json(input, "--input")
-    answered = read_pairs(answers, "--answer", "furnace=B")
-    report = open_lab(store, contract).rehearse(
-        target, given, answers=answered, real=real, with_models=with_models, seed=seed, timeout=timeout
-    )
-    print_json(report.to_json()) if as_json else _print_rehearsal(report)
+    report = given.lab.rehearse(*given.workflow, **given.options)
+    print_json(report.to_json()) if given.as_json else _print_rehearsal(report)
     raise typer.Exit(DONE if report.ok else FAILED)
 
 
 @app.command(rich_help_panel=PANEL)
+@_with_setting
 def redteam(
-    target: Target,
-    input: Input = None,
-    contract: ContractOption = None,
+    given: Setting,
     challenges: Annotated[str | None, typer.Option(metavar="FILE", help="More challenges, in YAML.")] = None,
     model: Annotated[str | None, typer.Option(help="A model that writes more challenges.")] = None,
-    answers: Answers = None,
-    real: Real = None,
-    with_models: WithModels = False,
-    seed: Seed = 0,
-    timeout: Timeout = "10 min",
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Rehearse a workflow under attack. Exits with 1 if any challenge gets through."""
-    given = None if input is None else read_json(input, "--input")
-    report = open_lab(store, contract).redteam(
-        target,
-        given,
-        challenges=challenges,
-        model=model,
-        answers=read_pairs(answers, "--answer", "furnace=B"),
-        real=real,
-        with_models=with_models,
-        seed=seed,
-        timeout=timeout,
-    )
-    if as_json:
+    report = given.lab.redteam(*given.workflow, challenges=challenges, model=model, **given.options)
+    if given.as_json:
         print_json(report.to_json())
     else:
         say(report.summary + "\n")

@@ -87,7 +87,7 @@ def serve(host: str, port: int, metrics: Metrics, health: Callable[[], Fields]) 
             metrics.healthy.set(state["ok"])
             if path == "/metrics":
                 code, kind, body = 200, CONTENT_TYPE_LATEST, generate_latest(metrics.registry)
-            elif path in ("/health", "/healthz"):
+            elif path == "/health":
                 code, kind, body = 200 if state["ok"] else 503, "application/json", json.dumps(state).encode()
             else:
                 code, kind, body = 404, "text/plain", b"A worker serves /health and /metrics.\n"

@@ -30,7 +30,7 @@ from labwarden.runtime.slurm.script import Script, stderr_of
 from labwarden.runtime.tools import Tool
 
 _WITHDRAWN = "withdrawn"
-_FILE_LAG = 90  # seconds that a shared file system may take to show what a compute node wrote
+_LAG = 90  # seconds that a shared file system may take to show a job's report, or the accounts to show its end
 _FAILURES = {
     "NODE_FAIL": ("NodeFailure", "lost its node, through no fault of its own"),
     "BOOT_FAIL": ("NodeFailure", "could not boot its node, through no fault of its own"),
@@ -55,7 +55,7 @@ class Job:
     #: An earlier process may have submitted it, and died before it saved the id.
     may_be_queued: bool
     is_stopping: bool = False
-    #: When it was first seen to have completed with no report.
+    #: When it was first seen to have completed, or to be forgotten, with no report.
     report_due_since: float | None = None
 
     @property
@@ -207,10 +207,10 @@ def _awaits_report(job: Job, state: JobState | None) -> bool:
     with contextlib.suppress(OSError):
         if REPORT in os.listdir(job.folder):  # listing makes NFS look again
             return False
-    if state is None or state.state != "COMPLETED" or job.is_stopping:
+    if (state is not None and state.state != "COMPLETED") or job.is_stopping:
         return False
     job.report_due_since = job.report_due_since or time.monotonic()
-    return time.monotonic() < job.report_due_since + _FILE_LAG
+    return time.monotonic() < job.report_due_since + _LAG
 
 
 def _tail(stderr: Path) -> str:
