@@ -33,6 +33,8 @@ class NotInAgent(Error):
 class Refused(Error):
     """The contract or a person said no. `code` names the rule, and `str()` says why."""
 
+    code: str
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -43,6 +45,10 @@ class Refused(Error):
 
 class ToolFailed(Error):
     """A tool raised or failed its check. `kind` and `message` are the same on replay."""
+
+    kind: str
+    message: str
+    tool: str
 
     def __init__(self, kind: str, message: str, tool: str = "") -> None:
         super().__init__(f"{tool or 'the tool'} failed ({kind}): {message}")

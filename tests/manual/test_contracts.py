@@ -79,6 +79,10 @@ def test_the_page_on_contracts_goes_as_it_says(page, store):
         before = "import labwarden as lw; token = open('token').read()"
         assert contracts.run(before=before, after="print(claims['run'])").strip() == heating.id
 
+        narrowing = textwrap.indent(contracts.take("python"), "    ")
+        Path("narrow.py").write_text(f"{TOOLS}\n\n@lw.agent\nasync def hot():\n{narrowing}    await anneal(960)\n")
+        assert "above the limit of 950 K" in lab.run("narrow.py:hot").error
+
         ada, _ = contracts.type("sh")
         assert (ada["scopes"], len(lab.people.list())) == (["view", "approve"], 1)
         waiting = [run("anneal", campaign="alloys", temperature=900) for _ in range(2)]

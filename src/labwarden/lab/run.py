@@ -33,6 +33,8 @@ def error_text(error: Fields | None) -> str | None:
 class Run:
     """Each attribute reads the store, so it follows a run that another process is driving."""
 
+    id: str
+
     def __init__(self, store: Store, run_id: str) -> None:
         self.id = run_id
         self._store = store

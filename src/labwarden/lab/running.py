@@ -36,6 +36,13 @@ class RunOptions(DriveOptions, total=False):
     paused: bool
     #: Somebody who may not decide this run's requests, such as a remote caller.
     requester: str | None
+    #: Only check and record the run, for `resume` or a worker that has its file.
+    detach: bool
+
+
+def check_detached(detach: bool | None, wait: bool | None) -> None:
+    if detach and wait:
+        raise BadInput("A detached run goes on in another process. Follow it with `labwarden status --watch`.")
 
 
 def _block_on(work: Any) -> Any:
@@ -51,6 +58,7 @@ class Running(LabBase):
 
         for option in options.keys() - RunOptions.__annotations__.keys():
             raise BadInput(f"A run has no option {option!r}. Give the agent's arguments in `input=`.")
+        check_detached(options.get("detach"), options.get("wait"))
         campaign = options.get("campaign")
         draft = Draft.of(agent, input, read_contract(self.contract), campaign=campaign, seed=options.get("seed"))
         if rules := options.get("narrow"):
@@ -64,8 +72,11 @@ class Running(LabBase):
         person = self._person("run", create=True)
         return Launch.create(self._chain(), draft, person.signature())
 
-    async def _drive(self, launch: Launch, options: DriveOptions) -> Run:
-        await launch.drive(options.get("wait", False), options.get("observer"))
+    async def _drive(self, launch: Launch, options: Mapping[str, Any]) -> Run:
+        if options.get("detach"):
+            launch.release()
+        else:
+            await launch.drive(options.get("wait", False), options.get("observer"))
         return Run(self._store, launch.run_id)
 
     async def arun(
@@ -95,7 +106,7 @@ class Running(LabBase):
     ) -> Run:
         """As `run`, but it returns at once. The run goes on in a thread, and stays live while people decide."""
         launch = self._create(agent, input, options)
-        work = self._drive(launch, {"wait": options.get("wait", True), "observer": options.get("observer")})
+        work = self._drive(launch, {"wait": True, **options})
         threading.Thread(target=_block_on, args=(work,), name=f"run {launch.run_id}", daemon=True).start()
         return Run(self._store, launch.run_id)
 

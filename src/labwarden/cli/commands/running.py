@@ -24,6 +24,7 @@ from labwarden.cli.common import (
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import command, exit_code, finish, print_run
 from labwarden.errors import BadInput
+from labwarden.lab.running import RunOptions
 
 app = typer.Typer()
 PANEL = "Stay in charge"
@@ -48,18 +49,15 @@ def run(
     """Run an agent until it ends or waits for a person."""
     keep_stdout_for_json(as_json)
     lab, given = open_lab(store, contract), None if input is None else read_json(input, "--input")
-    if detach and wait:
-        raise BadInput("Give --detach or --wait, not both.")
-    if detach:
-        queued = lab.detach(target, given, campaign=campaign, seed=seed, dry_run=dry_run, paused=paused)
-        if as_json:
-            return print_json(queued.to_json())
-        return say(f"Run {queued.id} is queued. A worker that was started with its file takes it.")
+    options: RunOptions = {"campaign": campaign, "seed": seed, "dry_run": dry_run, "paused": paused, "detach": detach}
     with live_progress(as_json) as observer:
-        started = lab.run(
-            target, given, campaign=campaign, seed=seed, dry_run=dry_run, paused=paused, wait=wait, observer=observer
-        )
-    return finish(started, as_json)
+        started = lab.run(target, given, **options | {"wait": wait, "observer": observer})
+    if not detach:
+        finish(started, as_json)
+    elif as_json:
+        print_json(started.to_json())
+    else:
+        say(f"Run {started.id} is queued. A worker that was started with its file takes it.")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -93,7 +93,7 @@ def forms(visit: Visiting) -> Response:
 @router.post("/forms/{form}/submit")
 def submit_form(visit: Visiting, form: str, body: Filled) -> Response:
     """Start a run, narrowed by a form. An error has a message for each field."""
-    run = visit.lab.forms.submit(form, body.values, campaign=body.campaign, start=False)
+    run = visit.lab.forms.submit(form, body.values, campaign=body.campaign, detach=True)
     visit.site.resumer.resume(run.id)
     return reply(run)
 

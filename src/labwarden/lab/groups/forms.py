@@ -50,14 +50,9 @@ class Forms(Group):
         self,
         form: Agent[..., Any] | str,
         values: Mapping[str, Any] | PathLike,
-        *,
-        start: bool = True,
         **options: Unpack[RunOptions],
     ) -> Run:
-        """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them.
-
-        With `start=False` the run is only checked and recorded, for `resume` or a worker.
-        """
+        """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them."""
         from labwarden.runtime.loading import find_agent
         from labwarden.team.forms import check_recipients, form_of
         from labwarden.team.validation import read
@@ -72,7 +67,7 @@ class Forms(Group):
             raise BadInput("A form narrows its own run. Put further rules in its `narrowing`.")
         options["narrow"] = filled.narrowing()
         check_recipients(filled, read_contract(lab.contract))
-        return (lab.run if start else lab.detach)(form, {argument: filled}, **options)
+        return lab.run(form, {argument: filled}, **options)
 
     def list(self) -> list[Row]:
         """Each form's `name`, its JSON `schema`, the `order` of its fields, its agent's `source` and its `contract`."""
