@@ -1,14 +1,15 @@
 """`corpus`: each fault is at its labelled step, and only the labels say so."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
 
 import labwarden as lw
+from labwarden.debug.confirm.probe import Probe
 from labwarden.debug.corpus.faults import FAULTS
+from labwarden.runtime.scope import active_scope
 from labwarden.traces import read_labels, read_traces
 
 poured = []
@@ -86,6 +87,8 @@ def test_a_budget_caps_all_the_runs(make_lab):
         (baking, {"faults": ["lop"]}, "loop"),
         (baking, {"faults": ["loop"]}, "no effect"),
         (baking, {"runs": 0}, "whole number"),
+        (baking, {"recur": 0}, "Add --confirm"),
+        (baking, {"recur": 2, "confirm": True}, "from 0 to 1"),
         (broken, {}, "it never works"),
         (None, {"frameworks": ["langraph"]}, "langgraph"),
         (baking, {"output": "."}, "never overwritten"),
@@ -97,11 +100,30 @@ def test_bad_input_is_refused(lab, write, agent, options, words):
         lab.corpus(agent, **options)
 
 
-def test_confirm_tries_single_steps_and_the_fault_survives_in_its_control(lab):
-    corpus = lab.corpus(baking, runs=50, faults=["wrong_unit", "schema_drift"], confirm=True)
-    first = {row.method: row.top[0] for row in corpus.evaluation.steps}
-    assert first["locate --confirm"] >= first["locate"] > 80
-    assert re.search(r"In [1-9]\d*, repairing one step made it pass while its control failed", corpus.notes[0])
+@pytest.mark.parametrize(("recur", "verdict"), [(1, "repaired"), (0, "transient")])
+def test_confirm_meets_faults_that_recur_or_do_not(lab, recur, verdict):
+    corpus = lab.corpus(baking, runs=30, faults=["schema_drift"], confirm=True, recur=recur)
+    assert [search.verdict for search in corpus._confirmed.searches] == [verdict] * len(corpus.labels)
+    assert next(row.top[0] for row in corpus.evaluation.steps if row.method == "locate --confirm") == 100
+
+
+def test_a_fork_shows_no_more_of_a_skipped_check_than_its_parent(lab, monkeypatch):
+    @lw.agent
+    async def doubting():
+        await recipe("new")
+        await check_seal()
+        await bake(450)
+        assert not any(entry.get("skipped") for entry in active_scope.get().session.journal.results.values())
+
+    seen, attempt = [], Probe.attempt
+
+    async def watched(probe, trial, share=1.0):
+        seen.append(await attempt(probe, trial, share))
+        return seen[-1]
+
+    monkeypatch.setattr(Probe, "attempt", watched)
+    lab.corpus(doubting, runs=3, faults=["skipped_check"], confirm=True)
+    assert {tuple(step.action for step in one.case.steps) for one in seen} == {("invoke", "recipe", "bake", "return")}
 
 
 def test_the_shipped_tasks_run_on_every_framework_and_give_nothing_away(cli):

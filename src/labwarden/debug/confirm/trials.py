@@ -54,6 +54,7 @@ def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | No
 
 def _with_field(record: Any, name: str, value: Any) -> Any:
     if not name or not isinstance(record, dict):
-        return value
+        # Fields that the new value lacks stay, since a fork takes a like-named field in their place for a typing slip.
+        return record | value if isinstance(record, dict) and isinstance(value, dict) else value
     head, _, rest = (name, "", "") if name in record else name.partition(".")
     return record | {head: _with_field(record.get(head), rest, value)}
