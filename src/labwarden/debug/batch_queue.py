@@ -44,7 +44,7 @@ class BatchQueue:
             raise NotDone("This batch queue has no `result` function, so it stands in only in `labwarden rehearse`.")
         return self.result(**arguments)
 
-    def draw(self, chance: random.Random) -> tuple[float, bool]:
+    def _draw(self, chance: random.Random) -> tuple[float, bool]:
         """How long one job takes once it has a slot, and whether it is lost."""
         waited = chance.expovariate(1 / self.wait) if self.wait else 0.0
         is_lost = chance.random() < self.failure_rate

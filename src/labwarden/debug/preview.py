@@ -48,7 +48,7 @@ class Preview:
     #: Calls that it makes too if the new calls give what the parent's did.
     likely: list[NewCall]
     #: The parent's later calls, which run again only if a new result changes their inputs.
-    possible: list[NewCall]
+    may: list[NewCall]
     #: Tool calls that are certain to be reused.
     reused: int
     #: What the campaign's budget has left, by unit.
@@ -59,16 +59,12 @@ class Preview:
     error: str | None = None
 
     @property
-    def may(self) -> list[NewCall]:
-        return self.likely + self.possible
-
-    @property
     def cost(self) -> dict[str, dict[str, float]]:
-        groups = {"certain": self.certain, "likely": self.certain + self.likely, "with_all": self.certain + self.may}
+        likely = self.certain + self.likely
+        groups = {"certain": self.certain, "likely": likely, "with_all": likely + self.may}
         return {name: added(call.cost for call in calls) for name, calls in groups.items()}
 
     def to_json(self) -> dict[str, Any]:
-        may = [{**asdict(call), "likely": n < len(self.likely)} for n, call in enumerate(self.may)]
         return {
             "run": None,
             "status": "preview",
@@ -78,8 +74,7 @@ class Preview:
             "parent": self.parent,
             "executed": 0,
             "reused": self.reused,
-            "certain": [asdict(call) for call in self.certain],
-            "may": may,
+            **{group: [asdict(call) for call in getattr(self, group)] for group in ("certain", "likely", "may")},
             "cost": self.cost,
             "budget_left": self.budget_left,
         }
@@ -104,7 +99,7 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
     likely = [call for path, call in guessed.items() if path not in sure.new_calls]
     listed = {*sure.new_calls, *guessed, *journal.start.get("results", ())}
     cost_of, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
-    possible = []
+    may = []
     for position, entry in enumerate(parent.items if not journal.ended else ()):
         if entry["type"] not in ("tool", "model") or position in sure.fork.taken or entry["path"] in listed:
             continue
@@ -114,13 +109,13 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
         args = None if entry["type"] == "model" else plain(parent.unpack(entry["args"]))
         why = "it comes after a new call, and runs again only if its inputs change"
         cost = {} if rehearsed else cost_of(entry)
-        possible.append(NewCall(entry["path"], entry["type"], entry["name"], args, why, cost, rehearsed))
+        may.append(NewCall(entry["path"], entry["type"], entry["name"], args, why, cost, rehearsed))
     error = journal.status.get("error")
     return Preview(
         parent=parent.run,
         certain=list(sure.new_calls.values()),
         likely=likely,
-        possible=possible,
+        may=may,
         reused=sum(entry["type"] == "tool" and "reused" in entry for entry in journal.results.values()),
         budget_left=budget_left,
         result=plain(journal.unpack(journal.status.get("result"))),

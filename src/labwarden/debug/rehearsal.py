@@ -144,7 +144,7 @@ class Rehearsal(ScratchSession):
 
     async def _queue(self, call: ToolCall, queue: BatchQueue, chance: random.Random) -> None:
         free_at, now = self._slots.setdefault(queue, []), self.clock.elapsed
-        seconds, is_lost = queue.draw(chance)
+        seconds, is_lost = queue._draw(chance)
         end = max(now, heapq.heappop(free_at) if len(free_at) >= queue.slots else now) + seconds
         heapq.heappush(free_at, end)
         await self._take(call, end - now)

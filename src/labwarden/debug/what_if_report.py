@@ -66,7 +66,7 @@ class WhatIf:
     def to_json(self) -> dict[str, Any]:
         return {"counts": self.counts, **asdict(self)}
 
-    def question(self) -> str:
+    def _question(self) -> str:
         """For a model: the supposition, with the reasons that the run recorded."""
         ordered = sorted(self.decisions, key=lambda d: (not d.acts, d.verdict == "holds", d.reason is None))[:40]
         lines = [f"- {d.was or d.now}. Reason: {d.reason or 'none recorded'}. Under the supposition: "

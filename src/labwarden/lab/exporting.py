@@ -82,6 +82,7 @@ class Exporting(LabBase):
         from labwarden.lab.accounting import account_of, runs_behind
         from labwarden.provenance.crate.writing import CrateWriter
 
+        self._person("view")
         format, journal = format_of(format, output), self._journal(run)
         target = Path(output or f"{journal.run}{FORMATS[format]}").expanduser().resolve()
         is_folder = format == "ro-crate" and target.suffix.lower() != ".zip"
@@ -104,6 +105,12 @@ class Exporting(LabBase):
         except OSError as error:
             raise BadInput(f"Cannot write {target}: {error.strerror}. Choose another place.") from None
         return target
+
+    def _export_into(self, folder: PathLike, run: str | Run, format: str) -> Path:
+        """As one file, for a download."""
+        format = format_of(format, None)
+        name = self._run_id(run) + FORMATS[format] + (".zip" if format == "ro-crate" else "")
+        return self.export(run, format=format, output=Path(folder, name))
 
     @staticmethod
     def verify_export(

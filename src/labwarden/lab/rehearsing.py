@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from labwarden.errors import BadInput, Error, Unencodable, suggest
 from labwarden.lab.base import PathLike, read_contract
-from labwarden.lab.supposing import Supposing
+from labwarden.lab.supposing import Supposing, listed
 from labwarden.ledger.records import Fields, timestamp
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Rehearsing(Supposing):
                 "contract": contract and {"text": contract.origin.text, "file": contract.origin.path},
                 "history": read_history(self._store) if self._exists else {},
                 "answers": encode(dict(options.get("answers") or {})),
-                "real": list(options.get("real") or ()),
+                "real": listed(options.get("real")),
                 "with_models": bool(options.get("with_models")),
                 "seed": options.get("seed", 0),
                 "timeout": seconds(options.get("timeout", 600)),

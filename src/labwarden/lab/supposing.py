@@ -34,7 +34,7 @@ class Suppositions(TypedDict, total=False):
     contract: ContractSource | None
 
 
-def _listed(names: Sequence[str] | None) -> list[str]:
+def listed(names: Sequence[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
 
 
@@ -90,7 +90,7 @@ class Supposing(Forking):
         draft.more["mode"] = "live"  # costs are those of real calls; none is made
         if not given.get("contract"):
             draft.contract = recorded_contract(parent)
-        supposed = what_if.Supposition(unavailable=_listed(given.get("without")), invalid=_listed(given.get("invalid")))
+        supposed = what_if.Supposition(unavailable=listed(given.get("without")), invalid=listed(given.get("invalid")))
         calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
         used = {call["name"] for call in calls if call["type"] in ("tool", "model")}
         for name in set(supposed.unavailable) - used:
@@ -115,7 +115,7 @@ class Supposing(Forking):
 
             if (model := asking.own_model(draft.agent) if ask is True else ask) is None:
                 raise BadInput("The workflow's file defines no model. Name one with --model.")
-            asked = self._ask_model(asking.reconsider, model, answer.question(), real_contract, parent.campaign)
+            asked = self._ask_model(asking.reconsider, model, answer._question(), real_contract, parent.campaign)
             answer.model_says, answer.model_run = asked.result, asked.id
         return answer
 

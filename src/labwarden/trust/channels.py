@@ -108,7 +108,7 @@ def _mail_to(url: str, address: str) -> Fields:
     """The channel's mail account, with this one recipient in place of its own."""
     from apprise.plugins.email import NotifyEmail
 
-    settings = NotifyEmail.parse_url(url) if url.startswith("mailto") else None
+    settings = url.startswith("mailto") and NotifyEmail.parse_url(url)  # type: ignore[no-untyped-call]
     if not settings:
         raise Undelivered("`form_recipients:` needs a mailto:// or mailtos:// URL")
     return {**settings, "targets": [address], "cc": None, "bcc": None}

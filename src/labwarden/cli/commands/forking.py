@@ -167,9 +167,9 @@ def _print_preview(preview: Preview) -> None:
     )
     _print_calls("Certain to run", preview.certain)
     _print_calls("Likely to run", preview.likely)
-    _print_calls("May run", preview.possible)
+    _print_calls("May run", preview.may)
     say()
-    if preview.may:
+    if preview.likely or preview.may:
         likely, most = (amounts(cost[name]) or "nothing" for name in ("likely", "with_all"))
         say(f"With the likely calls it costs {likely}, and with all of these {most}.")
     if any(not call.refused for call in preview.certain):

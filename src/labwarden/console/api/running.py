@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
 
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visiting
@@ -55,6 +58,14 @@ def log(
     """One row a tool call; with `effects`, model calls, questions and the rest too."""
     rows = visit.lab.log(run, failed=failed, effects=effects)
     return as_csv(visit.lab.get(run).id, _COLUMNS, rows) if format == "csv" else reply(rows)
+
+
+@router.get("/runs/{run}/export")
+def export(visit: Visiting, run: str, format: str = "ro-crate") -> Response:
+    """The run as a file to download: `ro-crate` as a zip, `prov`, `otlp`, `csv` or `html`."""
+    scratch = tempfile.TemporaryDirectory(prefix="labwarden-")  # if the export fails, it goes with this object
+    file = visit.lab._export_into(scratch.name, run, format)
+    return FileResponse(file, filename=file.name, background=BackgroundTask(scratch.cleanup))
 
 
 @router.post("/runs/{run}/resume")
