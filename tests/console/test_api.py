@@ -1,5 +1,8 @@
 """The routes that no page uses. The browser's tests go through the rest."""
 
+import contextlib
+import logging
+
 
 def test_each_reading_gives_what_the_lab_does(owner, start, lab):
     run = start("sweep", count=3)
@@ -38,3 +41,10 @@ def test_a_correction_a_stop_and_a_decision_can_be_made_and_read_back(owner, sta
     (asked,) = start("inquire").requests
     assert owner.post(f"/api/requests/{asked.id}/answer", json={"shown": asked.shown, "value": 400}).json()["id"]
     assert [one["verdict"] for one in owner.get(f"/api/requests/{asked.id}/decisions").json()] == ["answer"]
+
+
+def test_the_console_leaves_its_hosts_log_files_open(lab, tmp_path):
+    handler = logging.FileHandler(tmp_path / "mine.log", "w")
+    with lab.console(port=0), contextlib.closing(handler):
+        handler.handle(logging.makeLogRecord({"msg": "still heard"}))
+    assert (tmp_path / "mine.log").read_text() == "still heard\n"

@@ -53,6 +53,7 @@ class Console:
         self._server = uvicorn.Server(
             uvicorn.Config(
                 create_app(self._site),
+                log_config=None,  # its own would close the log files of the notebook that it serves from
                 log_level="warning",
                 access_log=False,
                 ws="none",

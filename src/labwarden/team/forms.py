@@ -88,7 +88,7 @@ class TaskForm(Form):
             "budget": f"At most {show(cls.max_budget, 'h')}.",
             "temperature_range": f"At most {show(cls.max_temperature, 'K')}.",
             "pressure": f"At most {show(cls.max_pressure, 'bar')}.",
-            "facility_window": cls.availability and f"The lab is open {', '.join(cls.availability)}.",
+            "facility_window": f"The lab is open {', '.join(cls.availability)}." if cls.availability else "",
             "data_destination": f"Under {' or '.join(cls.destinations)}.",
         }
         for name, text in guardrails.items():

@@ -145,7 +145,8 @@ def drop_queued(visit: Visiting, request: str, body: Why = Why()) -> Response:
 @router.post("/runs/{run}/send")
 def send(visit: Visiting, run: str, body: Letter) -> Response:
     """Send a message to one agent, or to all."""
-    return _steered(visit, run, visit.lab.send(run, body.body, body.to))
+    visit.lab.send(run, body.body, body.to)
+    return _steered(visit, run, None)
 
 
 @router.get("/runs/{run}/knobs")

@@ -133,4 +133,5 @@ def grant(visit: Visiting, body: NewGrant) -> Response:
 @router.post("/grants/{grant}/revoke")
 def revoke_grant(visit: Visiting, grant: str) -> Response:
     """End a standing grant."""
-    return reply(visit.lab.grants.revoke(grant))
+    visit.lab.grants.revoke(grant)
+    return reply()

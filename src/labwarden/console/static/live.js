@@ -79,8 +79,6 @@ if (shell()) {
     go(link.getAttribute("href"));
   });
   addEventListener("popstate", () => go(location.href, { push: false }));
-  const here = document.querySelector(".side [aria-current]");
-  if (here) here.parentElement.scrollLeft = here.offsetLeft - innerWidth / 2;
   reveal();
   setTimeout(follow, shell().dataset.version ? EVERY : 0);
 }
