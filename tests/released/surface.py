@@ -12,25 +12,22 @@ import typer
 import labwarden as lw
 from labwarden import locate, team, traces
 from labwarden.cli.app import build_app
-from labwarden.connect.remote import Remote
 from labwarden.console import api
 from labwarden.lab.base import Group
 from labwarden.trust.contract import Contract
-from labwarden.trust.grants import Grant
-from labwarden.trust.people import Person
 
 MODULES = (lw, team, traces, locate)
 RECORD = Path(__file__).with_name("surface.txt")
 # The other members of these classes are the runtime's.
 ONLY = {
-    Grant: ["active", "by", "campaign", "cost", "expires", "id", "max_calls", "max_cost", "tool", "uses"],
-    Person: ["expires", "name", "scopes", "via"],
-    Remote: ["answering"],
-    lw.Agent: ["function", "name", "role", "version"],
-    lw.BatchQueue: [],
-    lw.File: ["digest", "path", "read_bytes", "read_text", "size", "state"],
-    lw.Retry: ["delay", "max_delay", "on", "times"],
-    lw.Tool: ["function", "name", "version"],
+    "Grant": ["active", "by", "campaign", "cost", "expires", "id", "max_calls", "max_cost", "tool", "uses"],
+    "Person": ["expires", "name", "scopes", "via"],
+    "Remote": ["answering"],
+    "Agent": ["function", "name", "role", "version"],
+    "BatchQueue": [],
+    "File": ["digest", "path", "read_bytes", "read_text", "size", "state"],
+    "Retry": ["delay", "max_delay", "on", "times"],
+    "Tool": ["function", "name", "version"],
 }
 ONLY_GIVEN = (lw.Agent, lw.Message, lw.Request, lw.Run, lw.Tool)
 
@@ -56,7 +53,7 @@ def is_ours(value):
 
 def members(prefix, cls):
     own = {name for base in cls.__mro__ if is_ours(base) for name in [*vars(base), *inspect.get_annotations(base)]}
-    for name in ONLY.get(cls, sorted(name for name in own if not name.startswith(("_", "model_")))):
+    for name in ONLY.get(cls.__name__, sorted(name for name in own if not name.startswith(("_", "model_")))):
         value = getattr(cls, name, None)
         yield f"{prefix}.{name}{parameters(value) if inspect.isfunction(value) or inspect.ismethod(value) else ''}"
 
