@@ -15,7 +15,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from waiting import until
 
 import labwarden as lw
-from labwarden.connect.a2a.serving.settings import Settings, load_settings
 
 START_AND_READ = ["tasks.start", "tasks.read", "artifacts.read"]
 
@@ -241,6 +240,8 @@ def test_without_authentication_only_localhost_is_answered(serve):
         ("push_too: http://127.0.0.1:1", "a2a.yaml:1.*Did you mean 'push_to'"),
         ("rules: [{require: 'callr.name == 1'}]", "callr"),
         ("rate: often", "not a rate"),
+        ("# rate: 1/min", "has no settings"),
+        ("version: 2.10", "in quotes"),
         ("skills: {predikt: }", "Did you mean 'predict'"),
         ("callers: {bo: {scopes: [tasks.start]}}", "come from its token"),
         ("issuers: {a: {issuer: a, audience: b, jwks: 'http://keys.invalid'}}", "neither https"),
@@ -267,11 +268,3 @@ def test_a_port_in_use_is_bad_input(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ended = cli("serve", PROVIDER, "--port", taken.getsockname()[1])
     assert ended.code == 2 and "Choose another --port" in ended.err
-
-
-def test_the_manuals_settings_load_and_show_every_key(write):
-    page = (PROVIDER.parents[2] / "docs" / "a2a.md").read_text()
-    for name in ("server.pem", "server.key", "authority.pem"):
-        write(name, "")
-    settings = load_settings(write("a2a.yaml", page.partition("```yaml\n")[2].partition("```")[0]))
-    assert settings.model_fields_set == Settings.model_fields.keys()

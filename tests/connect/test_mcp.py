@@ -139,6 +139,27 @@ def test_a_contract_that_does_not_list_reads_refuses_them_and_one_can_have_them_
     ]
 
 
+def test_a_slow_reader_gets_whole_answers_and_a_malformed_line_gets_an_error(make_lab, cli):
+    lab = make_lab(CONTRACT)
+    proxy = cli.start("mcp", "proxy", "--contract", "contract.yaml", "--", *FURNACE)
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "slow", "version": "1"}}
+    long = {"name": "anneal", "arguments": {"alloy": "é" * 200_000}}
+    for fields in (
+        {"id": 0, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 1, "method": "prompts/get", "params": long},
+        {"id": 2, "method": "prompts/get", "params": long},
+        {"id": 3, "method": 7},
+    ):
+        print(json.dumps({"jsonrpc": "2.0", **fields}), file=proxy.stdin, flush=True)
+    until(lambda: lab.runs() and [row["status"] for row in lab.runs()[0].calls()] == ["ok", "ok"])
+    answers = {answer["id"]: answer for answer in (json.loads(proxy.stdout.readline()) for _ in range(4))}
+    assert answers[1]["result"] == answers[2]["result"]
+    assert (answers[1]["result"]["messages"][0]["content"]["text"].count("é"), "error" in answers[3]) == (200_000, True)
+    proxy.stdin.close()
+    assert proxy.wait(60) == 0
+
+
 def test_a_result_that_was_kept_for_long_says_when_its_call_ran():
     made = {"content": [{"type": "text", "text": "at 450"}]}
     entry = {"status": "ok", "result": made, "executed": True}

@@ -14,7 +14,7 @@ import httpx
 from manual.page import ROOT, commands_in
 
 import labwarden as lw
-from labwarden.connect.a2a.serving.settings import load_settings
+from labwarden.connect.a2a.serving.settings import Settings, load_settings
 
 SCREEN = """
     import labwarden as lw
@@ -44,7 +44,8 @@ CALLER = """
 def started(cli, *words):
     process, text = cli.start(*words, "--port", "0", "--json"), ""
     while not text.endswith("\n}\n"):
-        assert (line := process.stdout.readline()), process.stderr.read()
+        line = process.stdout.readline()
+        assert line, process.stderr.read()
         text += line
     return json.loads(text)
 
@@ -71,7 +72,7 @@ def test_the_serving_page_serves_and_its_settings_load(page, cli, needs, store, 
 
     for name in ("server.pem", "server.key", "authority.pem"):
         write(name, "")
-    assert load_settings(a2a.save("yaml", "a2a.yaml")).callers["robot"].rate == "10/min"
+    assert load_settings(a2a.save("yaml", "a2a.yaml")).model_fields_set == Settings.model_fields.keys()
 
     Path("tests").symlink_to(ROOT / "tests")
     card = started(cli, *commands_in(a2a.take("sh"))[0])["card"]

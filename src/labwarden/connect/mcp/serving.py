@@ -5,9 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-import os
 import secrets
-import select
 import signal
 import socket
 import sys
@@ -15,9 +13,9 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from mcp.server import Server
-from mcp.server.stdio import stdio_server
 
 from labwarden.connect.mcp.proxy import Proxy
+from labwarden.connect.mcp.stdio import serve_stdio
 from labwarden.connect.mcp.upstream import Target
 from labwarden.errors import BadInput, Error
 from labwarden.lab.blocking import block_on
@@ -49,7 +47,7 @@ def serve(
             stack.callback(proxy.hang_up)
             where = f" at http://127.0.0.1:{listener.getsockname()[1]}/mcp" if listener else ""
             print(f"labwarden guards {len(proxy.relay.first.tools)} tools of {target}{where}", file=sys.stderr)
-            await _until_signalled(_over_http(front, listener, token, lab) if listener else _over_stdio(front))
+            await _until_signalled(_over_http(front, listener, token, lab) if listener else serve_stdio(front))
 
     with _listen(port) if port is not None else contextlib.nullcontext() as listener:
         block_on(run(listener))
@@ -71,69 +69,6 @@ async def _until_signalled(work: Any) -> None:
     await asyncio.wait([serving])
     if not serving.cancelled():
         serving.result()
-
-
-class _Stdio:
-    """The SDK reads and writes in threads, which costs more than the gate, and cannot be interrupted."""
-
-    def __init__(self) -> None:
-        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._partial = bytearray()
-        self._loop = asyncio.get_running_loop()
-        try:
-            self._loop.add_reader(0, self._read)
-        except PermissionError:  # a plain file is always ready
-            while self._read():
-                pass
-
-    def _read(self) -> bool:
-        try:
-            chunk = os.read(0, 1 << 18)
-        except ConnectionError:
-            chunk = b""
-        self._partial += chunk
-        if b"\n" in chunk or not chunk:
-            *lines, self._partial = self._partial.split(b"\n") if chunk else [self._partial, bytearray()]
-            for line in filter(bytearray.strip, lines):
-                self._lines.put_nowait(bytes(line))
-        if not chunk:
-            self._loop.remove_reader(0)
-            self._lines.put_nowait(None)
-        return bool(chunk)
-
-    def __aiter__(self) -> _Stdio:
-        return self
-
-    async def __anext__(self) -> str:
-        if (line := await self._lines.get()) is None:
-            raise StopAsyncIteration
-        return line.decode("utf-8-sig", errors="replace")
-
-    async def write(self, text: str) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            rest = memoryview(text.encode())
-            while rest:
-                await self._writable()
-                rest = rest[os.write(1, rest[: select.PIPE_BUF]) :]
-
-    async def _writable(self) -> None:
-        """A client that stops reading must not stop the run from recording its calls."""
-        while not select.select([], [1], [], 0)[1]:
-            ready: asyncio.Future[None] = asyncio.Future()
-            self._loop.add_writer(1, lambda ready=ready: ready.done() or ready.set_result(None))  # type: ignore[misc]
-            try:
-                await ready
-            finally:
-                self._loop.remove_writer(1)
-
-    async def flush(self) -> None:
-        return None
-
-
-async def _over_stdio(server: Server[Any]) -> None:
-    pipes: Any = _Stdio()
-    async with stdio_server(pipes, pipes) as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 async def _over_http(server: Server[Any], listener: socket.socket, token: str | None, lab: Connecting) -> None:

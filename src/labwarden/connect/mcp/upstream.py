@@ -7,9 +7,9 @@ import contextlib
 import os
 import shlex
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -78,12 +78,44 @@ class Target:
                 yield streams
 
 
-async def _speak_for_client(request: Any, call_next: Any) -> Any:
+class _Tap:
+    """Either of a transport's streams, with each message shown to `see`. The SDK's middleware costs far more a call."""
+
+    def __init__(self, stream: Any, see: Callable[[Any], None]) -> None:
+        self._stream, self._see = stream, see
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def send(self, item: Any) -> None:
+        self._see(item.message)
+        await self._stream.send(item)
+
+    def _seen(self, item: Any) -> Any:
+        self._see(getattr(item, "message", None))  # it may be an exception
+        return item
+
+    async def receive(self) -> Any:
+        return self._seen(await self._stream.receive())
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        return self._seen(await anext(self._stream))
+
+    async def __aenter__(self) -> Self:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *error: object) -> Any:
+        return await self._stream.__aexit__(*error)
+
+
+def _speak_for_client(message: Any) -> None:
     """A stateless server is told with each request what the client behind the proxy can do."""
-    if (stated := _capabilities.get()) is None:
-        return await call_next(request)
-    # The protocol reads a result with no type as complete, and the SDK rejects it.
-    return {"resultType": "complete", **await call_next(request.with_meta({CAPABILITIES: stated}))}
+    if (stated := _capabilities.get()) is not None and isinstance(message, types.JSONRPCRequest) and message.params:
+        message.params["_meta"][CAPABILITIES] = stated
 
 
 class Connection:
@@ -111,12 +143,23 @@ class Connection:
         assert self._client is not None
         return self._client
 
+    @contextlib.asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        async with self.target.transport() as (incoming, outgoing):
+            yield _Tap(incoming, self._default_type), _Tap(outgoing, _speak_for_client)
+
+    def _default_type(self, message: Any) -> None:
+        """The protocol reads a result with no type as complete, and the SDK rejects it."""
+        is_stateless = self._client is not None and self._client.protocol_version >= FIRST_STATELESS
+        if is_stateless and isinstance(message, types.JSONRPCResponse):
+            message.result.setdefault("resultType", "complete")
+
     async def _hold(self, opened: asyncio.Future[None]) -> None:
         options = {"mode": self._mode, "cache": None, "validate_tool_results": False, **self._callbacks}
         try:
             async with (
                 asyncio.timeout(_START_PATIENCE) as patience,
-                Client(self.target.transport(), middleware=[_speak_for_client], **options) as client,
+                Client(self._transport(), **options) as client,
             ):
                 await self._list_tools(client)
                 patience.reschedule(None)

@@ -132,6 +132,8 @@ def load_settings(path: str | os.PathLike[str] | None) -> Settings:
         return Settings()
     file = Path(path).expanduser().absolute()
     settings, origin = parse_model(Settings, read_text(file), str(file))
+    if not settings.model_fields_set:  # as a failed save leaves it, which must not lift its rules
+        raise BadInput(f"{file} has no settings. Fill it in, or leave --settings out.")
     for key, name in settings.tls or ():
         if name is not None:
             if not (found := file.parent / Path(name).expanduser()).is_file():
