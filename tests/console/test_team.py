@@ -86,8 +86,8 @@ def test_a_nudge_is_made_from_its_schema(needs, store, page, press, lab, check_e
     with lw.Lab(resources.files("labwarden.campaigns.alloys") / "search.yaml", store) as searching:
         nudged = {"nudge": {"prioritize": ["Al"]}}
         run = searching.run("labwarden.campaigns.alloys.search:search", nudged).id
-    lab.approve(lab.get(run).waiting, edit={"prioritize": ["Au"]})
-    lab.resume(run)
+        searching.approve(searching.get(run).waiting, edit={"prioritize": ["Au"]})
+        searching.resume(run)
     page.goto("/inbox")
     for words in ("Your edit was not taken", "How it will spend", "exploring the rest", "40 more evaluations at most"):
         expect(page.locator("article")).to_contain_text(words)
