@@ -298,6 +298,8 @@ def test_the_registry_finds_agents_and_notices_a_changed_card_or_key(serve, lab,
     assert [row["skill"] for row in lab.cards.list(takes=["temperature"], gives=["fraction"])] == ["predict"]
     assert [row["skill"] for row in lab.cards.list(skill="operator")] == ["predict"]
     assert lab.cards.list(skill="predict", takes=["pressure"]) == []
+    lab.board.post("Ni3Al")  # the board's cards share the lab chain with these
+    assert (len(lab.board.list()), len(lab.cards.list(skill="predict"))) == (1, 1)
     for _ in range(2):
         assert lab.run(calling(predict, temperature=400)).result["fraction"] == 0.4
 

@@ -33,7 +33,7 @@ def commands_in(text):
     lines = (line.removeprefix("$ ") for line in text.replace("\\\n", " ").splitlines() if "labwarden " in line)
     prompted = text.startswith("$ ")
     typed = (line for line in lines if line.startswith("labwarden ") and (not prompted or f"$ {line[:20]}" in text))
-    return [shlex.split(line, comments=True)[1:] for line in typed]
+    return [shlex.split(line.partition(" # ")[0])[1:] for line in typed]
 
 
 class Page:

@@ -12,11 +12,12 @@ import typer
 import labwarden as lw
 from labwarden import locate, team, traces
 from labwarden.cli.app import build_app
+from labwarden.connect import a2a
 from labwarden.console import api
 from labwarden.lab.base import Group
 from labwarden.trust.contract import Contract
 
-MODULES = (lw, team, traces, locate)
+MODULES = (lw, team, traces, locate, a2a)
 RECORD = Path(__file__).with_name("surface.txt")
 # The other members of these classes are the runtime's.
 ONLY = {

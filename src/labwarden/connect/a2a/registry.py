@@ -11,7 +11,7 @@ from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
 
-_KIND = "card"
+_KIND = "a2a-card"
 
 
 def extension_of(card: Fields) -> Fields:
