@@ -3,26 +3,8 @@
 Its signing key and token were made for this fixture, and protect nothing.
 """
 
-import json
-import shutil
-from pathlib import Path
-
 import first_format
-import pytest
-
-import labwarden as lw
-
-FIXTURE = Path(__file__).with_name("format-1")
-EXPECTED = json.loads((FIXTURE / "expected.json").read_text())
-
-
-@pytest.fixture
-def old(tmp_path):
-    folder = shutil.copytree(FIXTURE, tmp_path / "old")
-    (folder / "signing.key").chmod(0o600)  # git does not keep this
-    first_format.executed.clear()
-    with lw.Lab(store=folder, token=EXPECTED["token"]) as lab:
-        yield lab
+from released.conftest import EXPECTED, FIXTURE
 
 
 def test_it_verifies_whole_against_its_key_and_seal(old):
