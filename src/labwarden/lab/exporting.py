@@ -82,7 +82,6 @@ class Exporting(LabBase):
         from labwarden.lab.accounting import account_of, runs_behind
         from labwarden.provenance.crate.writing import CrateWriter
 
-        self._person("view")
         format, journal = format_of(format, output), self._journal(run)
         target = Path(output or f"{journal.run}{FORMATS[format]}").expanduser().resolve()
         is_folder = format == "ro-crate" and target.suffix.lower() != ".zip"
