@@ -1,6 +1,6 @@
+from .connect.a2a.calling.remote import remote as remote
 from .connect.adapters import adopt as adopt
 from .connect.mcp.toolset import mcp_tools as mcp_tools
-from .connect.a2a.calling.remote import remote as remote
 from .debug.batch_queue import BatchQueue as BatchQueue
 from .errors import BadInput as BadInput
 from .errors import Error as Error

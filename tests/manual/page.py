@@ -77,5 +77,6 @@ class Page:
         printed = ended.json
         if words[0] in ("run", "resume", "fork") and "--preview" not in words and "run" in printed:
             self.words["FORK" if words[0] == "fork" else "RUN"] = printed["run"]
-            self.words |= {"ID": request for request in printed.get("waiting", ())[:1]}
+            if printed.get("waiting"):
+                self.words["ID"] = printed["waiting"][0]
         return printed

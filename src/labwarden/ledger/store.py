@@ -122,7 +122,9 @@ class Store(abc.ABC):
         from labwarden.ledger.verification import is_signed
 
         records = self._select(f"chain = ? AND kind IN ({', '.join('?' * len(kinds))})", (LAB, *kinds))
-        keys = self.public_keys() if records else {}
+        if not records:
+            return []
+        keys = self.public_keys()
         return [record for record in records if is_signed(record, keys)]
 
     def found_lab(self) -> None:
