@@ -64,6 +64,10 @@ class NotDone(Error):
     """Raised by a tool that is sure it changed nothing, so the call is not in doubt."""
 
 
+def needs_extra(what: str, package: str | None, extra: str) -> BadInput:
+    return BadInput(f"{what} needs {package}. Install labwarden's `{extra}` extra: pip install 'labwarden[{extra}]'")
+
+
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
     """A sentence that offers the nearest valid choice, or lists the choices."""
     import difflib

@@ -62,7 +62,7 @@ def subject(request: Request) -> str:
         return f"pick one of {len(fields['options'])} options"
     if request.kind in ("pause", "check-in", "drift"):
         return request.why[0]
-    return call_text(request.tool or fields["name"], request.args, fields.get("schema"))
+    return call_text(request.tool or fields["name"], request.args, fields.get("schema") or fields.get("args_schema"))
 
 
 def next_step(request: Request) -> str:
@@ -71,6 +71,12 @@ def next_step(request: Request) -> str:
     if request.kind == "in-doubt":
         return command("settle", request.id, "--done VALUE") + "   (or --retry, or --failed)"
     return command("approve", request.id, *(["--pick N"] if request.fields.get("options") else []))
+
+
+def _wanted(schema: Mapping[str, Any]) -> str:
+    if "unit" in schema:
+        return f"a number in {schema['unit']}, or one with its unit"
+    return {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}.get(str(schema.get("type")), "")
 
 
 def print_request(request: Request, hint: bool = True) -> None:
@@ -93,11 +99,13 @@ def print_request(request: Request, hint: bool = True) -> None:
     lines += [("", line) for line in prose or ()]
     optional = {
         "plan": request.kind == "plan" and not prose and json.dumps(request.args, ensure_ascii=False),
-        "cost": amounts(request.cost),
+        "cost": amounts(request.cost) if request.priced else f"not known: {amounts(request.cost)} before the edit",
         "agent": fields.get("reason") and fields["reason"]["summary"],
         "choices": fields.get("choices") and compact(fields["choices"], 400),
+        "answer": request.kind == "question" and _wanted(fields.get("value_schema") or {}),
         "details": details and not prose and compact(details, 2000),
         "votes": request.needs > 1 and f"{len(request.votes)} of {request.needs} {', '.join(request.votes)}",
+        "only": ", ".join(fields.get("approvers") or ()),
         "expires": request.to_json()["expires"],
         "next": hint and request.state == "open" and next_step(request),
     }

@@ -2,10 +2,10 @@
 
 import importlib.util
 
-from labwarden.errors import BadInput
+from labwarden.errors import needs_extra
 
 
 def need_extra(extra: str, what: str, *packages: str) -> None:
     for package in packages:
         if importlib.util.find_spec(package) is None:
-            raise BadInput(f"{what} needs {package}. Install labwarden's `{extra}` extra.")
+            raise needs_extra(what, package, extra)

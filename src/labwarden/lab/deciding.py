@@ -51,6 +51,9 @@ class Deciding(LabBase):
         """All or none. A `Request` object is refused if it has changed since it was read."""
         from labwarden.trust.decisions import OpenRequest
 
+        requests = list(requests)
+        if any(isinstance(given, Run) for given in requests):
+            raise BadInput("Decide a run's requests, not the run: `run.requests` lists them.")
         flat = [one for given in requests for one in ([given] if isinstance(given, str | Request) else given)]
         shown = {self._request_id(one): None if isinstance(one, str) else one.shown for one in flat}
         if not shown:
@@ -80,7 +83,7 @@ class Deciding(LabBase):
         return self._decide(
             requests,
             lambda opened, person: opened.approve(person, reason, edit, pick),
-            lambda batch: check_batch(batch, max_cost),
+            lambda batch: check_batch(batch, max_cost, edits=bool(edit)),
         )
 
     def deny(self, *requests: RequestRef | Iterable[RequestRef], reason: str | None = None) -> list[Request]:

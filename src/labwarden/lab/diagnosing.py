@@ -39,7 +39,7 @@ class Diagnosing(Labelling, Confirming):
 
         reading = read_sources(
             [self._kept(source.id) if isinstance(source, Run) else os.fspath(source) for source in sources],
-            by,
+            getattr(by, "name", by),
             None if outcomes is None else Path(outcomes),
             fail_when,
             lambda source: self._library().resolve(source) if self._exists else None,

@@ -23,6 +23,14 @@ Observer = Callable[[Fields], None] | None
 _COUNTS = ("reused", "edited", "rehearsed", "executed")  # a call counts as the first that it is
 
 
+# What flags of `labwarden fork` are in Python.
+_INSTEAD = {
+    "preview": "Use `lab.preview`.",
+    "repeat": "Use `lab.repeat`.",
+    **dict.fromkeys(("at", "result"), "Give `results={PATH: VALUE}`."),
+}
+
+
 class Edits(TypedDict, total=False):
     """How a fork differs from its parent. It always runs the code as it is now."""
 
@@ -102,7 +110,12 @@ class Forking(LabBase):
         from labwarden.lab.launching import Draft, agent_of, fit_contract, read_input, remembered_contract
 
         for name in edits.keys() - Edits.__annotations__.keys():
-            raise BadInput(f"A fork has no option {name!r}. {suggest(name, Edits.__annotations__)}")
+            raise BadInput(
+                f"A fork has no option {name!r}. {_INSTEAD.get(name) or suggest(name, Edits.__annotations__)}"
+            )
+        for name in ("set", "knobs", "results"):
+            if not isinstance(edits.get(name) or {}, Mapping):
+                raise BadInput(f"`{name}=` is a dict, as in set={{'relax.max_steps': 60}}.")
         parent = self._journal(run)
         if original := parent.start.get("undo_of") or parent.start.get("recheck_of"):
             raise BadInput(f"Run {parent.run} has no agent of its own to fork. Fork run {original}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +82,8 @@ class Inspecting(LabBase):
         from labwarden.ledger.keys import KeyFile
         from labwarden.ledger.seal import read_seal, verify_store
 
+        if isinstance(run, os.PathLike) or (isinstance(run, str) and ("." in run or "/" in run)):
+            raise BadInput(f"{run} is not a run's id. Check an exported crate with `lab.verify_export`.")
         public, sealed = key and KeyFile.read(Path(key)), seal and read_seal(Path(seal))
         return verify_store(self._store, self._run_id(run) if run else None, public or None, sealed or None)
 

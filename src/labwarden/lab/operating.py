@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, needs_extra
 from labwarden.lab.base import PathLike
 from labwarden.lab.governing import Governing
 from labwarden.ledger.opening import store_location
@@ -31,7 +31,7 @@ class Operating(Governing):
             from labwarden.lab.workers.code import Code
             from labwarden.lab.workers.worker import Settings, Worker
         except ImportError as error:
-            raise BadInput(f"A worker needs {error.name}. Install labwarden's `worker` extra.") from None
+            raise needs_extra("A worker", error.name, "worker") from None
         try:
             settings = Settings(concurrency, seconds(patience), 0 if grace in (0, "0") else seconds(grace), host, port)
         except ValueError as error:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, StoreError
+from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
@@ -116,7 +116,7 @@ class Run:
         try:
             import pandas
         except ImportError:
-            raise BadInput("A DataFrame needs pandas. Install labwarden's `pandas` extra.") from None
+            raise needs_extra("A DataFrame", "pandas", "pandas") from None
         return pandas.json_normalize(self.calls())
 
     def _counts(self) -> dict[str, int]:

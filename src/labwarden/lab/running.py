@@ -57,7 +57,8 @@ class Running(LabBase):
         from labwarden.trust.contract_file import read_narrowing
 
         for option in options.keys() - RunOptions.__annotations__.keys():
-            raise BadInput(f"A run has no option {option!r}. Give the agent's arguments in `input=`.")
+            way = "it as `lw.Lab(contract=...)`" if option == "contract" else "the agent's arguments in `input=`"
+            raise BadInput(f"A run has no option {option!r}. Give {way}.")
         check_detached(options.get("detach"), options.get("wait"))
         campaign = options.get("campaign")
         draft = Draft.of(agent, input, read_contract(self.contract), campaign=campaign, seed=options.get("seed"))

@@ -81,7 +81,8 @@ class Supposing(Forking):
         from labwarden.lab.launching import recorded_contract
 
         for name in given.keys() - Suppositions.__annotations__.keys():
-            raise BadInput(f"There is no supposition {name!r}. {suggest(name, Suppositions.__annotations__)}")
+            hint = "Use `lab.sweep`." if name == "sweep" else suggest(name, Suppositions.__annotations__)
+            raise BadInput(f"There is no supposition {name!r}. {hint}")
         self._person("run")
         edits: Any = {name: value for name, value in given.items() if name in _AS_IN_A_FORK and value}
         draft = self._draft_fork(run, edits, files_as_recorded=True)

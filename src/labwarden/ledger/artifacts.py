@@ -7,7 +7,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from labwarden.errors import BadInput, StoreError
+from labwarden.errors import BadInput, StoreError, needs_extra
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.location import without_password
 
@@ -27,7 +27,7 @@ class Artifacts:
         try:
             import fsspec
         except ImportError:
-            raise BadInput(f"Artifacts at {self.place} need fsspec. Install labwarden's `artifacts` extra.") from None
+            raise needs_extra(f"Keeping artifacts at {self.place}", "fsspec", "artifacts") from None
         try:
             return fsspec.url_to_fs(self.place)  # type: ignore[no-any-return]
         except (ImportError, ValueError) as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, needs_extra
 from labwarden.ledger.location import Address, without_password
 from labwarden.ledger.sqlite import DATABASE, SqliteStore
 from labwarden.ledger.store import Founder, Store
@@ -29,7 +29,7 @@ def _address(location: str) -> Address:
     try:
         import psycopg  # noqa: F401
     except ImportError:
-        raise BadInput("A PostgreSQL store needs psycopg. Install labwarden's `postgres` extra.") from None
+        raise needs_extra("A PostgreSQL store", "psycopg", "postgres") from None
     return address
 
 

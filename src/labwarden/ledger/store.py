@@ -247,6 +247,9 @@ class Store(abc.ABC):
         found = self.query(f"SELECT id FROM {table} WHERE id = ?", (prefix,))
         ids = [str(row[0]) for row in found or (self.query(sql, (len(prefix), prefix)) if prefix else [])]
         if not ids:
+            other, whose = ("requests", "a request") if table == "runs" else ("runs", "a run")
+            if self.query(f"SELECT 1 FROM {other} WHERE id = ?", (prefix,)):
+                raise BadInput(f"{prefix} is the id of {whose}, not of a {noun}. `labwarden inbox` shows both.")
             raise BadInput(f"No {noun} {prefix!r} in {self.location}. `labwarden {listing}` lists them.")
         if len(ids) > 1:
             raise BadInput(f"{prefix!r} fits more than one {noun} ({', '.join(ids)}). Type more of the id.")

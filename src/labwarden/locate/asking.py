@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from labwarden.errors import BadInput, Error
+from labwarden.errors import BadInput, Error, needs_extra
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -47,7 +47,7 @@ class Asker:
             from pydantic_ai.exceptions import UserError
             from pydantic_ai.models import infer_model
         except ImportError:
-            raise BadInput("A model needs an extra. Run: pip install 'labwarden[models]'") from None
+            raise needs_extra("A model", "pydantic-ai", "models") from None
         try:
             self.model = infer_model(model)
         except (UserError, ValueError, ImportError) as error:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import Any
 
 from labwarden import __version__
-from labwarden.errors import BadInput
+from labwarden.errors import needs_extra
 from labwarden.ledger.records import Fields
 from labwarden.provenance.account import Account, as_bytes, as_json
 
@@ -160,7 +160,7 @@ def write_otlp_protobuf(account: Account) -> bytes:
         from google.protobuf.json_format import ParseDict
         from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
     except ImportError:
-        raise BadInput("OTLP protobuf needs labwarden's `otlp` extra. Install it, or write a .json file.") from None
+        raise needs_extra("Unlike a .json file, OTLP protobuf", "opentelemetry-proto", "otlp") from None
     export = _export(account)
     for span in export["resourceSpans"][0]["scopeSpans"][0]["spans"]:
         for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:  # OTLP JSON has hex where protobuf has base64

@@ -14,6 +14,7 @@ from labwarden.ledger.records import Fields
 from labwarden.runtime.definitions import Definition, caller_locals
 from labwarden.runtime.scope import Scope, active_scope, current_scope
 from labwarden.runtime.signature import Signature
+from labwarden.runtime.unawaited import Unawaited
 from labwarden.trust.actions import Actor
 from labwarden.values.canonical import digest_and_size
 from labwarden.values.encoding import encode_loosely
@@ -70,7 +71,7 @@ class Agent(Definition, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         caller = current_scope(f"The agent {self.name}")
         scope = Scope(caller.session, caller.next_path(self.name), self.actor(caller.actor), caller)
-        return self._delegate(scope, args, kwargs)
+        return Unawaited(self._delegate(scope, args, kwargs), self.name)
 
     async def _delegate(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
         session = scope.session

@@ -34,6 +34,7 @@ def offer(call: ToolCall, tool: Tool[Any], policy: Policy, args: Json) -> Fields
         "effect": policy.effect,
         "has_undo": tool.undo is not None,
         "estimate": estimate(call, tool, decode(args, may_import=True)),
+        "cost_varies": callable(tool.cost),
         "bounds": [asdict(bound) for bound in policy.bounds],
         "schema": call.session.recorder.pack(tool.schema),
     }

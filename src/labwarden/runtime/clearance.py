@@ -70,6 +70,8 @@ def _judge(call: ToolCall, policy: Policy) -> None:
         problem = "the contract wants a person to pick between two options. Offer them with lw.choose"
         raise Refused("options", f"{call.name} refused: {problem}.")
     call.estimate = estimate(call, tool, values)
+    if call.estimate:
+        session.warden.gate.check_units(call.name, call.estimate)
     if policy.effect != "sandboxed":
         try:
             call.extra["resource"] = tool.resource_for(values)

@@ -148,8 +148,9 @@ async def _ask_a_person(
         why.append("the process that started it may be alive and may yet do it: stop it before you choose retry")
     if call.tool.reconcile is not None:
         why.append(session.redact(f"reconcile could not settle it (it gave {answer!r:.200})"))
-    fields = {"why": why, "estimate": call.estimate, "value_schema": call.tool.signature.result_schema}
-    session.desk.open(call, "in-doubt", request_id, {**fields, "approvers": call.policy.rules.approvers})
+    fields: Fields = {"why": why, "estimate": call.estimate, "value_schema": call.tool.signature.result_schema}
+    fields |= {"approvers": call.policy.rules.approvers, "args_schema": session.recorder.pack(call.tool.schema)}
+    session.desk.open(call, "in-doubt", request_id, fields)
     while True:
         if late := _late_outcome(call, intent):  # what the tool itself saw outranks a person's belief
             return late

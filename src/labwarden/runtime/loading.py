@@ -110,7 +110,8 @@ def load_agent(target: str) -> Agent[..., Any]:
     if name in agents:
         return agents[name]
     if not name:
-        raise BadInput(f"Name the agent to run, as in {where}:{next(iter(agents), 'AGENT')}.")
+        listing = f"It has: {', '.join(agents) or 'none'}."
+        raise BadInput(f"Name the agent to run, as in {where}:{next(reversed(agents), 'AGENT')}. {listing}")
     hint = "Mark it with @lw.agent." if hasattr(module, name) else suggest(name, agents)
     if not agents and not hasattr(module, name):
         hint = "Define it at the file's top level, before any run starts, or resume from the script with lab.resume."

@@ -233,8 +233,9 @@ class _Stepping:
             asyncio.tasks._enter_task(self._host, self._task)  # type: ignore[arg-type]
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _OUTSIDE_EVENTS and isinstance(asyncio._get_running_loop(), AgentLoop):
+def _audit(event: str, arguments: tuple[Any, ...], outside: frozenset[str] = _OUTSIDE_EVENTS) -> None:
+    """It is still called at exit, after this module's names are gone."""
+    if event in outside and isinstance(asyncio._get_running_loop(), AgentLoop):
         frame: Any = sys._getframe(1)
         while frame is not None and frame.f_code is not AgentLoop.step.__code__:
             if frame.f_code.co_filename.startswith("<frozen importlib"):

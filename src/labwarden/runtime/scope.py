@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import NotInAgent
 from labwarden.ledger.records import Fields
+from labwarden.runtime.unawaited import Unawaited
 from labwarden.trust.actions import Actor
 from labwarden.values.canonical import Json, digest_and_size
 
@@ -128,8 +129,11 @@ class Call:
         if self.future is not None and not self.future.done():
             self.future.set_result(entry)
 
-    async def wait(self) -> Any:
+    def wait(self) -> Coroutine[Any, Any, Any]:
         """In the agent: hand the call to the run, and return or raise what was recorded for it."""
+        return Unawaited(self._outcome(), self.name)
+
+    async def _outcome(self) -> Any:
         self.future = self.session.loop.create_future()
         if not self.session.loop.unloading:
             self.session.submit(self)

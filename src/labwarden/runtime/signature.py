@@ -76,7 +76,7 @@ class Signature:
         self._required = [p.name for p in self._named if p.default is p.empty]
         # A default such as `reduce=np.mean` cannot be recorded, and is left to the function.
         self._defaults = {p.name: p.default for p in self._named if p.default is not p.empty and can_encode(p.default)}
-        self._takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.names = [p.name for p in self._named]
         self.takes_unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters)
 
@@ -97,7 +97,7 @@ class Signature:
         fields = {p.name: self._resolve(p.annotation) for p in self._named}
         make: Any = typing_extensions.TypedDict
         shape = make("Arguments", fields, total=False)
-        shape.__pydantic_config__ = ConfigDict(**_LENIENT, extra="allow" if self._takes_more else "forbid")
+        shape.__pydantic_config__ = ConfigDict(**_LENIENT, extra="allow" if self.takes_more else "forbid")
         return TypeAdapter(shape)
 
     @cached_property
@@ -148,7 +148,7 @@ class Signature:
     def read_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Checked, in the function's own units, and with defaults filled in so that limits see them too."""
         complete = {**self._defaults, **given}
-        for name in () if self._takes_more else given:
+        for name in () if self.takes_more else given:
             if name not in self.names:
                 raise ValueError(f"there is no argument {name!r}. {suggest(name, self.names).rstrip('.')}")
         if missing := [name for name in self._required if name not in complete]:

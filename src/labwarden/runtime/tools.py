@@ -131,6 +131,11 @@ class Tool(Definition, Generic[R]):
             raise ValueError("retry is a count of zero or more, or an lw.Retry.")
         if self.cost is not None and not callable(self.cost):
             self.cost = check_amounts(self.cost)
+        for option in ("cost", "resource", "undo", "reconcile", "rehearse"):
+            offered = [*self.signature.names, *["result"] * (option == "undo")]
+            for name in () if self.signature.takes_more else _required(options.get(option)):
+                if name not in offered:
+                    raise ValueError(f"its `{option}=` needs {name!r}, which it is not given. {suggest(name, offered)}")
 
     @property
     def schema(self) -> Schema:
@@ -164,6 +169,14 @@ class Tool(Definition, Generic[R]):
     def __reduce__(self) -> str:
         """A process pool sends the tool by name, as it would a function."""
         return str(getattr(self, "__qualname__", self.name))
+
+
+def _required(hook: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(hook, "function", hook)).parameters.values()
+    except (TypeError, ValueError):  # not a function, or one that will not say
+        return []
+    return [p.name for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
 
 def is_async(function: Hook) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from labwarden.errors import BadInput
+from labwarden.errors import needs_extra
 from labwarden.team.validation import stored
 
 Vector = NDArray[np.float64]
@@ -71,7 +71,7 @@ class Surrogate:
             from sklearn.gaussian_process import GaussianProcessRegressor, kernels
             from threadpoolctl import threadpool_limits
         except ImportError:
-            raise BadInput("The planner needs scikit-learn. Install labwarden's `team` extra.") from None
+            raise needs_extra("The planner", "scikit-learn", "team") from None
         kept = np.argsort(values, kind="stable")[:_MOST_OBSERVATIONS]
         x, y = self._x, self._y = np.array(seen)[kept], np.array(values)[kept]
         shape = kernels.Matern(np.ones(x.shape[1]), (0.2, 10), nu=2.5)

@@ -166,7 +166,7 @@ def added_up(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return dict(total)
 
 
-def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None) -> None:
+def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None, edits: bool) -> None:
     """A batch stays within what the person says, and what each request's contract says."""
     cost = added_up(request.cost for request in batch)
     bounds = [request.fields["batch"] for request in batch if request.kind in PERMISSIONS and len(batch) > 1]
@@ -174,6 +174,11 @@ def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None) 
         raise Refused("batch", f"The contract allows {most} approvals at once, not {len(batch)}. Approve fewer.")
     if (idle := (max_cost or {}).keys() - cost.keys()) and (unbounded := cost.keys() - (max_cost or {}).keys()):
         raise BadInput(f"These calls cost no {min(idle)!r}. {suggest(min(idle), unbounded)}")
+    for request in batch if max_cost or any(bound["cost"] for bound in bounds) else ():
+        offers = request.fields.get("options") or [request.fields]
+        if not request.priced or (edits and any(offer.get("cost_varies") for offer in offers)):
+            problem = f"An edit can change what request {request.id} costs, so no bound on cost can be checked now."
+            raise Refused("batch", f"{problem} Approve it alone, with no --max-cost. The budget still holds.")
     for limits in [max_cost or {}, *(bound["cost"] for bound in bounds)]:
         for unit, limit in limits.items():
             if not cost.get(unit, 0) <= limit:

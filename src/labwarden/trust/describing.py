@@ -9,7 +9,7 @@ from typing import Any
 from labwarden.trust.actions import ROLE_CEILINGS, Actor, ToolFacts, field_schemas
 from labwarden.trust.contract import AgentRules, Channel, Contract, ToolRules
 from labwarden.trust.gate import Gate
-from labwarden.values.units import show
+from labwarden.values.units import check_declared, show
 
 _CEILINGS = {
     "read": "only read",
@@ -163,6 +163,13 @@ def doubts(
             for one in getattr(rules, key) or () if known is not None else ():
                 if one not in (known or ()):
                     yield f"{field('tools', name, key)}: this lab has no {one!r}. Run `labwarden {remedy} {one}`."
+    for name in sorted(listed & tools.keys()):
+        for argument, shape in tools[name].schema.get("properties", {}).items():
+            try:
+                if isinstance(shape, dict) and "unit" in shape:
+                    check_declared(shape["unit"])
+            except ValueError as error:
+                yield f"{name}: {argument}: {error}."
     costs = [tool.cost for name, tool in tools.items() if name in listed and tool.cost]
     for unit in sorted({unit for cost in costs if isinstance(cost, Mapping) for unit in cost} - contract.budget.keys()):
         yield f"{field('budget')}: tools cost {unit}, and there is no budget for it."

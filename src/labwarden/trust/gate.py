@@ -86,6 +86,15 @@ class Gate:
             policy = self._policies[tool, actor] = self._work_out(tool, actor)
         return policy
 
+    def check_units(self, tool: str, estimate: Mapping[str, float]) -> None:
+        """A slip in a unit's name must not lift its budget. Costs that are functions are first seen here."""
+        for unit in estimate.keys() - self.budget.keys():
+            for bounded in self.budget:
+                if self.contract and _spelling(bounded) == _spelling(unit):
+                    where = self.contract.origin.where("budget", bounded)
+                    problem = f"it costs {unit!r}, and the budget is for {bounded!r} ({where}). Spell them alike."
+                    raise Refused("contract", f"{tool} refused: {problem}")
+
     def envelopes(self, actor: Actor) -> list[Envelope]:
         """The agent's own entry, and that of each caller that does not delegate to it."""
         assert self.contract is not None
@@ -131,6 +140,10 @@ class Gate:
             policy.windows.append(rules.windows)
         policy.before = Rules(contract, tool.name, after=False, undoing=bool(tool.undoes)) or None
         policy.after = Rules(contract, tool.name, after=True, undoing=bool(tool.undoes)) or None
+
+
+def _spelling(unit: str) -> str:
+    return "".join(filter(str.isalnum, unit.casefold())).removesuffix("s")
 
 
 def _stronger(effect: Effect, ceiling: Effect) -> bool:

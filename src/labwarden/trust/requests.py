@@ -55,6 +55,12 @@ class Request:
         return {unit: max(other.get(unit, 0) for other in estimates) for one in estimates for unit in one}
 
     @property
+    def priced(self) -> bool:
+        """False once an edit may have changed the cost, which only the run can work out."""
+        offers = self.fields.get("options") or [self.fields]
+        return not any(offer.get("cost_varies") for offer in offers) or any(self.args == one["args"] for one in offers)
+
+    @property
     def group(self) -> str:
         """Requests that are alike but for their arguments share a group."""
         return f"{self.fields['campaign']}/{self.tool or self.agent}/{self.kind}"
@@ -66,6 +72,7 @@ class Request:
             **{name: fields.get(name) for name in _SHOWN_FIELDS},
             "needs": self.needs,
             "cost": self.cost,
+            "priced": self.priced,
             "group": self.group,
             "opened": timestamp(fields["at"]),
             "expires": fields.get("expires") and timestamp(fields["expires"]),

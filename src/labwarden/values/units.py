@@ -102,6 +102,13 @@ def show(number: float, unit: str | None = None) -> str:
     return f"{number:.12g} {unit or ''}".rstrip()
 
 
+def check_declared(unit: str) -> None:
+    try:
+        parse_unit(unit)
+    except ValueError:
+        raise ValueError(f"the code declares it as lw.Unit({unit!r}), which is not a known unit") from None
+
+
 @dataclass(frozen=True)
 class Unit:
     """`Annotated[float, Unit("K")]` takes any temperature and gives kelvin."""
@@ -117,4 +124,8 @@ class Unit:
         return {**handler(schema), "unit": self.name}
 
     def _read(self, value: object) -> float | None:
-        return None if value is None else magnitude(value, self.name)
+        try:
+            return None if value is None else magnitude(value, self.name)
+        except ValueError:
+            check_declared(self.name)
+            raise

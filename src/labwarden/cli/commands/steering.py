@@ -83,6 +83,8 @@ def proceed(run: RunArgument, store: StoreOption = None, as_json: AsJson = False
     """End a pause, and go on to the next breakpoint."""
     keep_stdout_for_json(as_json)
     found = open_lab(store).proceed(run)
+    if not as_json and any(request.kind == "pause" for request in found.requests):
+        say("A rule of the contract paused this run, so it takes an approval, not `continue`.")
     if not found.live:
         return finish(found, as_json)
     return print_json(found.to_json()) if as_json else say(f"Run {found.id} goes on in its own process.")

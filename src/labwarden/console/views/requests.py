@@ -58,7 +58,7 @@ def title(request: Request) -> str:
 def summary(request: Request) -> str:
     if request.kind in ("question", "pause", "check-in", "plan") or request.fields.get("options"):
         return f"from {request.agent}"
-    shapes = (request.fields.get("schema") or {}).get("properties", {})
+    shapes = (request.fields.get("schema") or request.fields.get("args_schema") or {}).get("properties", {})
     return "  ".join(
         f"{name}={glance(value, 40, False)} {shapes.get(name, {}).get('unit', '')}".rstrip()
         for name, value in request.args.items()

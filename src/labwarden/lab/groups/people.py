@@ -22,8 +22,9 @@ class People(Group):
             lifetime = None if lasts is None else seconds(lasts)
         except ValueError as error:
             raise BadInput(f"{error}.") from None
+        wanted = scopes.replace(",", " ").split() if isinstance(scopes, str) else scopes
         admin = self._person("admin", create=True)
-        return add_person(self._chain(), admin, name, [scopes] if isinstance(scopes, str) else scopes, lifetime)
+        return add_person(self._chain(), admin, name, wanted, lifetime)
 
     def revoke(self, name: str) -> None:
         """Their token, their standing grants and their votes on open requests stop counting."""

@@ -151,6 +151,8 @@ def _root_of(place: Place, path: Path) -> Place:
     for root in (place, *(inner if len(inner) == 1 else ())):
         if (root / MANIFEST).is_file() or (root / chain_file(LAB)).is_file():
             return root
+    if (place / "ledger.db").is_file():
+        raise BadInput(f"{path} is a store, not a crate. Check it with `labwarden verify --store {path}`.")
     raise BadInput(f"{path} is not a crate from labwarden. Make one with `labwarden export RUN --output FOLDER`.")
 
 

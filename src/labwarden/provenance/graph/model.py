@@ -41,7 +41,8 @@ class Graph:
 
     def node(self, path: str) -> Node:
         if path not in self.nodes:
-            raise BadInput(f"Run {self.run} has no step {path!r}. {suggest(path, self.nodes)}")
+            named = [known for known in self.nodes if known.rpartition("/")[2].startswith(f"{path}#")]
+            raise BadInput(f"Run {self.run} has no step {path!r}. {suggest(path, named or self.nodes)}")
         return self.nodes[path]
 
     def causes(self) -> dict[str, list[Edge]]:

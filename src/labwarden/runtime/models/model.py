@@ -10,14 +10,14 @@ from functools import cached_property
 from typing import Any, Self, TypeVar, Unpack, overload
 from urllib.parse import urlsplit
 
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, needs_extra
 
 try:
     from pydantic_ai import messages as ai
     from pydantic_ai import models
     from pydantic_ai.models.wrapper import WrapperModel
 except ImportError:
-    raise BadInput("lw.model needs pydantic-ai. Install labwarden's `models` extra.") from None
+    raise needs_extra("lw.model", "pydantic-ai", "models") from None
 
 from labwarden.runtime.definitions import source_version
 from labwarden.runtime.lasting_loop import on_lasting_loop

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, needs_extra
 from labwarden.runtime.slurm.queue import JobState
 
 
@@ -33,7 +33,7 @@ class Script:
         try:
             import submitit
         except ImportError:
-            raise BadInput("A Slurm job needs submitit. Install labwarden's `slurm` extra.") from None
+            raise needs_extra("A Slurm job", "submitit", "slurm") from None
         pattern = Path(str(folder).replace("%", "%%"))  # sbatch would fill in a % of the folder's own name
         logs = {"output": pattern / "%j.out", "error": stderr_of(pattern, "%j")}
         # Whether to run again is the ledger's decision. submitit's warning signal would kill job steps.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
-from labwarden.errors import BadInput
+from labwarden.errors import needs_extra
 from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import reason
 from labwarden.runtime.this_call import call
@@ -101,7 +101,7 @@ def plot_results(label: str, values: list[float], lowest_is_best: bool, by_tag: 
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise BadInput("A plot needs matplotlib. Install labwarden's `team` extra.") from None
+        raise needs_extra("A plot", "matplotlib", "team") from None
     figure, numbers = Figure(figsize=(9, 3.6), layout="constrained"), range(1, len(values) + 1)
     progress, families = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
     progress.plot(numbers, values, "o", markersize=4, color="0.5", label="result")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from labwarden.errors import needs_extra
 from labwarden.traces.files import TraceFile, as_text
 from labwarden.traces.wording import error_kind
 
@@ -54,7 +55,7 @@ def decode_protobuf(file: TraceFile) -> dict[str, Any]:
         from google.protobuf.message import DecodeError
         from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
     except ImportError:
-        raise file.bad("OTLP protobuf needs an extra. Run: pip install 'labwarden[otlp]'") from None
+        raise file.bad(str(needs_extra("OTLP protobuf", "opentelemetry-proto", "otlp"))) from None
     try:
         export: dict[str, Any] = MessageToDict(TracesData.FromString(_without_sizes(file)))
     except DecodeError:
