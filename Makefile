@@ -10,6 +10,7 @@ demo: .venv/demo-ready
 
 test: .venv/dev-ready .venv/roc-validator/ready
 	@sh scripts/install-test-programs.sh
+	@$(BIN)/python -m compileall -q src  # the tests start hundreds of processes, which may not write bytecode
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/dev-ready

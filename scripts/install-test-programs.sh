@@ -34,7 +34,7 @@ fi
 # Debian has no S3 server.
 if ! command -v weed >/dev/null 2>&1 && [ ! -x .venv/seaweedfs/bin/weed ]; then
     if command -v micromamba >/dev/null 2>&1; then
-        micromamba create --quiet --yes --prefix "$PWD/.venv/seaweedfs" --channel conda-forge seaweedfs >/dev/null
+        micromamba create --quiet --yes --prefix "$PWD/.venv/seaweedfs" --override-channels --channel conda-forge seaweedfs >/dev/null
     else
         echo "Tests of S3 will be skipped. They need seaweedfs, from conda-forge."
     fi
