@@ -10,7 +10,7 @@ def test_the_tutorial_goes_as_it_says(page):
     printed = [one for _ in range(5) for one in tutorial.type()]
     *_, failed, located, preview, fork, _, _, _, verified = printed
     cause = located["suspects"][0]
-    assert (printed[0]["status"], len(failed)) == ("waiting", 14)
+    assert (printed[1]["status"], len(failed)) == ("waiting", 14)
     assert (cause["condition"]["field"], cause["set_by"]) == ("args.step", "choose_step")
     assert preview["cost"]["certain"] == {"cpu_hours": 14}
     assert (fork["executed"], fork["reused"] >= 26, verified["ok"]) == (14, True, True)
