@@ -24,7 +24,6 @@ from labwarden.cli.common import (
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import command, exit_code, finish, print_run
 from labwarden.errors import BadInput
-from labwarden.lab.running import RunOptions
 
 app = typer.Typer()
 PANEL = "Stay in charge"
@@ -49,9 +48,18 @@ def run(
     """Run an agent until it ends or waits for a person."""
     keep_stdout_for_json(as_json)
     lab, given = open_lab(store, contract), None if input is None else read_json(input, "--input")
-    options: RunOptions = {"campaign": campaign, "seed": seed, "dry_run": dry_run, "paused": paused, "detach": detach}
     with live_progress(as_json) as observer:
-        started = lab.run(target, given, **options | {"wait": wait, "observer": observer})
+        started = lab.run(
+            target,
+            given,
+            campaign=campaign,
+            seed=seed,
+            dry_run=dry_run,
+            paused=paused,
+            wait=wait,
+            detach=detach,
+            observer=observer,
+        )
     if not detach:
         finish(started, as_json)
     elif as_json:
