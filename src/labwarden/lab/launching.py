@@ -16,7 +16,7 @@ from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
-from labwarden.runtime import loading
+from labwarden.runtime import loading, revisions
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
 from labwarden.runtime.environment import describe_environment
@@ -145,6 +145,7 @@ class Launch:
                 "agent": draft.agent.name,
                 "role": draft.agent.role,
                 "version": draft.agent.version,
+                "revision": revisions.revision_of(draft.parent) if draft.parent else revisions.LATEST,
                 "source": draft.source,
                 "cwd": draft.parent.start.get("cwd") if draft.parent else os.getcwd(),
                 "input": recorder.pack(redact(draft.input)),

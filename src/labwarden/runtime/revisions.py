@@ -1,0 +1,19 @@
+"""Which calls labwarden's own agents make. A run replays by its calls, so it keeps the revision that it began with."""
+
+from __future__ import annotations
+
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.scope import active_scope
+
+#: Raise it when a release changes the calls that a team role or a conversation makes.
+LATEST = 2
+
+
+def revision_of(journal: Journal) -> int:
+    return int(journal.start.get("revision", 1))
+
+
+def revision() -> int:
+    """That of the run whose agent is asking. Outside a run it is the latest."""
+    scope = active_scope.get()
+    return LATEST if scope is None else revision_of(scope.session.journal)
