@@ -111,3 +111,25 @@ async def brief(ask_first: bool = False) -> dict:
     await simulate(350)
     await lw.send(worker, {"temperature": 400})
     return {**await worker(), "exploration": await lw.knob("exploration", 0.2, min=0, max=1)}
+
+
+@lw.agent(role="operator")
+async def listen(count: int) -> list:
+    await lw.knob("build", "1.0")
+    return [*[(await lw.receive()).body for _ in range(count)], await lw.knob("build", "1.0")]
+
+
+@lw.tool(effect="irreversible")
+def mill(note: str, speed: float, steps: list[int]) -> list:
+    return [note, speed, steps]
+
+
+@lw.agent(role="operator")
+async def grind() -> list:
+    return await mill("coarse", 2.0, [1, 2])
+
+
+@lw.agent(role="operator")
+async def pair_up() -> list:
+    await lw.ask("Ready?")
+    return [str(one) for one in await asyncio.gather(echo(1), echo(2), echo(3), return_exceptions=True)]

@@ -32,7 +32,20 @@ _PANELS = [
 ]
 
 
+def _name_no_types(command: Any) -> None:
+    """Typer would show `<bool>` beside a flag, which takes no value."""
+    for parameter in command.get_params(command.context_class(command)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _name_no_types(inner)
+
+
 class _Commands(TyperGroup):
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        _name_no_types(self)
+
     def list_commands(self, ctx: Any) -> list[str]:
         commands: dict[str, Any] = dict(self.commands)
         first = [name for name in _FIRST if name in commands]

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -71,25 +71,29 @@ def read_json(text: str, option: str) -> Any:
 
 
 def read_value(text: str) -> Any:
-    """JSON if it is JSON, else the text itself, so that `yes` and `450 K` need no quotes."""
-    return read_json(text, "the value") if text.lstrip().startswith(("{", "[", '"')) else _scalar(text)
+    """For a value of no known type. Where the lab knows one, give it `typed(text)`."""
+    from labwarden.values.typed import read_untyped
+
+    return read_untyped(text)
 
 
-def _scalar(text: str) -> Any:
-    try:
-        return json.loads(text, parse_constant=str)
-    except ValueError:
-        return text
+def typed(text: str) -> Any:
+    """Text that the lab reads by the type of its field, so that `1.10` can be a version and `.5` a number."""
+    from labwarden.values.typed import Typed
+
+    return Typed(text)
 
 
-def read_pairs(pairs: Sequence[str] | None, option: str, example: str) -> dict[str, Any]:
+def read_pairs(
+    pairs: Sequence[str] | None, option: str, example: str, read: Callable[[str], Any] = read_value
+) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not (equals and name.strip()):
             raise BadInput(f"{option} takes a name and a value, as in {option} {example}.")
         if name.strip() in found:
             raise BadInput(f"{option} {name.strip()} is given twice. Keep one.")
-        found[name.strip()] = read_value(value.strip())
+        found[name.strip()] = read(value.strip())
     return found
 
 

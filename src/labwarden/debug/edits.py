@@ -19,7 +19,7 @@ from labwarden.runtime.journal import Journal
 from labwarden.runtime.knobs import check_knob, fit_knob, turned_knobs
 from labwarden.runtime.reuse_rules import lineage, with_changes
 from labwarden.runtime.tools import Tool
-from labwarden.trust.actions import WORLD_CHANGING, field_schemas
+from labwarden.trust.actions import WORLD_CHANGING, field_schemas, field_values
 from labwarden.trust.contract import Contract
 from labwarden.trust.edits import schema_problem
 from labwarden.trust.lab_chain import LabChain
@@ -28,6 +28,7 @@ from labwarden.values.canonical import TAG, Json
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.files import File, Source
+from labwarden.values.typed import Typed, read_as, read_like
 
 if TYPE_CHECKING:
     from labwarden.lab.forking import Edits
@@ -113,7 +114,7 @@ class EditReader:
                 if begun.intent and begun.intent.get("effect") in WORLD_CHANGING:
                     raise BadInput(
                         f"{path} of run {run.run} is under way or in doubt, and a live fork could repeat it. "
-                        f"Settle it first (labwarden resume {run.run}), or fork without --live."
+                        f"Settle it first (labwarden resume {run.run}), or fork without making its calls for real."
                     )
 
     def _with_earlier(self, results: dict[str, Json]) -> Fields:
@@ -147,7 +148,7 @@ class EditReader:
         if kind == "timer" or entry.get("name") == "turn_knob":
             raise ValueError("this step has no result to change. Choose a call, message, reply or answer")
         if kind == "model":
-            return _reply(parent.unpack(entry["args"]), value)
+            return _reply(parent.unpack(entry["args"]), read_like(value, None))
         asked = decode(parent.unpack(entry["args"]))
         if kind == "knob":
             return encode(fit_knob(asked["name"], value, asked, self._contract))
@@ -155,6 +156,9 @@ class EditReader:
             value = self._answer(entry, asked, value)
         tool = self._tools.get(entry["name"]) if kind == "tool" else None
         definition = self._agents.get(entry["agent"]) if kind == "agent" else tool
+        if isinstance(value, Typed):
+            declared = definition and definition.signature.result_schema
+            value = read_as(value, declared) if declared else read_like(value, plain(encoded))
         read = definition.signature.read_result(value) if definition else value
         read = shaped_like(decode(encoded, may_import=True), read)
         if isinstance(definition, Tool) and definition.check is not None:
@@ -162,11 +166,13 @@ class EditReader:
         return encode(read)
 
     def _answer(self, entry: Fields, asked: Fields, value: Any) -> Any:
-        given, choices = plain(encode(value)), plain(encode(asked.get("choices")))
-        if choices and given not in choices:
-            raise ValueError(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
         requests = (request for run in lineage(self._parent) for request in run.requests.values())
         schema = next((r.get("value_schema") for r in requests if r["inputs_hash"] == entry["inputs_hash"]), None)
+        if (choices := plain(encode(asked.get("choices")))) or schema:
+            value = read_as(value, {"enum": choices} if choices else schema)
+        given = plain(encode(value))
+        if choices and given not in choices:
+            raise ValueError(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
         if schema and (problem := schema_problem(given, schema)):
             raise ValueError(problem)
         return units.magnitude(value, schema["unit"]) if schema and "unit" in schema else value
@@ -188,16 +194,24 @@ class EditReader:
         return {"set": changes, "newly_set": sorted(newly_set)}
 
     def _argument(self, tool: Tool[Any], field: str, value: Any) -> Json:
+        shapes = field_schemas(tool.schema, field) or [{}]
+        if isinstance(value, Typed):
+            value = read_as(value, shapes[0], tool.schema) if shapes[0] else read_like(value, self._had(tool, field))
         calls = (call for call in self._parent.results.values() if call["type"] == "tool" and call.get("executed"))
         if example := next((call for call in calls if call["name"] == tool.name), None):
             values = decode(self._parent.unpack(example["args"]), may_import=True)
             values = {name: item for name, item in values.items() if name in tool.signature.names}
             read = tool.read_arguments(with_changes(values, {field: value}))
             return encode(read.get(field, value))
-        shapes = field_schemas(tool.schema, field) or [{}]
         if problem := schema_problem(plain(encode(value)), shapes[0], tool.schema):
             raise ValueError(problem)
         return encode(value)
+
+    def _had(self, tool: Tool[Any], field: str) -> Any:
+        """What the parent gave for an argument, which shows its type where none is declared."""
+        calls = (call for call in self._parent.results.values() if call["name"] == tool.name)
+        given = (field_values(plain(self._parent.unpack(call["args"])), field.split(".")) for call in calls)
+        return next(next(given, iter(())), None)
 
     def _knobs(self, given: Mapping[str, Any]) -> Fields:
         """A person's last settings hold in the fork too. An overseer makes its own again."""
@@ -216,7 +230,8 @@ class EditReader:
                 given.setdefault(who, {})[field] = text
         for name, value in set_on_models.items():
             who, _, field = name.partition(".")
-            given[who] = with_changes({"settings": {}, **given.get(who, {})}, {field: value})
+            read = read_like(value, "" if field in ("model", "instructions") else 0.0)
+            given[who] = with_changes({"settings": {}, **given.get(who, {})}, {field: read})
         if given and not self._model_calls:
             raise BadInput(f"Run {self._parent.run} called no model, so it has no model or prompt to change.")
         models, names = dict(self._parent.start.get("models", {})), {"*"}

@@ -8,7 +8,6 @@ import functools
 import inspect
 import math
 import random
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from labwarden.runtime.journal import Journal
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import Schema
 from labwarden.values.canonical import TAG, Json, stored_text
+from labwarden.values.imports import imported
 
 History = dict[str, list[Fields]]
 
@@ -70,8 +70,8 @@ def sample(recorded: list[Fields], inputs_hash: str, args: Json, chance: random.
 def keys_read_in(module: str) -> tuple[str, ...]:
     """The keys that a module's code looks up by name, as in `result["energy"]`."""
     try:
-        tree = ast.parse(inspect.getsource(sys.modules[module]))
-    except (KeyError, OSError, TypeError, SyntaxError):
+        tree = ast.parse(inspect.getsource(imported(module)))
+    except (OSError, TypeError, SyntaxError):
         return ()
     looked_up = (node.slice for node in ast.walk(tree) if isinstance(node, ast.Subscript))
     return tuple(sorted({k.value for k in looked_up if isinstance(k, ast.Constant) and isinstance(k.value, str)}))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import LabBase
 from labwarden.ledger.records import timestamp
+from labwarden.values.imports import imported
 
 if TYPE_CHECKING:
     from labwarden.lab.run import Run
@@ -85,6 +85,6 @@ class Governing(LabBase):
         return courier.deliver(self._chain(), retry_now)
 
     def close(self) -> None:
-        if (chain := self._connection.chain) and (courier := sys.modules.get("labwarden.trust.courier")):
-            courier.finish(chain.store)
+        if (chain := self._connection.chain) and (finish := imported("labwarden.trust.courier", "finish")):
+            finish(chain.store)
         super().close()

@@ -30,6 +30,7 @@ from labwarden.runtime.session import Setup
 from labwarden.runtime.tools import Tool
 from labwarden.trust.contract_file import parse_contract
 from labwarden.values.decoding import decode
+from labwarden.values.imports import imported
 
 R = TypeVar("R", bound=Rehearsal)
 
@@ -56,7 +57,9 @@ class Player:
         self, draft: Draft, make: Callable[[Setup], R], mail: list[Fields], read: Callable[[R], Fields]
     ) -> Fields:
         random.seed(draft.seed)
-        if numpy := sys.modules.get("numpy"):
+        if imported("numpy"):
+            import numpy
+
             numpy.random.seed((draft.seed or 0) % 2**32)
         with scratch_lab() as chain:
             launch = Launch.create(chain, draft, {"by": "nobody", "via": "rehearsal"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Unencodable, suggest
@@ -14,6 +14,7 @@ from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.requests import Request, list_requests
 from labwarden.values.decoding import plain
+from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
     from labwarden.runtime.journal import Journal
@@ -57,22 +58,29 @@ class Steering(Deciding, Running):
         self._steer("pause", found, on=True, reason=reason)
         return found
 
-    def step(self, run: str | Run, count: int = 1, *, drive: bool = True) -> list[Request]:
+    def step(
+        self, run: str | Run, count: int = 1, *, drive: bool = True, held: str | Request | None = None
+    ) -> list[Request]:
         """Let the oldest queued calls go, and stay paused. Gives those calls. They still meet the gate.
 
-        Without `drive`, a run that is not live is left for `resume` or a worker.
+        `held` names the first to go, in place of whichever is oldest by now. Without `drive`, a run that is not live
+        is left for `resume` or a worker.
         """
         if count < 1:
             raise BadInput("Step by one call or more.")
         found, released = self._steerable(run), list[Request]()
         if not self.steering(found)["paused"]:
             self.pause(found)
+        if held is not None:
+            if (first := self._held(held)).run != found.id:
+                raise BadInput(f"{first.id} is in the queue of run {first.run}, not of run {found.id}.")
+            released.append(self._decide_held(first, lambda opened, person: opened.approve(person)))
         while len(released) < count:
             if drive and not self.queue(found):
                 self._to_next_stop(found)
             if not (queue := self.queue(found)):
                 break
-            released.append(self._decide_held(queue[0], lambda held, person: held.approve(person)))
+            released.append(self._decide_held(queue[0], lambda opened, person: opened.approve(person)))
         if drive and released:
             self._to_next_stop(found)
         return released
@@ -83,16 +91,20 @@ class Steering(Deciding, Running):
         while run.live and not run.requests and time.monotonic() < deadline:
             time.sleep(0.05)
 
-    def proceed(self, run: str | Run, *, drive: bool = True) -> Run:
-        """End the pause and let the queue go. The run stops again at the next breakpoint."""
+    def proceed(self, run: str | Run, *, drive: bool = True, held: Collection[str] | None = None) -> Run:
+        """End the pause and let the queue go. The run stops again at the next breakpoint.
+
+        With `held`, the ids that were seen in the queue, a call that has since come to a breakpoint stays there.
+        """
         found = self._steerable(run)
         with self._store.transaction():
             was_paused = self.steering(found)["paused"]
             self._steer("pause", found, on=False)
             for request in self.queue(found):
                 # A call that only the pause held goes by itself, unless a newer breakpoint now holds it.
-                if not was_paused or request.why[0].startswith("there is a breakpoint"):
-                    self._decide_held(request, lambda held, person: held.approve(person))
+                at_breakpoint = not was_paused or request.why[0].startswith("there is a breakpoint")
+                if at_breakpoint and (held is None or request.id in held):
+                    self._decide_held(request, lambda opened, person: opened.approve(person))
         return self._let_go_on(found) if drive else found
 
     def set_breakpoint(self, run: str | Run, name: str, *, on: bool = True) -> list[str]:
@@ -152,7 +164,9 @@ class Steering(Deciding, Running):
     def edit_queued(self, held: str | Request, value: Any, reason: str | None = None) -> Request:
         """Let a queued message go with this body, or a queued tool call with these arguments changed."""
         found = self._held(held)
-        edit: Mapping[str, Any] = {"body": value} if found.fields["call"] == "message" else value
+        is_message = found.fields["call"] == "message"
+        value = read_like(value, found.args["body"] if is_message else found.args)
+        edit: Mapping[str, Any] = {"body": value} if is_message else value
         return self._decide_held(found, lambda opened, person: opened.approve(person, reason, edit))
 
     def drop_queued(self, held: str | Request, reason: str | None = None) -> Request:

@@ -10,6 +10,7 @@ from labwarden.errors import BadInput, Error, suggest
 from labwarden.lab.base import ContractSource
 from labwarden.lab.forking import Forking
 from labwarden.lab.run import Run, error_text
+from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
     from labwarden.debug.what_if_report import Sweep, WhatIf
@@ -100,9 +101,11 @@ class Supposing(Forking):
         supposed.regate = "contract" in edits or any(name.startswith("limit.") for name in edits.get("knobs", ()))
         words = [f"{name} is unavailable" for name in supposed.unavailable]
         words += [f"{name} is invalid" for name in supposed.invalid]
-        words += [f"{k} is {v!r:.80}" for part in _AS_IN_A_FORK[:3] for k, v in edits.get(part, {}).items()]
+        words += [
+            f"{k} is {read_like(v, None)!r:.80}" for part in _AS_IN_A_FORK[:3] for k, v in edits.get(part, {}).items()
+        ]
         words += [f"the contract is {edits['contract']}"] if "contract" in edits else []
-        ceilings = {k[7:]: v for k, v in edits.get("knobs", {}).items() if k.startswith("budget.")}
+        ceilings = {k[7:]: read_like(v, 0.0) for k, v in edits.get("knobs", {}).items() if k.startswith("budget.")}
         ceilings = (draft.contract.budget if draft.contract and "contract" in edits else {}) | ceilings
         if (budget := given.get("budget")) is not None or ceilings:
             whole, supposed.budget = self._supposed_budget(parent, ceilings if budget is None else budget)

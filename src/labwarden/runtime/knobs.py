@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,13 +15,14 @@ from labwarden.runtime.reuse_rules import lineage
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import unit_of
-from labwarden.trust.bounds import read_range
 from labwarden.trust.contract import Contract, Narrowing
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values import units
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
+from labwarden.values.typed import Misread, Typed, read_as, read_untyped, schema_like
+from labwarden.values.units import read_range
 
 T = TypeVar("T")
 
@@ -116,6 +118,15 @@ def _check_limit(name: str, ends: list[Any], schemas: Fields, contract: Contract
             raise ValueError(f"{units.show(end, unit)} is outside the contract's limits, {list(outer or ())}")
 
 
+def _limit_ends(value: Any) -> list[Any]:
+    """A range, or the highest value alone."""
+    if isinstance(value, Typed) or (isinstance(value, str) and value.lstrip().startswith("[")):
+        value = read_untyped(value)
+    if isinstance(value, str) and not units.is_one_value(value):
+        return units.split_range(value)
+    return list(value) if isinstance(value, list | tuple) else [None, value]
+
+
 def fit_knob(name: str, value: Any, declared: Fields | None, contract: Contract | None) -> Any:
     """The value as the knob takes it. Raises `ValueError` if the agent or the contract rules it out."""
     if name.startswith("budget."):
@@ -125,14 +136,17 @@ def fit_knob(name: str, value: Any, declared: Fields | None, contract: Contract 
             raise ValueError(f"give an amount from 0 to the contract's {units.show(most)}")
         return amount
     if name.startswith("limit."):  # it joins the contract's own limits, so it can only narrow them
-        ends = list(value) if isinstance(value, list | tuple) else [None, value]
+        ends = _limit_ends(value)
         try:
             Narrowing(tools={"tool": {"limits": {"argument": ends}}})  # type: ignore[dict-item]
         except ValueError:
-            raise ValueError("give the highest value, such as 450 K, or [lowest, highest]") from None
+            raise ValueError("give the highest value, such as 450 K, or a range, such as 300 to 450 K") from None
         return ends
     declared = declared or {}
     default = declared.get("default")
+    is_bounded = default is None and contract is not None and name in contract.knobs
+    with contextlib.suppress(Misread):
+        value = read_as(value, {"type": "number"} if is_bounded else schema_like(default))
     if isinstance(default, float) and type(value) is int:
         value = float(value)
     if default is not None and not (

@@ -19,6 +19,7 @@ from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import defined
 from labwarden.runtime.scripts import LoadedEnough, being_loaded
 from labwarden.values import classes
+from labwarden.values.imports import imported
 
 _loaded: dict[Path, tuple[bytes, ModuleType]] = {}
 #: Set by a worker, which runs only the code that it was started with.
@@ -65,17 +66,17 @@ def _import_from(folder: Path) -> None:
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     importlib.invalidate_caches()
     own = {entry.stem for entry in folder.iterdir() if entry.suffix == ".py" or entry.is_dir()} - {"labwarden"}
-    for name, module in list(sys.modules.items()):
+    for name in sys.modules.copy():
         if (top := name.partition(".")[0]) in own:
-            file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+            file = imported(name, "__file__") or next(iter(imported(name, "__path__") or ()), "")
             homes = [other / f"{top}{ending}" for other in _folders - {folder} for ending in ("", ".py")]
             if any(Path(file).is_relative_to(home) for home in homes):
-                del sys.modules[name]
+                sys.modules.pop(name, None)
     _folders.add(folder)
 
 
 def _free_name(name: str, path: Path) -> str:
-    taken = getattr(sys.modules.get(name), "__file__", None) if name in sys.modules else str(path)
+    taken = imported(name, "__file__") if imported(name) else str(path)
     is_ours = taken is not None and (Path(taken).resolve() == path or Path(taken) in _loaded)
     return name if is_ours else f"{name}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
 

@@ -168,7 +168,9 @@ class Signature:
             for problem in error.errors():  # an array may stand for a list, and a list from JSON for an array
                 value = given.get(name := str(problem["loc"][0]))
                 if problem.get("ctx", {}).get("class") == "ndarray" and isinstance(value, list):
-                    given[name] = sys.modules["numpy"].asarray(value)
+                    import numpy
+
+                    given[name] = numpy.asarray(value)
                 elif value is not None and hasattr(value, "tolist"):
                     given[name] = value.tolist()
             read = self._arguments.validate_python(given)

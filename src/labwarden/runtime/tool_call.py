@@ -15,6 +15,7 @@ from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.gate import Policy
 from labwarden.values.canonical import Json, digest, tagged
+from labwarden.values.conversions import as_recorded
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
 from labwarden.values.files import on_record
@@ -141,12 +142,24 @@ class ToolCall(Call):
         self.asked, self.invalid = self.inputs_hash, None
         return True
 
+    def _read_units_otherwise(self, recorded: Fields) -> bool:
+        """The record may be from when a unit was not known, or was converted on a guess that is now refused."""
+        reset = as_recorded.set(True)
+        try:
+            was_refused = recorded.get("error", {}).get("code") == "arguments"
+            args = encode_loosely(dict(self.typed)) if was_refused else encode(self.tool.read_arguments(self.typed))
+        except (ValueError, Unencodable):
+            return False
+        finally:
+            as_recorded.reset(reset)
+        return bool(digest(self.session.redact(args)) == recorded.get("asked", recorded["inputs_hash"]))
+
     def matches(self, recorded: Fields) -> bool:
         if super().matches(recorded):
             return True
         if self.options:
             return False
-        if self._named_same_files(recorded):
+        if self._named_same_files(recorded) or self._read_units_otherwise(recorded):
             return True
         if "asked" in recorded:
             return False

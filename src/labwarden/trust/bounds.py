@@ -136,20 +136,10 @@ class Misfit(ValueError):
         self.location = location
 
 
-def read_range(ends: Iterable[Any], unit: str | None) -> list[float | None]:
-    low, high = (None if end is None else units.magnitude(end, unit) for end in ends)
-    if low is not None and high is not None and low > high:
-        raise ValueError("the lowest value is above the highest")
-    return [low, high]
-
-
 def fit_limits(ends: Any, unit: str | None) -> list[Any]:
-    written = {units.split_quantity(end)[1] if isinstance(end, str) else "" for end in ends if end is not None}
-    if unit is None and written - {""}:
+    if unit is None and any(isinstance(end, str) and units.split_quantity(end)[1] for end in ends):
         raise ValueError("the limit has a unit but the argument has none; annotate it with lw.Unit")
-    if "" in written and written - {"", unit}:
-        raise ValueError("only one end has a unit; give both")
-    return read_range(ends, unit)
+    return units.read_range(ends, unit)
 
 
 def fit_bounds(

@@ -37,6 +37,8 @@ def _not_a_truth_value(value: Any) -> Any:
 
 
 def _range(ends: Any) -> Any:
+    if isinstance(ends, str):
+        return units.split_range(ends)
     if not isinstance(ends, list | tuple) or len(ends) != 2:
         raise ValueError("give [lowest, highest], such as [300 K, 500 K], with null for an open end")
     for end in ends:
@@ -81,7 +83,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_truth_value)]
 Duration = Annotated[float, BeforeValidator(units.seconds, json_schema_input_type=str | float)]
 End = float | str | None
-Range = Annotated[tuple[End, End], BeforeValidator(_range)]
+Range = Annotated[tuple[End, End], BeforeValidator(_range, json_schema_input_type=tuple[End, End] | str)]
 Windows = Annotated[
     list[Annotated[str, AfterValidator(_window)]],
     BeforeValidator(_as_list, json_schema_input_type=list[str] | str),
@@ -113,7 +115,7 @@ class AgentRules(Section):
 
 class Bounds(Section):
     limits: dict[str, Range] = {}
-    """For each argument, its inclusive [lowest, highest]."""
+    """For each argument, its inclusive range: [lowest, highest], or text such as '300 to 500 K'."""
     values: dict[str, list[str | int | float | bool | None]] = {}
     """For each argument, the values that it may have."""
     paths: dict[str, Names] = {}

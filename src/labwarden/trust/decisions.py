@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from labwarden.trust.requests import PERMISSIONS, Request
 from labwarden.trust.secrets import Redactor
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
+from labwarden.values.typed import Misread, read_as
 from labwarden.values.units import show
 
 _HOW = {
@@ -37,7 +39,7 @@ class OpenRequest:
         self._earlier = [record.data for record in chain.decisions(request_id)]
         self.request: Request = requests.view(chain.store, self.record, state, self._earlier)
         if self.request.state != "open":
-            raise BadInput(f"Request {request_id} is already {self.request.state}. `labwarden inbox` lists open ones.")
+            raise BadInput(f"Request {request_id} is already {self.request.state}. The inbox lists open ones.")
         if shown is not None and shown != self.request.shown:
             raise BadInput(f"Request {request_id} has changed since you saw it. Look at it again.")
 
@@ -121,7 +123,7 @@ class OpenRequest:
         last: Fields = next((made for made in reversed(self._earlier) if made["verdict"] == "approve"), {})
         pick = last.get("pick") if pick is None else pick
         if (options or pick is not None) and pick not in range(1, len(options) + 1):
-            offered = f"offers {len(options)} options. Choose with --pick N" if options else "offers no options"
+            offered = f"offers {len(options)} options. Pick one by its number" if options else "offers no options"
             raise BadInput(f"Request {self.request.id} {offered}.")
         before = last.get("edit") if pick == last.get("pick") else None
         if edit is None:
@@ -139,10 +141,12 @@ class OpenRequest:
 
     def answer(self, person: Person, value: Any) -> Record:
         self._expect(self.request.kind == "question")
-        choices, given = self.request.fields.get("choices"), plain(encode(value))
-        if choices and given not in choices:
-            raise BadInput(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
-        self._check_value(given)
+        if choices := self.request.fields.get("choices"):
+            with contextlib.suppress(Misread):
+                value = read_as(value, {"enum": choices})
+            if (given := plain(encode(value))) not in choices:
+                raise BadInput(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
+        value = self._read_value(value)
         return self._record(person, "answer", "answered", value=[encode(value)])
 
     def settle(self, person: Person, verdict: str, value: Any = None, reason: str | None = None) -> Record:
@@ -151,12 +155,19 @@ class OpenRequest:
         if verdict not in ("done", "retry", "failed"):
             raise BadInput(f"A call in doubt is settled as done, retry or failed, not {verdict!r}.")
         if verdict == "done":
-            self._check_value(plain(encode(value)))
+            value = self._read_value(value)
         return self._record(person, verdict, "settled", reason=reason, value=[encode(value)])
 
-    def _check_value(self, given: Any) -> None:
-        if (schema := self.request.fields.get("value_schema")) and (problem := schema_problem(given, schema)):
+    def _read_value(self, value: Any) -> Any:
+        schema = self.request.fields.get("value_schema")
+        try:
+            value = read_as(value, schema)
+            problem = schema and schema_problem(plain(encode(value)), schema)
+        except Misread as error:
+            problem = str(error)
+        if problem:
             raise BadInput(f"That value does not fit: {problem}. The request is still open.")
+        return value
 
 
 def added_up(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -178,7 +189,7 @@ def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None, 
         offers = request.fields.get("options") or [request.fields]
         if not request.priced or (edits and any(offer.get("cost_varies") for offer in offers)):
             problem = f"An edit can change what request {request.id} costs, so no bound on cost can be checked now."
-            raise Refused("batch", f"{problem} Approve it alone, with no --max-cost. The budget still holds.")
+            raise Refused("batch", f"{problem} Approve it alone, with no bound on cost. The budget still holds.")
     for limits in [max_cost or {}, *(bound["cost"] for bound in bounds)]:
         for unit, limit in limits.items():
             if not cost.get(unit, 0) <= limit:

@@ -13,6 +13,7 @@ from labwarden.values import units
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
+from labwarden.values.typed import Misread, read_as
 
 
 def schema_problem(value: Json, schema: Schema, root: Schema | None = None) -> str | None:
@@ -46,10 +47,16 @@ def read_edit(offer: Fields, edit: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(edit, Mapping):
         raise BadInput('An edit names arguments and their new values, as in {"temperature": "500 K"}.')
     changed = dict(edit)
-    for name, value in edit.items():
+    for name in edit:
         if "." in name or field_schemas(schema, name) is None:
             raise BadInput(f"{tool} has no argument {name!r}. {suggest(name, schema.get('properties', ()))}")
-        if problem := schema_problem(plain(encode(value)), schema["properties"].get(name, {}), schema):
+        shape = schema["properties"].get(name, {})
+        try:
+            changed[name] = value = read_as(edit[name], shape, schema)
+            problem = schema_problem(plain(encode(value)), shape, schema)
+        except Misread as error:
+            problem = str(error)
+        if problem:
             raise BadInput(f"The edit of {tool}'s {name} does not fit: {problem}. Nothing was decided.")
         if (unit := unit_of(schema, name)) and (isinstance(value, str) or units.is_quantity(value)):
             changed[name] = units.magnitude(value, unit)

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import ROLE_CEILINGS, ToolFacts
-from labwarden.trust.bounds import Bound, Misfit, fit_bounds, fit_limits, is_uri, read_range
+from labwarden.trust.bounds import Bound, Misfit, fit_bounds, fit_limits, is_uri
 from labwarden.trust.contract import Contract, Location, ToolRules
-from labwarden.values.units import parse_unit, split_quantity
+from labwarden.values.units import parse_unit, read_range, split_quantity
 
 
 def bounds_of(contract: Contract, tool: ToolFacts) -> list[Bound]:

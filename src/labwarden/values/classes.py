@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import sys
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+
+from labwarden.values.imports import imported
 
 _seen: dict[str, type] = {}
 _usual_names: dict[str, str] = {}
@@ -43,7 +43,7 @@ def _script_name(file: str) -> str:
 
 def module_name(module: str) -> str:
     """A script is `__main__` when run, and goes by its file's name when resumed."""
-    if module == "__main__" and (file := getattr(sys.modules[module], "__file__", None)):
+    if module == "__main__" and (file := imported(module, "__file__")):
         return _script_name(file)
     return _usual_names.get(module, module)
 
@@ -64,10 +64,9 @@ def find(name: str, may_import: bool) -> type | None:
     if "<locals>" in qualified:
         return _seen.get(name)
     module = _loaded_names.get(module) or ("__main__" if module_name("__main__") == module else module)
-    if module not in sys.modules and may_import and name not in _seen:
-        with contextlib.suppress(ImportError):  # a tool imported it lazily, and replay skips the tool
+    if imported(module, qualified) is None and may_import and name not in _seen:
+        # A tool imported it lazily, and replay skips the tool. Or a thread is importing it now, and this waits.
+        with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    found: Any = sys.modules.get(module)
-    for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
+    found = imported(module, qualified)
     return found if isinstance(found, type) else _seen.get(name)

@@ -9,7 +9,6 @@ import decimal
 import enum
 import math
 import pathlib
-import sys
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,7 @@ from labwarden.errors import Unencodable
 from labwarden.values import classes, units
 from labwarden.values.canonical import TAG, Json
 from labwarden.values.files import File, Source
+from labwarden.values.imports import imported
 from labwarden.values.packing import EncodedConversation
 
 _SIMPLE: dict[str, Callable[[Any], Any]] = {
@@ -102,8 +102,7 @@ def _decode_tagged(encoded: dict[str, Json], may_import: bool) -> Any:
 def _rebuild(name: str, fields: dict[str, Any], may_import: bool) -> Any:
     """No constructor or validator runs: they ran on the original, and might change it again."""
     cls: Any = classes.find(name, may_import)
-    pydantic = sys.modules.get("pydantic")
-    if cls is not None and pydantic is not None and issubclass(cls, pydantic.BaseModel):
+    if cls is not None and issubclass(cls, imported("pydantic.main", "BaseModel") or ()):
         return cls.model_construct(**fields)
     if cls is not None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return tuple.__new__(cls, fields.values())

@@ -9,7 +9,6 @@ import decimal
 import enum
 import math
 import pathlib
-import sys
 import uuid
 from typing import Any
 
@@ -17,6 +16,7 @@ from labwarden.errors import Unencodable
 from labwarden.values import classes
 from labwarden.values.canonical import TAG, Json, canonical_text
 from labwarden.values.files import File, Source
+from labwarden.values.imports import is_instance
 from labwarden.values.packing import Conversation
 from labwarden.values.units import is_quantity
 
@@ -72,9 +72,8 @@ def _encode_or_name(value: Any) -> Json:
 
 
 def _encode_rare(value: Any, depth: int) -> Json:
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(value, numpy.ndarray | numpy.generic):
-        return _encode_numpy(value, numpy)
+    if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
+        return _encode_numpy(value)
     if (fields := _fields_of(value)) is not None:
         name = value._class_name if isinstance(value, classes.Stranger) else classes.name_of(type(value))
         return {TAG: "object", "class": name, "v": encode(fields, depth)}
@@ -128,8 +127,7 @@ def _encode_rare(value: Any, depth: int) -> Json:
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:
-    pydantic = sys.modules.get("pydantic")
-    if pydantic is not None and isinstance(value, pydantic.BaseModel):
+    if is_instance(value, "pydantic.main", "BaseModel"):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Source):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -141,7 +139,9 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     return dict(vars(value)) if isinstance(value, classes.Stranger) else None
 
 
-def _encode_numpy(value: Any, numpy: Any) -> Json:
+def _encode_numpy(value: Any) -> Json:
+    import numpy
+
     if isinstance(value, numpy.str_ | numpy.bytes_):
         return encode(value.item())
     array = numpy.asarray(value)

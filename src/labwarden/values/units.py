@@ -1,35 +1,34 @@
-"""Physical units. Pint takes most of a second to load, so it loads only when a conversion needs it."""
+"""The one reader of numbers, quantities, ranges and durations, as people and models write them."""
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import re
-import sys
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+
+from labwarden.values.conversions import convert as convert
+from labwarden.values.conversions import looks_like_unit
+from labwarden.values.conversions import parse_unit as parse_unit
+from labwarden.values.conversions import registry as registry
+from labwarden.values.imports import is_instance
 
 # Set while a model's arguments are read: a model that means 300 °C must not be taken for 300 K.
 units_required: ContextVar[bool] = ContextVar("units_required", default=False)
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*(.*)", re.DOTALL)
-_UNIT = re.compile(r"(?:(?:[^\W\d]|[°%])[\w°]*+(?:(?:\*\*|\^)-?\d\d?+(?:\.\d++)?+(?!\*\*|\^))?|[ */()·⁻])+")
+# A minus in an exponent, as in 1e-3, parts nothing.
+_BETWEEN = re.compile(r"(?=(\bto\b|\.\.|[…–—→/]|->|(?<![\d.][eE])-))")
+_LONGEST_RANGE = 200
 _SPELLINGS = str.maketrans({"−": "-", "º": "°", "˚": "°", "℃": "°C", "℉": "°F", "\u212a": "K"})
 _DURATION_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-@functools.cache
-def registry() -> Any:
-    import pint
-
-    return pint.get_application_registry()  # type: ignore[no-untyped-call]
-
-
 def is_quantity(value: object) -> bool:
-    pint = sys.modules.get("pint")
-    return pint is not None and isinstance(value, pint.Quantity)
+    return is_instance(value, "pint", "Quantity")
 
 
 def split_quantity(text: str) -> tuple[float, str]:
@@ -43,36 +42,73 @@ def split_quantity(text: str) -> tuple[float, str]:
     return float(match[1]), unit.removeprefix("1")
 
 
-@functools.lru_cache(maxsize=512)
-def parse_unit(text: str) -> Any:
-    # Pint evaluates what it is given, so arithmetic such as 9**9**9 is kept from it.
-    if len(text) <= 80 and _UNIT.fullmatch(re.sub(r" *(\*\*|\^) *", r"\1", text.removeprefix("1"))):
-        try:
-            return registry().parse_units("1" + text if text.startswith("/") else text)
-        except Exception:  # Pint raises tokenizer, type and assertion errors on nonsense
-            pass
-    raise ValueError(f"{text!r} is not a known unit")
+def plain_number(text: str) -> float:
+    """A number with no unit. It is an `int` if it is written as one."""
+    written = text.translate(_SPELLINGS).strip()
+    if not _QUANTITY.fullmatch(written) or split_quantity(text)[1] or not math.isfinite(split_quantity(text)[0]):
+        raise ValueError(f"{text!r:.60} is not a plain number, such as 0.5")
+    return int(written) if written.lstrip("+-").isdecimal() else split_quantity(text)[0]
 
 
-def convert(number: float, source: str, target: str) -> float:
-    if source == target:
-        return number
-    have, want = parse_unit(source), parse_unit(target)
-    if have.dimensionality != want.dimensionality:
-        hint = f"; for degrees write °{source}" if source in ("C", "F") else ""
-        raise ValueError(f"{source} measures {have.dimensionality}, but {target} measures {want.dimensionality}{hint}")
+def _as_end(text: str) -> tuple[str, str] | None:
+    """The number as it was written, and its unit."""
     try:
-        converted = registry().Quantity(number, have).to(want).magnitude
-    except (TypeError, ArithmeticError):
-        raise ValueError(f"{source} cannot be converted to {target}") from None
-    # Rounding noise must not put 226.85 °C above an inclusive limit of 500 K.
-    return float(f"{converted:.14g}")
+        unit, match = split_quantity(text)[1], _QUANTITY.fullmatch(text.strip())
+    except ValueError:
+        return None
+    is_unit = not unit or (looks_like_unit(unit) and "to" not in unit.split())
+    return (match[1], unit) if match and is_unit else None
+
+
+def is_one_value(text: str) -> bool:
+    """Whether it is a number or a quantity, and so no range."""
+    return _as_end(text.translate(_SPELLINGS)) is not None
+
+
+def split_range(text: str, unit: str | None = None) -> list[Any]:
+    """`"100 to 200 °C"` gives `["100 °C", "200 °C"]`, and `"300-500"` gives `[300, 500]`. `unit` is the field's."""
+    written, readings = " ".join(text.translate(_SPELLINGS).split()), {}
+    for between in _BETWEEN.finditer(written) if len(written) <= _LONGEST_RANGE else ():
+        low, high = _as_end(written[: between.start()]), _as_end(written[between.end(1) :])
+        if low and high:
+            readings[float(low[0]), low[1], float(high[0]), high[1]] = low, between[1], high
+    if not readings and re.search(r"\d[,' ]\d", written):
+        raise ValueError(f"{text!r:.60} is ambiguous: write LOW to HIGH, each with a decimal point and no separators")
+    if len(readings) != 1:
+        problem = "can be read as more than one range" if readings else "is not a range"
+        raise ValueError(f"{text!r:.60} {problem}: write it as LOW to HIGH, such as '300 to 500 {unit or 'K'}'")
+    (((low_number, low_unit), mark, (high_number, high_unit)),) = readings.values()
+    if mark == "-" and low_number.startswith("-") and high_number[0] not in "+-":
+        raise ValueError(f"{text!r} is ambiguous: the second - may be a minus sign. Write it as LOW to HIGH")
+    ends = [(low_number, low_unit or high_unit), (high_number, high_unit)]
+    split = [f"{number} {name}" if name else plain_number(number) for number, name in ends]
+    check_ends(split, unit)
+    return split
+
+
+def check_ends(ends: Sequence[Any], unit: str | None) -> None:
+    """In `[100, "200 °C"]` the bare end could be in either unit."""
+    written = {split_quantity(end)[1] if isinstance(end, str) else "" for end in ends if end is not None}
+    if "" in written and written - {"", unit}:
+        raise ValueError("only one end has a unit; give both")
+
+
+def read_range(given: str | Sequence[Any], unit: str | None) -> list[float | None]:
+    """Text, or two ends of which either may be None, as numbers in `unit`."""
+    ends = split_range(given, unit) if isinstance(given, str) else given
+    low, high = (None if end is None else magnitude(end, unit) for end in ends)
+    check_ends(ends, unit)
+    if low is not None and high is not None and low > high:
+        raise ValueError("the lowest value is above the highest")
+    return [low, high]
 
 
 def magnitude(value: object, unit: str | None) -> float:
     """A number, a text such as `"176.85 °C"` or a Pint quantity, as a number in `unit`."""
     if isinstance(value, str):
         number, given = split_quantity(value)
+        if re.match(r"(to |[-–—]) ?[-+.\d]", given):
+            raise ValueError(f"{value!r:.60} is a range, and one value is wanted")
     elif is_quantity(value):
         number, given = float(value.magnitude), str(value.units)  # type: ignore[attr-defined]
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):

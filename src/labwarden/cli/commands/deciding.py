@@ -17,8 +17,8 @@ from labwarden.cli.common import (
     print_table,
     read_amounts,
     read_json,
-    read_value,
     say,
+    typed,
 )
 from labwarden.cli.views import amounts, command, print_inbox, subject
 from labwarden.errors import BadInput
@@ -114,18 +114,13 @@ def deny(
 @app.command(rich_help_panel=PANEL, context_settings={"ignore_unknown_options": True})
 def answer(
     request: OneId,
-    value: Annotated[str, typer.Argument(help="JSON, or plain text.")],
+    value: Annotated[str, typer.Argument(help="Read by the type that the question asks for.")],
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer an agent's question."""
     lab = open_lab(store)
-    asked = lab.request(request).fields
-    wanted = (asked.get("value_schema") or {}).get("type")
-    wants_text = value in (asked.get("choices") or ()) or wanted == "string"
-    if wanted == "boolean":
-        value = {"yes": "true", "y": "true", "no": "false", "n": "false"}.get(value.lower(), value.lower())
-    _report(lab, [lab.answer(request, value if wants_text else read_value(value))], as_json)
+    _report(lab, [lab.answer(request, typed(value))], as_json)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -143,7 +138,7 @@ def settle(
     if len(chosen) != 1:
         raise BadInput("Give exactly one of --done VALUE, --retry and --failed.")
     lab = open_lab(store)
-    _report(lab, [lab.settle(request, chosen[0], None if done is None else read_value(done), reason)], as_json)
+    _report(lab, [lab.settle(request, chosen[0], None if done is None else typed(done), reason)], as_json)
 
 
 @grant_app.command("add")

@@ -18,8 +18,8 @@ from labwarden.cli.common import (
     print_table,
     read_json,
     read_pairs,
-    read_value,
     say,
+    typed,
 )
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import amounts, command, exit_code, print_run
@@ -45,7 +45,7 @@ def read_results(paths: Sequence[str] | None, texts: Sequence[str] | None) -> di
     if not len(paths) == len(set(paths)) == len(texts):
         raise BadInput("--at PATH and --result JSON go together, once for each step: the step, and what it gives.")
     return {
-        path: read_json(text, "--result") if text.startswith("@") else read_value(text)
+        path: read_json(text, "--result") if text.startswith("@") else typed(text)
         for path, text in zip(paths, texts, strict=True)
     }
 
@@ -95,8 +95,8 @@ def fork(
         "results": read_results(at, result),
         "input": None if input is None else read_json(input, "--input"),
         "failed": failed,
-        "set": read_pairs(changes, "--set", "dft.cutoff=520"),
-        "knobs": read_pairs(knobs, "--knob", "exploration=0.3"),
+        "set": read_pairs(changes, "--set", "dft.cutoff=520", typed),
+        "knobs": read_pairs(knobs, "--knob", "exploration=0.3", typed),
         "seed": seed,
         "model": _by_agent(model),
         "prompt": _by_agent(prompt),

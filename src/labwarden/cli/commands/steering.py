@@ -17,6 +17,7 @@ from labwarden.cli.common import (
     print_table,
     read_value,
     say,
+    typed,
 )
 from labwarden.cli.views import call_text, command, compact, finish, print_run
 from labwarden.errors import BadInput
@@ -120,7 +121,7 @@ def edit(
     as_json: AsJson = False,
 ) -> None:
     """Change a queued message or call, and let it go."""
-    edited = open_lab(store).edit_queued(held, read_value(value), reason)
+    edited = open_lab(store).edit_queued(held, typed(value), reason)
     print_json(edited.to_json()) if as_json else say(f"{edited.path} goes with {compact(edited.args, 400)}.")
 
 
@@ -162,7 +163,7 @@ def knob(
     lab = open_lab(store)
     if name is not None and (value is None or not reason):
         raise BadInput(f'To turn a knob, give its value and why: labwarden knob {run} {name} VALUE --reason "..."')
-    knobs = lab.knobs(run) if name is None else [lab.turn_knob(run, name, read_value(value or ""), reason or "")]
+    knobs = lab.knobs(run) if name is None else [lab.turn_knob(run, name, typed(value or ""), reason or "")]
     if as_json:
         return print_json(knobs if name is None else knobs[0])
     rows = []

@@ -22,6 +22,7 @@ from labwarden.cli.common import (
     read_pairs,
     read_value,
     say,
+    typed,
 )
 from labwarden.cli.views import compact
 from labwarden.errors import BadInput
@@ -35,11 +36,25 @@ _MOST_ROWS = 10
 _STEPS = 10
 
 
+def _swept(text: str) -> Any:
+    from labwarden.values.units import plain_number
+
+    try:
+        return plain_number(text)
+    except ValueError:
+        return read_value(text)
+
+
 def _sweep_values(text: str) -> list[Any]:
     """`LOW..HIGH` in ten steps, whole numbers if both ends are; or values with commas between them."""
-    if ".." not in text:
-        return [read_value(part.strip()) for part in text.split(",")]
-    low, high = (read_value(end.strip()) for end in text.split("..", 1))
+    from labwarden.values.units import is_one_value, split_range
+
+    if "," in text or is_one_value(text):
+        return [_swept(part.strip()) for part in text.split(",")]
+    try:
+        low, high = split_range(text)
+    except ValueError as error:
+        raise BadInput(f"The sweep: {error}.") from None
     if not ({type(low), type(high)} <= {int, float} and math.isfinite(high - low) and low < high):
         raise BadInput(f"{text!r} is not a range. Write it as 0..100, lowest first.")
     values = [round(low + (high - low) * n / _STEPS, 12) for n in range(_STEPS + 1)]
@@ -74,7 +89,7 @@ def what_if(
         "budget": budget[0] if budget and is_share else read_amounts(budget, "--budget") or None,
         "without": without,
         "invalid": invalid,
-        "knobs": read_pairs(knobs, "--knob", "exploration=0.3"),
+        "knobs": read_pairs(knobs, "--knob", "exploration=0.3", typed),
         "input": None if input is None else read_json(input, "--input"),
         "results": read_results(at, result),
         "contract": contract,

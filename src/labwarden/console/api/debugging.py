@@ -31,7 +31,7 @@ class Fork(Body):
     def edits(self) -> Edits:
         edits = self.model_dump(exclude_unset=True, exclude={"at", "result"})
         if (self.at is not None) != ("result" in self.model_fields_set):
-            raise BadInput("`at` and `result` go together: the step, and what it gives in the fork.")
+            raise BadInput("Give both the step, and what it gives in the fork.")
         if self.at is not None:  # a form has a field for each
             edits["results"] = {**(self.results or {}), self.at: self.result}
         return cast(Edits, edits)
@@ -39,6 +39,11 @@ class Fork(Body):
 
 class Step(Body):
     count: int = 1
+    held: str | None = None
+
+
+class Proceed(Body):
+    held: list[str] | None = None
 
 
 class Breakpoint(Body):
@@ -111,15 +116,15 @@ def pause(visit: Visiting, run: str, body: Why = Why()) -> Response:
 
 
 @router.post("/runs/{run}/continue")
-def proceed(visit: Visiting, run: str) -> Response:
+def proceed(visit: Visiting, run: str, body: Proceed = Proceed()) -> Response:
     """End the pause, and let the queue go."""
-    return _steered(visit, run, visit.lab.proceed(run, drive=False))
+    return _steered(visit, run, visit.lab.proceed(run, drive=False, held=body.held))
 
 
 @router.post("/runs/{run}/step")
 def step(visit: Visiting, run: str, body: Step = Step()) -> Response:
     """Let the oldest queued calls go, and stay paused."""
-    return _steered(visit, run, visit.lab.step(run, body.count, drive=False))
+    return _steered(visit, run, visit.lab.step(run, body.count, drive=False, held=body.held))
 
 
 @router.post("/runs/{run}/break")

@@ -1,70 +1,12 @@
 // A form with `data-api` posts its fields to the API as JSON.
 //
-// A field's name is its place in the body, as `a.b` or as a JSON list. `data-kind` says how to read it.
+// A field's name is its place in the body, as `a.b` or as a JSON list. fields.js reads it.
 // The form, or the button that was pressed, may have `data-api`, `data-confirm` (words to agree to first),
 // `data-done` (words to show after), `data-then` (where to go; `{run}` comes from the reply) and
 // `data-into` (the id of the element that shows a reply in HTML).
 
 import { go, refresh } from "./live.js";
-
-class Problem extends Error {
-  constructor(message, fields = {}) {
-    super(message);
-    this.fields = fields;
-  }
-}
-
-const pathOf = (field) => (field.name.startsWith("[") ? JSON.parse(field.name) : field.name.split("."));
-
-function isJson(text) {
-  try {
-    JSON.parse(text);
-    return true;
-  } catch {
-    return false;
-  }
-}
-
-// JSON stays the text that was typed: parsing it here would turn 1.0 into 1, and round a large integer.
-function jsonOf(field) {
-  const kind = field.dataset.kind ?? "text";
-  const text = field.value.trim();
-  if (kind === "lines") return JSON.stringify(text.split("\n").map((line) => line.trim()).filter(Boolean));
-  if (kind === "pair") return `[${text.split(/\s+to\s+/).map((end) => (isJson(end) ? end : JSON.stringify(end)))}]`;
-  if (kind === "text") return JSON.stringify(field.value);
-  if (isJson(text)) return text;
-  if (kind === "value" && !/^[[{"]/.test(text)) return JSON.stringify(text);
-  throw new Problem("That is not valid JSON.", { [pathOf(field).join(".")]: "Check its quotes, commas and brackets." });
-}
-
-function isChanged(field) {
-  if (field instanceof HTMLSelectElement) return !field.selectedOptions[0]?.defaultSelected;
-  return field.value !== field.defaultValue;
-}
-
-function counts(field, submitter) {
-  if (!field.name || field.matches(":disabled") || field instanceof HTMLFieldSetElement) return false;
-  if (field instanceof HTMLButtonElement) return field === submitter;
-  if (["checkbox", "radio"].includes(field.type)) return field.checked;
-  return field.closest("[data-changes]") ? isChanged(field) : field.value.trim() !== "";
-}
-
-function write(value) {
-  if (Array.isArray(value)) return `[${value.join(",")}]`;
-  if (value instanceof Map) return `{${[...value].map(([key, item]) => `${JSON.stringify(key)}:${write(item)}`)}}`;
-  return value;
-}
-
-function bodyOf(form, submitter) {
-  const body = new Map();
-  for (const field of [...form.elements].filter((one) => counts(one, submitter))) {
-    const path = pathOf(field);
-    const name = path.pop();
-    const owner = path.reduce((map, key) => map.get(key) ?? map.set(key, new Map()).get(key), body);
-    owner.set(name, "many" in field.dataset ? [...(owner.get(name) ?? []), jsonOf(field)] : jsonOf(field));
-  }
-  return write(body);
-}
+import { Problem, bodyOf, isChanged, pathOf } from "./fields.js";
 
 function note(kind, text) {
   const made = Object.assign(document.createElement("p"), { className: kind, textContent: text });
@@ -120,10 +62,29 @@ async function post(address, body) {
   throw new Problem(said.error, said.fields);
 }
 
+// By request, the form in which an edit was typed. It is kept when the person looks at another request.
+const edits = new Map();
+document.addEventListener("input", ({ target }) => {
+  const request = target.closest("[data-changes]")?.closest("[data-request]")?.dataset.request;
+  if (request) edits.set(request, target.form);
+});
+
+function unusedEdits(form, api, body) {
+  if (!["/api/approve", "/api/grants"].includes(api)) return "";
+  const typed = (JSON.parse(body).requests ?? [])
+    .map(({ id }) => edits.get(id))
+    .filter((edit) => edit && edit !== form && (edit.isConnected || !form.querySelector("[data-changes]")))
+    .flatMap((edit) => [...edit.querySelectorAll("[data-changes] [name]")].filter(isChanged))
+    .map((field) => `${pathOf(field).at(-1)} = ${field.value}`);
+  return typed.length ? `You typed an edit (${typed.join("; ")}), and this would approve without it. Go on without your edit?` : "";
+}
+
 async function submit(form, submitter) {
   const { api, confirm, done, then, into } = { ...form.dataset, ...submitter?.dataset };
   const body = bodyOf(form, submitter);
-  if (confirm && !(await agree(confirm, submitter.textContent.trim()))) return;
+  for (const words of [unusedEdits(form, api, body), confirm].filter(Boolean)) {
+    if (!(await agree(words, submitter.textContent.trim()))) return;
+  }
   const response = await post(api, body);
   if (into) {
     const place = document.getElementById(into);
@@ -148,7 +109,7 @@ document.addEventListener("submit", async (event) => {
   }
   if (!form.dataset.api) return;
   event.preventDefault();
-  if (form.hasAttribute("aria-busy")) return;
+  if (!event.submitter || form.hasAttribute("aria-busy")) return;
   clearProblems(form);
   form.setAttribute("aria-busy", "true");
   try {
@@ -160,9 +121,22 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-// The second click of a double click could land on the next request's button.
+// The second click of a double click could land on whatever button the first has brought there.
 document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("[data-shown] button")) event.preventDefault();
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
+
+// Enter in a field, or Ctrl+Enter, presses a form's button only if it has no other. A key that is held acts once.
+document.addEventListener("keydown", (event) => {
+  const { target, key } = event;
+  if (key !== "Enter" || !target.form) return;
+  if (event.repeat && !target.matches("textarea")) return event.preventDefault();
+  const sends = event.ctrlKey || event.metaKey || target.matches("input, select");
+  if (!sends || !target.form.dataset.api || target.matches("button") || event.isComposing) return;
+  event.preventDefault();
+  const buttons = [...target.form.elements].filter((one) => one.matches("button"));
+  if (buttons.length > 1) toast("Nothing was sent. Choose one of the buttons.");
+  else buttons[0]?.click();
 });
 
 // While an edit or a denial is being written, the plain approval beside it would throw that away.
@@ -184,15 +158,18 @@ function describeBatch() {
   if (!bar) return;
   const ticked = [...document.querySelectorAll("[name=requests][form=batch]:checked")];
   const cost = new Map();
-  for (const [unit, amount] of ticked.flatMap((box) => Object.entries(JSON.parse(box.dataset.cost)))) {
+  for (const [unit, amount] of ticked.flatMap((box) => Object.entries(JSON.parse(box.dataset.cost ?? "{}")))) {
     cost.set(unit, (cost.get(unit) ?? 0) + amount);
   }
   const final = ticked.filter((box) => box.dataset.effect === "irreversible").length;
   const parts = [...cost].map(([unit, amount]) => `${+amount.toPrecision(6)} ${unit.replaceAll("_", " ")}`);
+  const unpriced = ticked.filter((box) => "unpriced" in box.dataset).length;
+  if (unpriced) parts.push(`${unpriced} edited, at a cost not known`);
   const words = [`${ticked.length} selected`, ...parts, ...(final ? [`${final} cannot be undone`] : [])].join(" · ");
   bar.hidden = !ticked.length;
   bar.querySelector("output").textContent = words;
   bar.querySelector(".primary").dataset.confirm = `${words}. Approve them all?`;
+  bar.querySelector("[data-denies]").dataset.confirm = `${ticked.length} selected. Deny them all? Their agents get your reason.`;
   for (const all of document.querySelectorAll("[data-all]")) {
     all.checked = !all.closest("section").querySelector("[name=requests]:not(:checked)");
   }

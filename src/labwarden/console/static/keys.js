@@ -21,7 +21,6 @@ function use(element) {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") return document.activeElement.blur();
-  if (event.key === "Enter" && (event.metaKey || event.ctrlKey)) return event.target.form?.requestSubmit();
   const typing = event.target.matches("input:not([type=checkbox], [type=radio]), textarea, select");
   if (typing || event.metaKey || event.ctrlKey || event.altKey || document.querySelector("dialog[open]")) return;
   const key = leader + event.key;

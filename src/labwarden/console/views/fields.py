@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.console.wording import exact, typed
+from labwarden.values.typed import branches, schema_like
 
 _DEEPEST = 4
 
 
 @dataclass
 class Field:
-    """`kind` tells the page how to read what was typed: text, value, json, lines, pair, choice or group."""
+    """`kind` tells the page how to read what was typed: text, number, json, lines, choice or group.
+
+    A quantity or a range goes as the text that it is, and the lab reads it.
+    """
 
     path: list[str]
     label: str
@@ -22,6 +26,10 @@ class Field:
     help: str = ""
     unit: str = ""
     required: bool = False
+    #: No type is declared, so the person may say that what they typed is JSON.
+    untyped: bool = False
+    #: The JSON of this list or mapping when it is empty.
+    cleared: str = ""
     #: Each as (JSON, words).
     choices: list[tuple[str, str]] = field(default_factory=list)
     parts: list[Field] = field(default_factory=list)
@@ -44,32 +52,44 @@ def _range(shape: Mapping[str, Any]) -> str:
     return said and f"{said.capitalize()}."
 
 
+def _takes_text(shape: Any, root: Mapping[str, Any]) -> bool:
+    return any(one.get("type") == "string" for one in branches(shape, root))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
 def _field(path: list[str], shape: dict[str, Any], value: Any, root: Mapping[str, Any], nest: bool) -> Field:
-    kind, value = shape.get("type"), shape.get("default") if value is None else value
+    value = shape.get("default") if value is None else value
+    declared = {one.get("type") for one in branches(shape, root)} - {"null"}
+    kind = shape.get("type") or ("number" if declared == {"number", "integer"} else schema_like(value).get("type"))
     named = path[-1].replace("_", " ")
     label = named.capitalize() if shape.get("title", named).lower() == named else shape["title"]
     about = " ".join(filter(None, [shape.get("description", "").partition("\n\n")[0].replace("`", ""), _range(shape)]))
-    made = Field(path, label, "value", "" if value is None else typed(value), about, shape.get("unit", ""))
-    items = _resolve(shape.get("items"), root)
-    if "enum" in shape or kind == "boolean":
+    made = Field(path, label, "text", "" if value is None else str(value), about, shape.get("unit", ""))
+    made.untyped = "type" not in shape and "enum" not in shape
+    if "enum" in shape or shape.get("type") == "boolean":
         made.kind, made.text = "choice", "" if value is None else exact(value)
         words = {"true": "yes", "false": "no"}
         made.choices = [(exact(one), words.get(exact(one), str(one))) for one in shape.get("enum", (True, False))]
-    elif kind == "string":
-        made.kind, made.text = "text", "" if value is None else str(value)
+    elif kind in ("number", "integer"):
+        made.kind = "number"
     elif nest and kind == "object" and shape.get("properties") and len(path) < _DEEPEST:
         made.kind, made.parts = "group", _fields(path, shape, value or {}, root, nest)
-    elif nest and kind == "array" and items.get("type") == "string":
+    elif nest and kind == "array" and _takes_text(shape.get("items"), root) and all(map(_is_text, value or ())):
         made.kind, made.text = "lines", "\n".join(map(str, value or ()))
         made.help = f"{about} One a line.".strip()
-    elif nest and len(ends := shape.get("prefixItems", ())) == 2 and value is None:
-        made.kind, made.unit = "pair", ends[0].get("unit", "")
+    elif nest and len(ends := shape.get("prefixItems", ())) == 2:
+        made.text, made.unit = " to ".join(map(str, value or ())), ends[0].get("unit", "")
         example = "2027-03-01T08:00 to 2027-03-01T18:00" if ends[0].get("format") == "date-time" else "LOW to HIGH"
         made.help = f"{about} As {example}.".strip()
-    elif kind in ("array", "object"):
-        made.kind = "json"
+    elif kind in ("array", "object", "boolean"):
+        made.kind, made.text, made.untyped = "json", "" if value is None else typed(value), False
         takes_names = isinstance(shape.get("additionalProperties"), Mapping) and value is None
         made.help = f"{about} As JSON".strip() + (', such as {"name": 2}.' if takes_names else ".")
+    if made.kind in ("lines", "json") and "minItems" not in shape:
+        made.cleared = {"array": "[]", "object": "{}"}.get(str(kind), "")
     return made
 
 
@@ -95,6 +115,16 @@ def of_edit(under: str, schema: Mapping[str, Any], values: Mapping[str, Any]) ->
     return _fields([under], schema, values, schema, nest=False)
 
 
-def of_value(name: str, schema: Mapping[str, Any] | None, label: str, value: Any = None) -> Field:
+def of_value(name: str | list[str], schema: Mapping[str, Any] | None, label: str, value: Any = None) -> Field:
+    """With no schema, the value that the field starts with shows its type."""
     shape = {**_resolve(schema, schema or {}), "title": label}
-    return _field([name], shape, value, schema or {}, nest=False)
+    return _field([name] if isinstance(name, str) else name, shape, value, schema or {}, nest=False)
+
+
+def of_knob(knob: Mapping[str, Any]) -> Field:
+    """It starts blank. The lab reads a range, or a limit with its unit, from the text."""
+    if knob["choices"]:
+        return of_value("value", {"enum": knob["choices"]}, "New value")
+    like = schema_like(knob["value"] if knob["default"] is None else knob["default"])
+    kinds = {"range": {"type": "string", "description": "As LOW to HIGH."}, "float": {"type": "number"}}
+    return of_value("value", kinds.get(knob["type"], like), "New value")
