@@ -152,6 +152,6 @@ def test_providers_and_tool_results_are_named_as_the_conventions_name_them():
     from labwarden.provenance.otlp import _about_model
 
     args = {"model": "bedrock:a-model", "messages": [{"role": "tool", "name": "relax", "content": {"energy": -1}}]}
-    about = _about_model({"args": args, "usage": None, "result": "Low.", "status": "ok"})
+    about = _about_model({"status": "ok"}, args, "Low.")
     assert (about["gen_ai.provider.name"], about["gen_ai.request.model"]) == ("aws.bedrock", "a-model")
     assert about["gen_ai.input.messages"][0]["parts"] == [{"type": "tool_call_response", "response": {"energy": -1}}]

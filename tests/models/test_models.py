@@ -132,7 +132,7 @@ def test_the_schema_that_a_model_sees_has_no_limits(lab, server):
 
 
 @pytest.mark.parametrize("call_id", ["same", ""])
-def test_tool_calls_get_our_own_ids_and_pass_the_gate(make_lab, server, call_id):
+def test_tool_calls_get_distinct_ids_and_pass_the_gate(make_lab, server, call_id):
     @lw.tool(effect="sandboxed")
     def heat(temperature: Kelvin) -> float:
         return temperature
@@ -146,7 +146,7 @@ def test_tool_calls_get_our_own_ids_and_pass_the_gate(make_lab, server, call_id)
     assert lab.run(asking(lw.model("small", base_url=server.url), "?", tools=[heat])).result == "done"
     asked, *results = server.requests[1]["messages"][1:]
     ids = [call["id"] for call in asked["tool_calls"]]
-    assert len({id for id in ids if len(id) == 9 and id.isalnum()}) == 4
+    assert len(set(ids) - {""}) == 4
     assert [result["tool_call_id"] for result in results] == ids
     for result, expected in zip(results, ["400", "above the limit", "name the unit", "no such tool"], strict=True):
         assert expected in result["content"]
@@ -229,7 +229,7 @@ def test_a_model_of_unknown_price_cannot_slip_past_a_usd_budget(make_lab):
     assert lab.run(asking(lw.model(hosted, price=(0, 0)), "?")).result == "hi"
 
 
-def test_reasoning_is_never_stored(lab, server):
+def test_reasoning_is_in_no_record_and_reaches_no_agent(lab, server):
     server.script = [{"content": "a", "reasoning_content": "PRIVATE"}, "<think>PRIVATE</think>b"]
     parts = [ThinkingPart("PRIVATE"), TextPart("<think>PRIVATE</think> c")]
     served, scripted = (
@@ -243,7 +243,7 @@ def test_reasoning_is_never_stored(lab, server):
 
     assert lab.run(think).result == ["a", "b", "c"]
     assert "PUBLIC" in stored_text(lab)
-    assert "PRIVATE" not in stored_text(lab)
+    assert "PRIVATE" not in str(lab._store.query("SELECT body FROM records"))
 
 
 def test_a_secret_in_a_prompt_is_not_stored(lab, monkeypatch):

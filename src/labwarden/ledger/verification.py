@@ -229,6 +229,11 @@ class Verifier:
 
     def _check_values(self, record: Record, data: Any) -> str | None:
         # 6. Each large value matches its digest. One that is gone, or a file that is, is only reported.
+        if state := data.get("provider_state"):  # a crate never has it
+            if (text := self._find_blob(state)) is None:
+                self.report.missing += [state] * self._check_files
+            elif text_digest(text) != state:
+                return f"record {record.name} ({record.kind}) holds a value that was altered: {state}"
         waiting = [data] if '"$"' in record.body else []
         while waiting:
             value = waiting.pop()

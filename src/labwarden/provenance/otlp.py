@@ -12,6 +12,8 @@ from labwarden import __version__
 from labwarden.errors import needs_extra
 from labwarden.ledger.records import Fields
 from labwarden.provenance.account import Account, as_bytes, as_json
+from labwarden.runtime.models.recorded import latest_turn
+from labwarden.values.decoding import plain
 
 _INTERNAL, _CLIENT = 1, 3
 _OK, _ERROR = 1, 2
@@ -19,6 +21,8 @@ _OURS = ("path", "label", "effect", "status", "reused", "rehearsed", "edited", "
 # pydantic-ai's names for providers that the conventions call something else.
 _PROVIDERS = {"bedrock": "aws.bedrock", "azure": "azure.ai.openai", "mistral": "mistral_ai", "xai": "x_ai"}
 _PROVIDERS |= {"google-gla": "gcp.gemini", "google": "gcp.gemini", "google-vertex": "gcp.vertex_ai"}
+_PROVIDERS |= {"google_genai": "gcp.gemini", "openai-chat": "openai", "openai-responses": "openai"}
+_SETTINGS = ("temperature", "max_tokens", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
 
 def _identifier(size: int, *parts: str) -> str:
@@ -36,6 +40,8 @@ def _any_value(value: Any) -> Fields:
         return {"intValue": str(value)}
     if isinstance(value, float):
         return {"doubleValue": value}
+    if isinstance(value, tuple):
+        return {"arrayValue": {"values": [_any_value(item) for item in value]}}
     return {"stringValue": as_bytes(value if isinstance(value, str) else as_json(value)).decode()}
 
 
@@ -43,30 +49,49 @@ def _attributes(values: Fields) -> list[Fields]:
     return [{"key": key, "value": _any_value(value)} for key, value in values.items() if value is not None]
 
 
-def _message(role: str, said: Any) -> Fields:
-    if role == "tool":
-        return {"role": role, "parts": [{"type": "tool_call_response", "response": said}]}
-    calls = said.get("tool_calls") if isinstance(said, dict) else None
-    text = said.get("text", "") if calls else said if isinstance(said, str) else as_json(said)
-    parts = [{"type": "text", "content": text}] if text else []
-    parts += [{"type": "tool_call", "name": call["name"], "arguments": call.get("args")} for call in calls or ()]
+def _text(said: Any) -> list[Fields]:
+    items = said if isinstance(said, list) else [said]
+    return [{"type": "text", "content": item if isinstance(item, str) else as_json(item)} for item in items if item]
+
+
+def _message(message: Fields) -> Fields:
+    role, said = message["role"], message.get("content")
+    parts = [{"type": "tool_call_response", "response": said}] if role == "tool" else _text(said)
+    for file in message.get("files", ()):
+        kind = file["media_type"]
+        parts.append({"type": "blob", "modality": kind.partition("/")[0], "mime_type": kind, "content": file["data"]})
+    for call in message.get("tool_calls", ()):
+        parts.append({"type": "tool_call", "name": call["name"], "arguments": call.get("args")})
     return {"role": role, "parts": parts}
 
 
-def _about_model(call: Fields) -> Fields:
-    provider, _, model = (call["args"].get("model") or call["version"] or "").partition(":")
-    asked, usage, reply = call["args"].get("messages", ()), call["usage"] or {}, _message("assistant", call["result"])
-    reason = "tool_call" if any(part["type"] == "tool_call" for part in reply["parts"]) else "stop"
+def _about_model(entry: Fields, request: Fields, said: Any) -> Fields:
+    """`said` is the reply, or as much as there was of it."""
+    name, provider = request.get("model") or entry.get("version") or "", entry.get("provider")
+    prefix, _, rest = name.partition(":")
+    if rest and (not provider or provider in prefix):  # a name on one's own server may hold a colon
+        provider, name = provider or prefix, rest
+    is_parts = isinstance(said, dict) and (said.get("tool_calls") or said.get("files"))
+    reply = _message(
+        {"role": "assistant", **({**said, "content": said.get("text")} if is_parts else {"content": said})}
+    )
+    finish = entry.get("cut_off") or ("tool_call" if is_parts and said.get("tool_calls") else "stop")
+    has_reply = entry.get("status") == "ok" or "cut_off" in entry
+    # The last reply is in its own span. It is repeated only where tools' results answer it.
+    asked = [one for one in request["messages"] if one["role"] != "assistant" or "tool_calls" in one]
+    tools = [{"type": "function", **tool} for tool in request.get("tools", ())]
     return {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": _PROVIDERS.get(provider, provider) if model else "unknown",
-        "gen_ai.request.model": model or provider,
-        "gen_ai.usage.input_tokens": usage.get("input"),
-        "gen_ai.usage.output_tokens": usage.get("output"),
-        "gen_ai.input.messages": [
-            _message(message.get("role", "user"), message.get("content", "")) for message in asked
-        ],
-        "gen_ai.output.messages": [{**reply, "finish_reason": reason}] if call["status"] == "ok" else None,
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider) if provider else "unknown",
+        "gen_ai.request.model": name,
+        **{f"gen_ai.request.{key}": request.get("settings", {}).get(key) for key in _SETTINGS},
+        **{f"gen_ai.usage.{side}_tokens": count for side, count in entry.get("usage", {}).items()},
+        "gen_ai.system_instructions": _text(request.get("instructions")) or None,
+        "gen_ai.tool.definitions": tools or None,
+        "gen_ai.output.type": "json" if request.get("output") else None,
+        "gen_ai.input.messages": [_message(message) for message in asked],
+        "gen_ai.output.messages": [{**reply, "finish_reason": finish}] if has_reply else None,
+        "gen_ai.response.finish_reasons": (finish,) if has_reply else None,
     }
 
 
@@ -128,7 +153,10 @@ class _Trace:
 
     def add_call(self, call: Fields) -> None:
         if call["kind"] == "model":
-            about = _about_model(call)
+            journal = self._account.journal
+            entry = journal.recorded(call["path"]) or {}
+            said = plain(journal.unpack(entry.get("partial", entry.get("result"))))
+            about = _about_model(entry, *self._account.redact([latest_turn(journal, entry), said]))
         else:
             about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call["tool"]}
             about |= {"gen_ai.tool.call.id": call["path"], "gen_ai.tool.call.arguments": as_json(call["args"])}

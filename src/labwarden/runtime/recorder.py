@@ -10,7 +10,7 @@ from typing import Any
 from labwarden.ledger.records import Fields, Record, next_record
 from labwarden.runtime.journal import Journal
 from labwarden.trust.contract import Contract
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, text_digest
 from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack
 
 Observer = Callable[[Fields], None]
@@ -38,6 +38,12 @@ class Recorder:
             return encoded
         with self._turn:
             return pack(encoded, self._blobs, self._stored.__contains__)
+
+    def keep(self, text: str) -> str:
+        """Store a blob with the next commit. A record names it by this bare digest, which exports do not follow."""
+        with self._turn:
+            self._blobs[name := text_digest(text)] = text
+            return name
 
     def add(self, kind: str, fields: Fields) -> Fields:
         """Sign a record, and apply it to the journal. It is durable after the next `commit`."""

@@ -18,32 +18,42 @@ from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.lasting_loop import on_lasting_loop
 from labwarden.runtime.models.call import (
     CORRECTIONS,
+    PATH,
     RETRIES,
     TIMEOUT,
     ModelCall,
     ModelOptions,
     ModelTool,
-    Rejected,
     Reply,
-    Timeout,
-    Unavailable,
-    error_for_status,
+    provider_ids,
     read_tool_arguments,
     transcribe,
 )
-from labwarden.runtime.models.prices import Tariff, Usage, check_price
+from labwarden.runtime.models.failures import Declined, Rejected, Timeout, Unavailable, error_for_status, unfinished
+from labwarden.runtime.models.prices import Tariff, check_price
 from labwarden.runtime.models.schema import for_model, insist_on_units
 from labwarden.runtime.scope import current_scope
 
-_CUT_OFF = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
+# LangChain passes on each provider's own word for why a reply ended, and for what its tokens were.
+_CUT_OFF = {
+    "length": "length max_tokens max_output_tokens model_context_window_exceeded",
+    "content_filter": "content_filter refusal safety recitation blocklist prohibited_content spii image_safety",
+    "error": "error failed incomplete other insufficient_system_resource malformed_function_call unexpected_tool_call",
+}
+_PRICED = {
+    "cache_read_tokens": ("input", "cache_read"),
+    "cache_write_tokens": ("input", ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")),
+    "cache_write_1h_tokens": ("input", "ephemeral_1h_input_tokens"),
+    "input_audio_tokens": ("input", "audio"),
+    "output_audio_tokens": ("output", "audio"),
+    "output_image_tokens": ("output", "image"),
+}
 _NOT_SETTINGS = ("tools", "response_format", "timeout", "extra_headers", "ls_structured_output_format")
 
 
 def describe_message(message: BaseMessage) -> Iterator[Fields]:
     if isinstance(message, AIMessage):
-        said = _reply_of(message).recorded()
-        said = said if isinstance(said, dict) else {"text": said}
-        yield {"role": "assistant", "content": said.pop("text", ""), **said}
+        yield _reply_of(message).as_message()
     elif isinstance(message, ToolMessage):
         outcome = {"outcome": "failed"} if message.status == "error" else {}
         yield {"role": "tool", "name": message.name, "content": _without_ids(message.content), **outcome}
@@ -57,27 +67,70 @@ def _without_ids(content: Any) -> Any:
     return [{k: v for k, v in block.items() if k != "id"} if isinstance(block, dict) else block for block in content]
 
 
+def _calls(message: AIMessage) -> list[Any]:
+    return [*message.tool_calls, *message.invalid_tool_calls]
+
+
 def _reply_of(message: AIMessage) -> Reply:
     """Reasoning blocks are not text, so they are left out."""
-    asked: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-    reply = Reply(str(message.text), [{"name": c["name"] or "", "args": read_tool_arguments(c["args"])} for c in asked])
-    if used := message.usage_metadata:
-        cached = used.get("input_token_details", {})
-        counts = (cached.get("cache_read", 0), cached.get("cache_creation", 0))
-        reply.usage = Usage(used["input_tokens"], used["output_tokens"], *counts)
+    calls = [{"name": call["name"] or "", "args": read_tool_arguments(call["args"])} for call in _calls(message)]
+    return Reply(str(message.text), calls)
+
+
+def _live_reply(message: AIMessage, tariff: Tariff) -> Reply:
+    reply, about = _reply_of(message), message.response_metadata
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    reply.refusal = next(filter(None, (one.get("refusal") for one in (message.additional_kwargs, *blocks))), None)
+    ends = [about.get(key) for key in ("finish_reason", "stop_reason", "done_reason", "status")]
+    ends += [(about.get("incomplete_details") or {}).get("reason"), reply.refusal and "refusal"]
+    said = {str(end).lower() for end in ends}
+    reply.cut_off = next((finish for finish, words in _CUT_OFF.items() if said & set(words.split())), None)
+    reply.provider = tariff.provider
+    used: Any = message.usage_metadata
+    if used:
+        reply.usage = {"input": used["input_tokens"], "output": used["output_tokens"]}
+        counts = {
+            name: sum(count or 0 for key, count in used.get(f"{side}_token_details", {}).items() if key.endswith(kinds))
+            for name, (side, kinds) in _PRICED.items()
+        }
+        raw = {**about, **(about.get("token_usage") or about.get("usage") or {})}
+        counts |= {f"{side}_tokens": count for side, count in reply.usage.items()}
+        reply.usd = raw["cost"] if isinstance(raw.get("cost"), int | float) else tariff.listed(raw, **counts)
+    if message.content != reply.recorded() or any(message.additional_kwargs.values()):
+        reply.whole = jsonable(message.model_dump())
     return reply
 
 
+def _as_sent(call: ModelCall, messages: list[BaseMessage]) -> Iterator[BaseMessage]:
+    """With each reply as the model gave it, and with what a fork has changed."""
+    ids: dict[str, str] = {}
+    if "instructions" in call.changes:
+        messages = [SystemMessage(call.changes["instructions"]), *(one for one in messages if one.type != "system")]
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            message = message.model_copy(update={"tool_call_id": ids.get(message.tool_call_id, message.tool_call_id)})
+        elif isinstance(message, HumanMessage):
+            message = message.model_copy(update={"content": call.reworded(message.content)})
+        elif isinstance(message, AIMessage) and (
+            whole := call.recall(message.response_metadata.get(PATH), _reply_of(message))
+        ):
+            held, message = message, AIMessage(**whole | {"name": message.name})
+            ours, theirs = ([asked["id"] or "" for asked in _calls(one)] for one in (held, message))
+            for asked, chosen in zip(_calls(message), provider_ids(ids, ours, theirs), strict=True):
+                asked["id"] = chosen
+        yield message
+
+
 def _message_of(reply: Reply, is_parsed: bool) -> AIMessage:
-    used = reply.usage or Usage(0, 0)
-    counts = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens}
+    counts: Any = {f"{side}_tokens": (reply.usage or {}).get(side, 0) for side in ("input", "output")}
+    finish = reply.cut_off or ("tool_calls" if reply.tool_calls else "stop")
     parsed = read_tool_arguments(reply.text) if is_parsed and reply.text else None
     return AIMessage(
         reply.text,
         tool_calls=[call for call in reply.tool_calls if isinstance(call["args"], dict)],
         invalid_tool_calls=[call for call in reply.tool_calls if not isinstance(call["args"], dict)],
-        response_metadata={"finish_reason": reply.cut_off or ("tool_calls" if reply.tool_calls else "stop")},
-        usage_metadata={**counts, "total_tokens": sum(counts.values())},
+        response_metadata={"finish_reason": finish, PATH: reply.path},
+        usage_metadata=counts | {"total_tokens": sum(counts.values())},
         additional_kwargs={"parsed": parsed} if isinstance(parsed, dict) else {},
     )
 
@@ -105,16 +158,21 @@ def _translated(error: Exception, model: str) -> Exception:
     kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
     if "Timeout" in kinds:
         return Timeout(f"{model} did not answer in time")
+    if "FinishReason" in kinds:  # OpenAI's client, when it parses a typed answer
+        return unfinished("length" if "Length" in kinds else "content_filter", None)
     if getattr(error, "code", None) == "insufficient_quota":
         return Rejected(f"{model} says that the account's quota is used up: {error}")
-    if isinstance(status := getattr(error, "status_code", None), int):
-        after = getattr(getattr(error, "response", None), "headers", {}).get("retry-after")
+    cause: Any = next((one for one in (error, error.__cause__) if hasattr(one, "response")), error)
+    if isinstance(status := getattr(cause, "status_code", None) or getattr(cause, "code", None), int):
+        after = getattr(getattr(cause, "response", None), "headers", {}).get("retry-after")
         return error_for_status(status, f"{model} answered {status}: {error}", seconds_to_wait(after))
     if "Connect" in kinds:
         return Unavailable(f"{model} cannot be reached. Check that the server is up. ({error})")
     if isinstance(error, ModelRateLimitError):
         return error_for_status(429, f"{model} says: {error}")
-    if isinstance(error, ModelError) and not isinstance(error, ModelRefusalError):  # a refusal is paid for
+    if isinstance(error, ModelRefusalError):
+        return Declined(f"{model} declined to answer: {error}")
+    if isinstance(error, ModelError):
         return (Unavailable if error.is_retryable else Rejected)(f"{model} says: {error}")
     return error
 
@@ -155,22 +213,17 @@ class Models:
         async def ask(feedback: list[str]) -> Reply:
             history = [*messages, *map(HumanMessage, feedback)]
 
-            async def send(changes: Mapping[str, Any]) -> Reply:
-                chosen, sent = model, history
+            async def send(call: ModelCall) -> Reply:
+                chosen, changes, sent = model, call.changes, list(_as_sent(call, history))
                 if "model" in changes:
                     field = "model_name" if "model_name" in type(model).model_fields else "model"
                     chosen = model.model_copy(update={field: changes["model"].removeprefix(f"{provider}:")})
-                if "instructions" in changes:
-                    sent = [SystemMessage(changes["instructions"]), *(m for m in history if m.type != "system")]
                 request = chosen._agenerate_with_cache(sent, stop, **options | changes.get("settings", {}))
                 try:
                     result = await on_lasting_loop(request)
                 except Exception as error:
                     raise _translated(error, name) from None
-                message = result.generations[0].message
-                reply, about = _reply_of(message), message.response_metadata
-                reply.cut_off = _CUT_OFF.get(str(about.get("finish_reason") or about.get("stop_reason")).lower())
-                return reply
+                return _live_reply(result.generations[0].message, call.tariff)
 
             transcript = transcribe(
                 scope.session, history, describe_message, lambda m: [m.content, vars(m).get("tool_calls")]

@@ -1,7 +1,8 @@
 """One request to a language model as an effect, whichever library sends it.
 
 Its arguments are `messages` and, where they apply, `instructions`, `tools`, `output` and `settings`. A fork may set
-`model`, `instructions` and `settings`. Its result is the reply's text, or `{"text", "tool_calls"}`.
+`model`, `instructions` and `settings`, and reword prompts. Its result is the reply's text, or `{"text", "tool_calls"}`.
+The library's whole response is kept beside the record, and is only ever sent back to the model.
 """
 
 from __future__ import annotations
@@ -17,21 +18,25 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from labwarden.errors import BadInput, Error, Refused, suggest
+from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runtime import context, pipeline
-from labwarden.runtime.models.prices import Price, Tariff, Usage
+from labwarden.runtime.models.failures import RateLimited, Rejected, Unavailable, unfinished
+from labwarden.runtime.models.prices import Price, Tariff
 from labwarden.runtime.scope import Scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Retry, Tool
 from labwarden.trust import changes
-from labwarden.values.canonical import Json, digest, stored_text
+from labwarden.values.canonical import Json, digest, parse_stored, stored_text
+from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import Conversation
 
 if TYPE_CHECKING:
     from labwarden.runtime.session import Session
 
+#: In the metadata of a reply that a framework holds, the key of its call's path.
+PATH = "labwarden_path"
 SETTABLE = ("model", "instructions", "settings")
 RETRIES, TIMEOUT, CORRECTIONS = 4, 600, 2  # unless the options say otherwise
 _CHARACTERS_A_TOKEN = 3  # prose has about 4, so a reservation errs on the high side
@@ -51,49 +56,33 @@ class ModelOptions(TypedDict, total=False):
     corrections: int
 
 
-class RateLimited(Error):
-    retry_after: float | None = None
-
-
-class Unavailable(Error):
-    """The server could not be reached, or failed."""
-
-
-class BadReply(Error):
-    """What the server sent is not a model's reply."""
-
-
-class Rejected(Error):
-    """The server will not take this request, so sending it again is pointless."""
-
-
-class Timeout(TimeoutError):
-    """The client's own time-out, under the same kind as the call's."""
-
-
-def error_for_status(status: int, message: str, retry_after: float | None = None) -> Error:
-    if status != 429:
-        return Unavailable(message) if status >= 500 or status in (408, 409) else Rejected(message)
-    error = RateLimited(message)
-    error.retry_after = retry_after
-    return error
-
-
 @dataclass
 class Reply:
     text: str = ""
-    #: Each has `name` and `args`. The model's own ids are dropped, since it may repeat or omit them.
+    #: Each has `name` and `args`. An agent gets our own ids, since a model may repeat or omit its own.
     tool_calls: list[Fields] = field(default_factory=list)
     #: Each has `media_type` and `data`.
     files: list[Fields] = field(default_factory=list)
-    usage: Usage | None = None
-    #: Why the model stopped, if it did not simply finish.
+    #: Tokens of `input` and `output`, and the library's price for them.
+    usage: dict[str, int] | None = None
+    usd: float | None = None
+    #: Why the model stopped, if it did not simply finish, and the words of a refusal.
     cut_off: str | None = None
+    refusal: str | None = None
+    provider: str | None = None
+    #: The library's own response, where it holds more than text.
+    whole: Json = None
+    path: str = ""
 
     def recorded(self) -> Any:
         text = _THINKING.sub("", self.text)
         parts = {"text": text, "tool_calls": self.tool_calls, "files": self.files}
         return {name: part for name, part in parts.items() if part} if self.tool_calls or self.files else text
+
+    def as_message(self) -> Fields:
+        said = self.recorded()
+        said = said if isinstance(said, dict) else {"text": said}
+        return {"role": "assistant", "content": said.pop("text", ""), **said}
 
     @classmethod
     def from_record(cls, value: Any) -> Reply:
@@ -118,6 +107,13 @@ def read_tool_arguments(args: Any) -> Any:
     return read if isinstance(read, dict) else args
 
 
+def provider_ids(sent: dict[str, str], ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
+    """Reasoning may name a tool call by the model's own id, so those go back unless one is empty or repeated."""
+    chosen = theirs if len(set(theirs) - {"", *sent.values()}) == len(ours) else ours
+    sent.update(zip(ours, chosen, strict=True))
+    return chosen
+
+
 @dataclass(frozen=True)
 class Transcript:
     """The messages of a request as the ledger holds them, with no ids, timestamps or secrets."""
@@ -139,6 +135,8 @@ class _Memory:
 
     def __init__(self) -> None:
         self.models: dict[str, list[str]] = {}
+        #: By a call's path, the digest of its whole response.
+        self.states: dict[str, str] = {}
         self.transcribed: dict[int, tuple[Any, Sequence[Any], str | None, Transcript]] = {}
 
 
@@ -169,18 +167,23 @@ def transcribe(
 
 
 async def _request(request: ModelCall) -> Any:
-    call = context.current_context()
+    call, request.about = context.current_context(), {}
     try:
-        reply = await request.send(request.changes)
+        reply = await request.send(request)
     except (RateLimited, Unavailable, Rejected):
         call.charge(dict.fromkeys(request.estimate, 0))
         raise
     recorded = reply.recorded()
     # A server that reports no usage is charged by length.
-    usage = reply.usage or Usage(request.input_tokens, len(str(recorded)) // _CHARACTERS_A_TOKEN + 1)
-    call.charge(request.tariff.cost(usage))
-    request.about = {"usage": {"input": usage.input_tokens, "output": usage.output_tokens}}
-    request.about |= {"cut_off": reply.cut_off} if reply.cut_off else {}
+    usage = reply.usage or {"input": request.input_tokens, "output": len(str(recorded)) // _CHARACTERS_A_TOKEN + 1}
+    call.charge(request.tariff.cost(usage["input"], usage["output"], reply.usd))
+    request.about = {"usage": usage, "provider": reply.provider}
+    if reply.cut_off:
+        partial = request.session.recorder.pack(request.session.redact(encode(recorded)))
+        request.about |= {"cut_off": reply.cut_off, "partial": partial}
+        raise unfinished(reply.cut_off, reply.refusal)
+    if reply.whole is not None:
+        request.about["provider_state"] = request.keep(reply)
     return recorded
 
 
@@ -204,15 +207,15 @@ class ModelTool(Tool[Any]):
 def check_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
     """What a fork sets on a model's calls. Raises `ValueError`."""
     for name, value in changes.items():
-        if name not in SETTABLE:
+        if name not in (*SETTABLE, "prompts"):
             raise ValueError(f"a fork cannot set a model's {name!r}. {suggest(name, SETTABLE)}")
-        if not isinstance(value, dict if name == "settings" else str):
-            raise ValueError(f"a model's {name} must be {'an object' if name == 'settings' else 'text'}, not {value!r}")
+        if not isinstance(value, kind := dict if name in ("settings", "prompts") else str):
+            raise ValueError(f"a model's {name} must be {'an object' if kind is dict else 'text'}, not {value!r}")
     return dict(changes)
 
 
 class ModelCall(ToolCall):
-    """`send` and `tariff_for` are used only live, and are given what a fork has set."""
+    """`send` and `tariff_for` are used only live, when `changes` holds what a fork has set."""
 
     def __init__(
         self,
@@ -220,7 +223,7 @@ class ModelCall(ToolCall):
         tool: ModelTool,
         transcript: Transcript,
         described: Mapping[str, Any],
-        send: Callable[[Mapping[str, Any]], Awaitable[Reply]],
+        send: Callable[[ModelCall], Awaitable[Reply]],
         tariff_for: Callable[[str | None], Tariff],
         prompt: str | None = None,
     ) -> None:
@@ -246,7 +249,40 @@ class ModelCall(ToolCall):
             raise Refused("arguments", f"{self.name} refused: {error}") from None
         settings = {**self._described.get("settings", {}), **self.changes.get("settings", {})}
         self._described |= self.changes | ({"settings": settings} if settings else {})
+        if self._described.pop("prompts", None):
+            said = map(decode, self._transcript.conversation)
+            reworded = (
+                one | {"content": self.reworded(one["content"])} if one["role"] == "user" else one for one in said
+            )
+            self._transcript = Transcript().plus(self.session, reworded)
         self.set_args(self._read((), {}))
+
+    def reworded(self, prompt: Any) -> Any:
+        """What a fork sends in place of a prompt."""
+        prompts = self.changes.get("prompts")
+        return prompts.get(self.session.redact(prompt), prompt) if prompts and isinstance(prompt, str) else prompt
+
+    def has_prompt(self, among: Sequence[str]) -> bool:
+        return any(said["role"] == "user" and said["content"] in among for said in self._transcript.conversation)
+
+    @property
+    def has_state(self) -> bool:
+        return bool(_memory(self.session).states)
+
+    def _stamp(self, reply: Reply) -> str:
+        """A response goes back only to the model that gave it, and only if the agent has not changed the reply."""
+        return digest([self.changes.get("model", self.tool.version), self.session.redact(encode(reply.recorded()))])
+
+    def keep(self, reply: Reply) -> str:
+        kept = {"stamp": self._stamp(reply), "response": self.session.redact(encode(reply.whole))}
+        return self.session.recorder.keep(stored_text(kept))
+
+    def recall(self, path: str | None, reply: Reply) -> Json:
+        """The whole response behind the reply that the call at `path` got, or None."""
+        if (state := _memory(self.session).states.get(path or "")) is None:
+            return None
+        kept = parse_stored(self.session.store.blob(state))
+        return decode(kept["response"]) if kept["stamp"] == self._stamp(reply) else None
 
     def restore(self, recorded: Fields) -> None:
         """The request is built from the agent's own objects, which replay has matched to the record."""
@@ -265,7 +301,7 @@ class ModelCall(ToolCall):
 
     def reserve(self) -> dict[str, float]:
         most = self._described.get("settings", {}).get("max_tokens") or _USUAL_REPLY
-        return self.tariff.cost(Usage(self.input_tokens, most))
+        return self.tariff.cost(self.input_tokens, most)
 
     async def _perform(self) -> Fields:
         gate = self.session.warden.gate
@@ -294,8 +330,9 @@ class ModelCall(ToolCall):
         reply = Reply.from_record(await self.wait())
         assert self.future is not None
         entry = self.future.result()
-        usage = entry.get("usage", {})
-        reply.usage, reply.cut_off = Usage(usage.get("input", 0), usage.get("output", 0)), entry.get("cut_off")
+        reply.usage, reply.cut_off, reply.path = entry.get("usage"), entry.get("cut_off"), self.path
+        if "provider_state" in entry:
+            _memory(self.session).states[self.path] = entry["provider_state"]
         for number, call in enumerate(reply.tool_calls):
             unique = hashlib.sha256(f"{self.asked}/{number}".encode()).digest()
             call["id"] = base64.b32encode(unique)[:9].decode()  # Mistral takes only nine letters and digits

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import contextlib
 import functools
 import inspect
@@ -22,6 +23,7 @@ from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import edit_just_delivered, with_note
 from labwarden.runtime.models.call import Transcript
 from labwarden.runtime.models.messages import describe_message, response_of
+from labwarden.runtime.revisions import revision
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Tool
 from labwarden.values.decoding import plain
@@ -83,6 +85,24 @@ class _Output:
 
 
 _output_for = functools.lru_cache(maxsize=256)(_Output)
+
+
+def _as_file(item: Any) -> ai.BinaryContent | None:
+    """An image, a sound or a document in a tool's result: pydantic-ai's own, or a content block of MCP."""
+    if isinstance(item, dict) and item.get("type") in ("image", "audio", "resource"):
+        block = item.get("resource", item)
+        with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError):
+            data = base64.b64decode(block.get("data") or block["blob"], validate=True)
+            item = ai.BinaryContent(data, media_type=block["mimeType"])
+    return ai.BinaryContent.narrow_type(item) if isinstance(item, ai.BinaryContent) else None
+
+
+def _told(result: Any, note: str | None) -> Any:
+    items = result if isinstance(result, list) else [result]
+    files = [_as_file(item) for item in items]
+    if revision() == 1 or not any(files):
+        return with_note(plain(encode_loosely(result)), note)
+    return [file or plain(encode_loosely(item)) for file, item in zip(files, items, strict=True)] + [note] * bool(note)
 
 
 class Chat:
@@ -156,7 +176,7 @@ class Chat:
                 if not reply.text.strip():
                     raise ValueError("it is empty")
                 return output.read(reply.text) if output else reply.text
-            except ValueError as error:
+            except ValueError as error:  # only an older record holds a cut-off reply as a result
                 problem = f"{error}{'; it was cut off at max_tokens' if reply.cut_off == 'length' else ''}"
             if (corrections := corrections + 1) > model._corrections:
                 raise ToolFailed(
@@ -180,7 +200,7 @@ class Chat:
         try:
             with naming_units():
                 call = self._tools[name](**args)
-            result, outcome = plain(encode_loosely(await call)), "success"
+            result, outcome = await call, "success"
         except (Refused, ToolFailed) as error:
             result, outcome = str(error), "failed"
-        return ai.ToolReturnPart(name, with_note(result, edit_just_delivered()), call_id, outcome=outcome)
+        return ai.ToolReturnPart(name, _told(result, edit_just_delivered()), call_id, outcome=outcome)

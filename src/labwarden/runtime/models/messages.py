@@ -13,17 +13,10 @@ from pydantic_ai.usage import RequestUsage
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.models.call import (
-    BadReply,
-    Rejected,
-    Reply,
-    Timeout,
-    Unavailable,
-    error_for_status,
-    read_tool_arguments,
-)
-from labwarden.runtime.models.prices import Usage
+from labwarden.runtime.models.call import PATH, Reply, read_tool_arguments
+from labwarden.runtime.models.failures import BadReply, Declined, Rejected, Timeout, Unavailable, error_for_status
 from labwarden.runtime.models.schema import for_model
+from labwarden.runtime.revisions import revision
 
 _VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")
 # Headers may hold keys, and none of these changes what the model is asked.
@@ -36,9 +29,7 @@ def contents_of(message: ai.ModelMessage) -> list[Any]:
 
 def describe_message(message: ai.ModelMessage) -> Iterator[Fields]:
     if isinstance(message, ai.ModelResponse):
-        said = reply_of(message).recorded()
-        said = said if isinstance(said, dict) else {"text": said}
-        yield {"role": "assistant", "content": said.pop("text", ""), **said}
+        yield reply_of(message).as_message()
         return
     for part in message.parts:
         if isinstance(part, ai.SystemPromptPart):
@@ -47,7 +38,9 @@ def describe_message(message: ai.ModelMessage) -> Iterator[Fields]:
             yield {"role": "user", **_user_content(part.content)}
         elif isinstance(part, ai.ToolReturnPart):
             outcome = {} if part.outcome == "success" else {"outcome": part.outcome}
-            yield {"role": "tool", "name": part.tool_name, "content": jsonable(part.content), **outcome}
+            has_files = part.files and revision() > 1
+            content = _user_content(part.content_items()) if has_files else {"content": jsonable(part.content)}
+            yield {"role": "tool", "name": part.tool_name, **content, **outcome}
         else:
             fields = {name: value for name, value in vars(part).items() if name not in _VOLATILE}
             yield {"role": part.part_kind, "content": jsonable(fields)}
@@ -94,36 +87,21 @@ def shown_to_model(parameters: ModelRequestParameters) -> ModelRequestParameters
     )
 
 
-def without_system_prompts(messages: list[ai.ModelMessage]) -> list[ai.ModelMessage]:
-    return [
-        replace(message, parts=[p for p in message.parts if not isinstance(p, ai.SystemPromptPart)], instructions=None)
-        if isinstance(message, ai.ModelRequest)
-        else message
-        for message in messages
-    ]
-
-
 def reply_of(response: ai.ModelResponse) -> Reply:
-    """Thinking parts are left out here, so they reach neither the ledger nor the agent."""
-    used = response.usage
-    usage = Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
-    return Reply(
-        response.text or "",
-        [{"name": call.tool_name, "args": read_tool_arguments(call.args)} for call in response.tool_calls],
-        [_file(file) for file in response.files],
-        usage if used.total_tokens else None,
-        response.finish_reason if response.finish_reason in ("length", "content_filter") else None,
-    )
+    """What an agent and the ledger get of a response, which leaves out its thinking."""
+    calls = [{"name": call.tool_name, "args": read_tool_arguments(call.args)} for call in response.tool_calls]
+    return Reply(response.text or "", calls, [_file(file) for file in response.files])
 
 
 def response_of(reply: Reply, model_name: str) -> ai.ModelResponse:
     parts: list[ai.ModelResponsePart] = [ai.TextPart(reply.text)] if reply.text else []
     parts += [ai.FilePart(ai.BinaryContent.narrow_type(ai.BinaryContent(**file))) for file in reply.files]
     parts += [ai.ToolCallPart(call["name"], call["args"], call["id"]) for call in reply.tool_calls]
-    used = reply.usage or Usage(0, 0)
-    usage = RequestUsage(input_tokens=used.input_tokens, output_tokens=used.output_tokens)
+    counts: Any = {f"{side}_tokens": count for side, count in (reply.usage or {}).items()}
     finish: Any = reply.cut_off or ("tool_call" if reply.tool_calls else "stop")
-    return ai.ModelResponse(parts, usage=usage, model_name=model_name, finish_reason=finish)
+    return ai.ModelResponse(
+        parts, usage=RequestUsage(**counts), model_name=model_name, finish_reason=finish, metadata={PATH: reply.path}
+    )
 
 
 def translated(error: Exception, where: str) -> Exception:
@@ -134,6 +112,8 @@ def translated(error: Exception, where: str) -> Exception:
         return Timeout(f"{where} did not answer in time")
     if isinstance(error, exceptions.ModelQuotaExceededError):
         return Rejected(f"{where} says that the account's quota is used up: {error}")
+    if isinstance(error, exceptions.ContentFilterError):
+        return Declined(f"{where} declined to answer: {error.message}")
     if isinstance(error, exceptions.ModelHTTPError):
         return error_for_status(
             error.status_code, f"{where} answered {error.status_code}: {error.body}", error.retry_after

@@ -37,6 +37,7 @@ from labwarden.runtime.models.chat import Chat, ChatOptions, Prompt
 from labwarden.runtime.models.hooks import keep_anyio_off_threads, need_hooks
 from labwarden.runtime.models.prices import SCRIPTED, Price, Tariff, check_price
 from labwarden.runtime.models.schema import insist_on_units
+from labwarden.runtime.models.wire import Wire
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tools import Retry, Tool
 
@@ -55,7 +56,9 @@ def _build(name: str, base_url: str | None, api_key: str | None) -> models.Model
 
         # With no key given, the client would send OPENAI_API_KEY to a server that is not OpenAI's.
         provider = OpenAIProvider(base_url=base_url, api_key=api_key or "none")
-        return OpenAIChatModel(name.removeprefix("openai-chat:").removeprefix("openai:"), provider=provider)
+        name = name.removeprefix("openai-chat:").removeprefix("openai:")
+        # The server could be anyone's, and DeepSeek's and Kimi's reject a forced tool call.
+        return OpenAIChatModel(name, provider=provider, profile={"supports_forced_tool_choice": False})
     except (RuntimeError, ImportError, ValueError) as error:
         raise BadInput(f"The model {name} cannot be used: {error}") from None
 
@@ -73,12 +76,6 @@ def _version_of(model: models.Model | str) -> str:
         return model
     script = vars(model).get("function")
     return f"{model.system}:{model.model_name}" + (f"@{source_version(script)}" if script else "")
-
-
-def _follows_schemas(model: models.Model) -> bool:
-    with contextlib.suppress(NotImplementedError):  # a FallbackModel has no one profile
-        return bool(model.profile.get("supports_json_schema_output"))
-    return False
 
 
 class Model(WrapperModel):
@@ -168,18 +165,16 @@ class Model(WrapperModel):
         settings, shown = {**self._defaults, **settings}, translation.shown_to_model(parameters)
         count = len(messages)  # a chat's list grows, and copying it here would make replay quadratic
 
-        async def send(changes: Mapping[str, Any]) -> Reply:
-            model, history, asked = self._client(changes.get("model")), list(messages[:count]), shown
-            if "instructions" in changes:
-                history = translation.without_system_prompts(history)
-                asked = replace(asked, instruction_parts=[ai.InstructionPart(changes["instructions"])])
-            if is_chat and asked.output_object and _follows_schemas(model):
-                asked = replace(asked, output_mode="native")
+        async def send(call: ModelCall) -> Reply:
+            wire = Wire(call, model := self._client(call.changes.get("model")), shown, is_chat)
             # Retries are ours, so that each attempt is on record.
-            chosen: Any = {**settings, **changes.get("settings", {}), "max_retries": 0}
+            chosen: Any = {**settings, **call.changes.get("settings", {}), "max_retries": 0}
+            history = wire.history(list(messages[:count]))
             try:
-                request = model.request(history, chosen, asked)
-                return translation.reply_of(await (request if model.system in SCRIPTED else on_lasting_loop(request)))
+                if model.system in SCRIPTED:
+                    return wire.reply(await model.request(history, chosen, wire.parameters))
+                history = model.prepare_messages(history, wire.parameters) if is_chat else history
+                return wire.reply(await on_lasting_loop(model.request(history, chosen, wire.parameters)))
             except Exception as error:
                 raise translation.translated(error, model.model_name) from None
 

@@ -1,11 +1,13 @@
-"""What a model's tokens cost. Prices come from the table that genai-prices ships, never from the network."""
+"""What a request costs. Prices come from the provider, or from the table that genai-prices ships."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 from urllib.parse import urlsplit
 
 from labwarden.errors import BadInput
@@ -14,16 +16,6 @@ Price = tuple[float, float]
 SCRIPTED = ("test", "function")
 _FREE_PROVIDERS = (*SCRIPTED, "ollama")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-
-
-@dataclass(frozen=True)
-class Usage:
-    """The cached tokens are counted in `input_tokens` too."""
-
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
 
 
 def check_price(price: Price | None) -> Price | None:
@@ -38,37 +30,38 @@ class Tariff:
     model: str
     provider: str | None = None
     url: str | None = None
-    #: The user's own figures, which win over the table.
+    #: The user's own figures, which win over all others.
     price: Price | None = None
 
-    @cached_property
-    def _listing(self) -> dict[str, str] | None:
-        """How the table finds this model: by its server's address, or else by its provider's name."""
-        for key, value in (("provider_api_url", self.url), ("provider_id", self.provider)):
-            with contextlib.suppress(LookupError, ImportError):
-                if value:
-                    self._listed_usd(Usage(1, 1), {key: value})
-                    return {key: value}
-        return None
-
-    def _listed_usd(self, usage: Usage, listing: dict[str, str]) -> float:
+    def listed(self, context: Mapping[str, Any] | None = None, **counts: int) -> float | None:
+        """By the server's address, or else by the provider's name. `context` holds such things as the service tier."""
         import genai_prices
 
-        counts = genai_prices.Usage(**vars(usage))
-        return float(genai_prices.calc_price(counts, self.model, **listing).total_price)  # type: ignore[call-overload]
+        for key, value in (("provider_api_url", self.url), ("provider_id", self.provider)):
+            # Some servers report more cached tokens than tokens, which is a ValueError.
+            with contextlib.suppress(LookupError, ValueError):
+                if value:
+                    where: Any = {key: value, "price_context": context}
+                    return float(genai_prices.calc_price(genai_prices.Usage(**counts), self.model, **where).total_price)
+        return None
+
+    @cached_property
+    def _is_listed(self) -> bool:
+        return self.listed(input_tokens=1) is not None
+
+    @property
+    def is_free(self) -> bool:
+        is_own = self.provider in _FREE_PROVIDERS or urlsplit(self.url or "").hostname in _THIS_MACHINE
+        return is_own and not self._is_listed
 
     @property
     def is_known(self) -> bool:
-        is_free = self.provider in _FREE_PROVIDERS or urlsplit(self.url or "").hostname in _THIS_MACHINE
-        return is_free or self.price is not None or self._listing is not None
+        return self.price is not None or self.is_free or self._is_listed
 
-    def cost(self, usage: Usage) -> dict[str, float]:
-        cost = {"tokens": float(usage.input_tokens + usage.output_tokens)}
+    def cost(self, tokens_in: int, tokens_out: int, usd: float | None = None) -> dict[str, float]:
+        """`usd` is the library's figure for a reply. An estimate has none."""
         if self.price is not None:
-            cost["usd"] = (usage.input_tokens * self.price[0] + usage.output_tokens * self.price[1]) / 1e6
-        elif self._listing is not None:
-            try:
-                cost["usd"] = self._listed_usd(usage, self._listing)
-            except ValueError:  # more cached tokens than tokens, as some servers report
-                cost["usd"] = self._listed_usd(Usage(usage.input_tokens, usage.output_tokens), self._listing)
-        return cost
+            usd = (tokens_in * self.price[0] + tokens_out * self.price[1]) / 1e6
+        elif usd is None and self._is_listed:
+            usd = self.listed(input_tokens=tokens_in, output_tokens=tokens_out)
+        return {"tokens": float(tokens_in + tokens_out), **({} if usd is None else {"usd": usd})}
