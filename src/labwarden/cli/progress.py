@@ -11,6 +11,7 @@ from typing import Any
 from labwarden.cli.common import printable, warn
 from labwarden.cli.views import command
 from labwarden.errors import StoreError
+from labwarden.ledger.outcomes import outcome_of
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def live_progress(quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
         if show is None:
             return
         if record["kind"] == "result" and record.get("executed"):
-            counts["done" if record["status"] == "ok" else "failed"] += 1
+            counts[outcome_of(record)] += 1
         counts["waiting for a person"] += (record["kind"] == "request") - (record["kind"] == "closed")
         parts = [f"{count} {name}" for name, count in counts.items() if count > 0]
         if record["kind"] == "progress":

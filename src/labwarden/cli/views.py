@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from labwarden.account.wording import tally
 from labwarden.cli.common import DONE, FAILED, WAITING, print_json, print_table, say
+from labwarden.ledger.outcomes import UNSUCCESSFUL
 
 if TYPE_CHECKING:
     from labwarden.lab.run import Run
@@ -98,6 +100,7 @@ def print_request(request: Request, hint: bool = True) -> None:
         )
     lines += [("", line) for line in prose or ()]
     optional = {
+        "STALE": request.outdated and f"This is out of date. {request.outdated}",
         "plan": request.kind == "plan" and not prose and json.dumps(request.args, ensure_ascii=False),
         "cost": amounts(request.cost) if request.priced else f"not known: {amounts(request.cost)} before the edit",
         "agent": fields.get("reason") and fields["reason"]["summary"],
@@ -140,22 +143,31 @@ def exit_code(status: str) -> int:
 
 def print_run(run: Run) -> None:
     report, counts = run.to_json(), run._counts()
-    failed = f", {counts['failed_calls']} failed" if counts["failed_calls"] else ""
-    say(f"Run {run.id} {report['status']} ({counts['calls']} calls{failed}).")
+    others = tally(counts["outcomes"])
+    say(f"Run {run.id} {report['state']} ({counts['calls']} calls{others and f', {others}'}).")
     if report["status"] == "completed" and report["result"] is not None:
         text = json.dumps(report["result"], indent=2, ensure_ascii=False).splitlines()
         say("\n".join(text[:40]))
         if len(text) > 40:
             say(f"… {len(text) - 40} more lines: {command('status', run.id, '--json')}")
-    for line in report["why"] or filter(None, [report["error"]]):
-        say(line)
-    print_inbox(run.requests)
-    if failed:
-        say(f"To see the failures: {command('log', run.id, '--failed')}")
+    print_standing(run, report)
+    if counts["outcomes"].keys() & set(UNSUCCESSFUL):
+        say(f"To see what did not succeed: {command('log', run.id, '--failed')}")
     if {request.kind for request in run.requests} == {"breakpoint"}:
         say(f"Then: {command('step', run.id)}, or {command('continue', run.id)}")
-    elif report["status"] == "waiting" or report["waiting"] or run._interrupted:
+    elif not (report["resumable"] or run._outside) and (report["status"] == "waiting" or report["waiting"]):
         say(f"Then: {command('resume', run.id)}")
+
+
+def print_standing(run: Run, report: Mapping[str, Any]) -> None:
+    """Why it stopped, what it waits for, and the way on."""
+    waits = None if report["waiting"] and not report["resumable"] else report["waits_for"]
+    for line in report["why"] or filter(None, [report["error"]]):
+        if report["state"] != "ready" and line not in (waits or ""):
+            say(line)
+    if waits:
+        say(waits + (f" To go on: {command('resume', run.id)}" if report["resumable"] else ""))
+    print_inbox(run.requests)
 
 
 def finish(run: Run, as_json: bool, **more: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -17,7 +18,7 @@ from labwarden.console.views import fields, requests
 from labwarden.debug.diff import value_changes
 from labwarden.debug.dry_fork import NewCall
 
-_FILTERS = "ago amounts duration exact glance number percent plural typed unit_name utc"
+_FILTERS = "ago amounts by_urgency duration exact glance number percent plural tally typed unit_name utc"
 
 
 def url(*parts: str, **query: Any) -> str:
@@ -69,7 +70,7 @@ def load_templates() -> jinja2.Environment:
     )
     environment.filters |= {name: getattr(wording, name) for name in _FILTERS.split()}
     environment.filters |= {"alike": _alike, "changes": value_changes}
-    environment.tests["table"] = _is_table
+    environment.tests |= {"table": _is_table, "holds": operator.contains}
     environment.globals |= {"url": url, "fields": fields, "requests": requests}
     return environment
 

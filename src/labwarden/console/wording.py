@@ -9,8 +9,12 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from labwarden.account.wording import by_urgency as by_urgency
+from labwarden.account.wording import exact as exact
+from labwarden.account.wording import glance as glance
+from labwarden.account.wording import plural as plural
+from labwarden.account.wording import tally as tally
 from labwarden.provenance.metrics.wording import duration as duration
-from labwarden.provenance.metrics.wording import plural as plural
 
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -57,10 +61,6 @@ def utc(at: float | str) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(_moment(at)))
 
 
-def exact(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
-
-
 def typed(value: Any) -> str:
     """As a person would type it: text needs no quotes, unless it would be read as something else."""
     if isinstance(value, str):
@@ -70,19 +70,3 @@ def typed(value: Any) -> str:
             if value == value.strip() and value and not value.startswith(("{", "[", '"')):
                 return value
     return exact(value, 2 if len(exact(value)) > 80 else None)
-
-
-def glance(value: Any, widest: int = 90, top: bool = True) -> str:
-    """One rounded line. A value that was left in the store is named and not fetched."""
-    if isinstance(value, dict) and value.keys() in ({"digest"}, {"head", "tail"}):
-        return "…"
-    if isinstance(value, dict):
-        parts = [f"{key}={glance(item, widest, False)}" for key, item in list(value.items())[:8]]
-        text = "  ".join(parts) if top else "{" + ", ".join(parts) + "}"
-    elif isinstance(value, list):
-        text = "[" + ", ".join(glance(item, widest, False) for item in value[:8]) + (", …]" if value[8:] else "]")
-    elif isinstance(value, str):
-        text = " ".join(value[: 2 * widest].split())
-    else:
-        text = f"{value:.4g}" if isinstance(value, float) else exact(value)
-    return text if len(text) <= widest else text[: widest - 1] + "…"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 
-from labwarden.lab.calls import call_row, entries, label_at, labels_of
-from labwarden.lab.run import error_text
+from labwarden.account.calls import EFFECTS, Calls
+from labwarden.account.forks import with_outdated
+from labwarden.lab.run import Run
+from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.provenance.account import Account
 from labwarden.runtime.journal import Journal
@@ -31,10 +33,10 @@ def _with_last_message(journal: Journal, entry: Fields) -> Fields:
 
 
 def _calls(journal: Journal, live: bool) -> list[Fields]:
-    labels, calls = labels_of(journal), []
-    for entry in entries(journal, ("tool", "model"), live):
+    account, calls = Calls(journal, live), []
+    for entry in account.entries(EFFECTS):
         shown = _with_last_message(journal, entry) if entry["type"] == "model" else entry
-        row = call_row(journal, shown, label_at(labels, entry["path"]))
+        row = account.row(shown)
         ended = entry["at"] if entry["path"] in journal.results else None
         more = {"started": entry["at"] - row["walltime_s"], "ended": ended}
         calls.append({**row, **more, "version": entry.get("version"), "usage": entry.get("usage")})
@@ -59,7 +61,7 @@ def _requests(chain: LabChain, journal: Journal) -> list[Fields]:
         decisions = chain.decisions(request_id)
         request = view(chain.store, *find_record(chain.store, request_id), [made.data for made in decisions])
         asked = {"asked": request.fields.get("args", {}), "decisions": [_decision(made) for made in decisions]}
-        found.append(request.to_json() | asked)
+        found.append(with_outdated(chain.store, [request])[0].to_json() | asked)
     return found
 
 
@@ -71,7 +73,9 @@ def account_of(chain: LabChain, journal: Journal) -> Account:
         "parent": journal.parent and journal.parent.run,
         "changes": {key: plain(journal.unpack(start[key])) for key in _FORK_CHANGES if start.get(key)},
         "undone_by": [undo.run for undo in undo_runs(journal)],
+        "undo_of": start.get("undo_of"),
         "status": status["status"],
+        **Run(store, journal.run)._standing()._asdict(),
         "started": start["at"],
         "ended": status["at"] if journal.ended else None,
         "input": plain(journal.unpack(start["input"])),

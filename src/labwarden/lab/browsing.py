@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING
 
+from labwarden.account.forks import serves_another_run
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
+from labwarden.ledger.reading import Listed, listed_runs
+from labwarden.trust.requests import list_requests
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
     from labwarden.runtime.journal import Journal
 
 _HEADS = (
@@ -18,19 +20,14 @@ _HEADS = (
 _MOST_CHECKED = 50  # open requests that are each looked at for expiry
 
 
-class Listed(NamedTuple):
-    id: str
-    campaign: str
-    agent: str
-    status: str
-    parent: str | None
-
-
 class Browsing(LabBase):
     def _listed(self) -> list[Listed]:
-        """Every run, oldest first, from the index alone."""
-        sql = "SELECT id, campaign, agent, status, parent FROM runs ORDER BY started"
-        return [Listed(*row) for row in self._store.query(sql)] if self._exists else []
+        return listed_runs(self._store) if self._exists else []
+
+    def _states(self, runs: list[Listed]) -> dict[str, str]:
+        """The index settles it for most runs, which have simply completed."""
+        plain = {run.id for run in runs if run.status == "completed" and run.agent != "undo"}
+        return {run.id: run.status if run.id in plain else Run(self._store, run.id).state for run in runs}
 
     def _named_campaigns(self) -> list[str]:
         """Without those that are just a run and its forks."""
@@ -39,8 +36,6 @@ class Browsing(LabBase):
 
     def _is_errand(self, run: str) -> bool:
         """Whether it only serves another run, as an undo or the test of a suspect does."""
-        from labwarden.provenance.metrics.history import serves_another_run
-
         start = self._store.record(run, 0)
         return start is None or serves_another_run(start.data)
 
@@ -59,6 +54,11 @@ class Browsing(LabBase):
         parent, last = self._store.query(sql, (run, run))[0]
         return int(last) + 1 + self._length(parent)
 
+    def _version(self, run: Run) -> object:
+        """Changes whenever the run's account may: with its records, its process, a decision or an undo."""
+        sql = "SELECT sum(status_seq) FROM runs WHERE campaign = ? AND agent = 'undo'"
+        return self._length(run.id), run.live, run.state, run.waiting, self._store.query(sql, (run.campaign,))
+
     def _opening(self, run: str, records: int) -> Journal:
         from labwarden.lab.opening import read_opening
 
@@ -72,7 +72,7 @@ class Browsing(LabBase):
         live = [run for (run,) in store.query("SELECT id FROM runs WHERE status = 'running'") if store.is_locked(run)]
         waiting = store.query("SELECT count(*) FROM requests WHERE state = 'open'")[0][0]
         if 0 < waiting <= _MOST_CHECKED:  # the index learns that one has expired only when its run next wakes
-            waiting = len(cast("Lab", self).inbox())
+            waiting = len(list_requests(store))
         return waiting, (said, runs, store.query(_HEADS), live, waiting)
 
     def _to_resume(self, run: str) -> Run:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from labwarden.account.forks import with_outdated
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
@@ -26,7 +27,7 @@ class Deciding(LabBase):
         A `group`, such as `alloys/anneal/approval`, holds the like requests of one campaign.
         """
         run_id = None if run is None else self._run_id(run)
-        requests = list_requests(self._store, run_id, everything) if self._exists else []
+        requests = with_outdated(self._store, list_requests(self._store, run_id, everything)) if self._exists else []
         if group is None:
             return requests
         if found := [request for request in requests if request.group == group]:
@@ -36,7 +37,8 @@ class Deciding(LabBase):
     def request(self, request: RequestRef) -> Request:
         request_id = self._request_id(request)
         decisions = [record.data for record in self._chain().decisions(request_id)]
-        return view(self._store, *find_record(self._store, request_id), decisions)
+        found = view(self._store, *find_record(self._store, request_id), decisions)
+        return with_outdated(self._store, [found])[0]
 
     def _request_id(self, request: RequestRef) -> str:
         return self._store.resolve("requests", request) if isinstance(request, str) else request.id

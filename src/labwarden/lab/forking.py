@@ -150,6 +150,7 @@ class Forking(LabBase):
             return read(session)
 
     async def _preview(self, run: str | Run, edits: Edits) -> Preview:
+        from labwarden.account.budget import own_budget
         from labwarden.debug.dry_fork import DryFork
         from labwarden.debug.preview import Guessing, summarise
         from labwarden.trust.admission import total
@@ -159,6 +160,8 @@ class Forking(LabBase):
         used = [total(self._store, table, "campaign", str(draft.campaign)) for table in ("spent", "holds")]
         budget = draft.contract.budget if draft.contract else {}
         left = {unit: limit - sum(part.get(unit, 0) for part in used) for unit, limit in budget.items()}
+        own = own_budget(self._store, self._run_id(run))  # a fork has that afresh
+        left |= {unit: min(limit, left.get(unit, limit)) for unit, limit in own.items()}
         guessed = await self._play(draft, Guessing, lambda session: session.new_calls)
         return await self._play(draft, DryFork, lambda sure: summarise(sure, guessed, left))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,12 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase, PathLike
 from labwarden.lab.run import Run
 from labwarden.ledger import index
+from labwarden.ledger.reading import last_event
 from labwarden.ledger.records import timestamp
 
 if TYPE_CHECKING:
+    from labwarden.account.outline import Outline
+    from labwarden.lab.morning import Morning
     from labwarden.ledger.verification import Verification
 
 
@@ -36,27 +40,51 @@ class Inspecting(LabBase):
         """As `Run.calls`."""
         return self.get(run).calls(failed=failed, effects=effects)
 
+    def morning(
+        self, campaign: str | None = None, *, run: str | Run | None = None, everything: bool = False
+    ) -> Morning:
+        """What has happened since this person's last `mark_seen`, and all that is unfinished. Or one run."""
+        return self._morning(campaign, run, everything, lambda one: self.get(one)._outline())
+
+    def _morning(
+        self, campaign: str | None, run: str | Run | None, everything: bool, read: Callable[[str], Outline]
+    ) -> Morning:
+        from labwarden.lab.morning import Morning, MorningReader
+
+        if not self._exists:
+            return Morning(None, 0, [])
+        name, reader = self._person("view").name, MorningReader(self._store, read)
+        looks = [] if everything else [made.data for made in self._chain().of_kind("seen") if made.data["by"] == name]
+        seen = max(looks, key=lambda look: (look["until"], look["at"]), default=None)
+        return reader.of_run(self._run_id(run)) if run else reader.of_lab(seen, campaign)
+
+    def mark_seen(self, until: float) -> None:
+        """Begin this person's next `morning` where the one with this `until` ended."""
+        if not 0 <= until <= last_event(self._store):
+            raise BadInput("That is not where a morning ended. Give the `until` of the one that you have seen.")
+        self._store.tell("seen", {"until": until, **self._person("view").signature()})
+
     def budget(self, campaign: str | Run | None = None) -> list[dict[str, Any]]:
-        """One row a campaign and unit. The limit is that of the campaign's newest run."""
-        from labwarden.trust.admission import total
+        """One row a campaign and unit, with the limit that binds the run that is named, or else its newest.
+
+        A row that has a `run` is that run's own budget, as from its form.
+        """
+        from labwarden.account.budget import budget_rows
 
         if not self._exists:
             return []
-        limits = dict(self._store.query("SELECT campaign, budget FROM runs ORDER BY started"))
-        if campaign is not None and campaign not in limits:
+        runs = self._store.query("SELECT campaign, id, budget FROM runs ORDER BY started")
+        newest = {name: (run, limits) for name, run, limits in runs}
+        if campaign is None or campaign in newest:
+            chosen = {name: found for name, found in newest.items() if campaign in (None, name)}
+        else:
             try:
-                campaign = self.get(campaign).campaign
+                run = self.get(campaign)
             except BadInput:
-                raise BadInput(f"There is no campaign or run {campaign!r}. {suggest(str(campaign), limits)}") from None
-        rows = []
-        for name in limits if campaign is None else [str(campaign)]:
-            limit = json.loads(limits[name])
-            spent, reserved = (total(self._store, table, "campaign", name) for table in ("spent", "holds"))
-            for unit in {**limit, **spent, **reserved}:
-                used = {"spent": spent.get(unit, 0.0), "reserved": reserved.get(unit, 0.0)}
-                left = limit[unit] - sum(used.values()) if unit in limit else None
-                rows.append({"campaign": name, "unit": unit, "limit": limit.get(unit), **used, "left": left})
-        return rows
+                raise BadInput(f"There is no campaign or run {campaign!r}. {suggest(str(campaign), newest)}") from None
+            chosen = {run.campaign: (run.id, newest[run.campaign][1])}
+        chain = self._chain()
+        return [row for name, (one, its) in chosen.items() for row in budget_rows(chain, name, json.loads(its), one)]
 
     def notices(self) -> list[dict[str, Any]]:
         """Alarms from escalation rules, and changes of tool, agent, model, prompt or contract."""

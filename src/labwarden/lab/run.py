@@ -7,8 +7,11 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from labwarden.account.forks import with_outdated
+from labwarden.account.standing import Standing, standing_of
 from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import Request, list_requests
@@ -18,16 +21,9 @@ from labwarden.values.packing import unpack
 if TYPE_CHECKING:
     import pandas
 
+    from labwarden.account.calls import Calls
+    from labwarden.account.outline import Outline
     from labwarden.runtime.journal import Journal
-
-
-def error_text(error: Fields | None) -> str | None:
-    if error is None:
-        return None
-    speaks_for_itself = error["kind"] in ("Refused", "ToolFailed", "Diverged", "Cancelled", "Aborted")
-    where = f" ({error['where']})" if "where" in error else ""
-    parts = [error["message"]] if speaks_for_itself else [error["kind"], error["message"]]
-    return ": ".join(filter(None, parts)) + where
 
 
 class Run:
@@ -44,7 +40,10 @@ class Run:
         return self._store.query(f"SELECT {name} FROM runs WHERE id = ?", (self.id,))[0][0]
 
     def _state(self) -> Fields:
-        record = self._store.record(self.id, self._column("status_seq"))
+        return self._record(self._column("status_seq"))
+
+    def _record(self, seq: int) -> Fields:
+        record = self._store.record(self.id, seq)
         if record is None:
             raise StoreError(f"The last records of run {self.id} are missing. Run `labwarden verify`.")
         return record.data
@@ -55,6 +54,29 @@ class Run:
 
         self._loaded = self._loaded.refresh() if self._loaded else Journal.load(self._store, self.id)
         return self._loaded
+
+    @property
+    def _calls(self) -> Calls:
+        from labwarden.account.calls import Calls
+
+        live = self.live  # first, so that a call that ends meanwhile is not taken for cut off
+        return Calls(self._journal, live)
+
+    def _outline(self) -> Outline:
+        from labwarden.account.outline import Outline
+
+        return Outline(self._calls, self.state)
+
+    def _standing(self) -> Standing:
+        waiting, last = len(list_requests(self._store, self.id)), None
+        while (status := self._state()) != last:  # it may have left memory while we looked
+            standing, last = standing_of(self._store, self._record(0), status, waiting), status
+        return standing
+
+    @property
+    def state(self) -> str:
+        """Where it really stands. Unlike `status`, this knows of a crash, a new decision or a denial."""
+        return self._standing().state
 
     @property
     def status(self) -> str:
@@ -71,15 +93,9 @@ class Run:
         return self._store.is_locked(self.id)
 
     @property
-    def _interrupted(self) -> bool:
-        """A person pressed Ctrl-C, so only a person resumes it."""
-        return bool(self._state().get("interrupted"))
-
-    @property
     def _outside(self) -> str | None:
         """What the run takes its calls from, such as an MCP client, if it has no agent of its own to resume."""
-        start = self._store.record(self.id, 0)
-        return start.data.get("outside") if start else None
+        return self._record(0).get("outside")
 
     @property
     def _contract_file(self) -> str | None:
@@ -99,17 +115,17 @@ class Run:
 
     @property
     def requests(self) -> list[Request]:
-        return list_requests(self._store, self.id)
+        return with_outdated(self._store, list_requests(self._store, self.id))
 
     @property
     def waiting(self) -> list[str]:
-        return [request.id for request in self.requests]
+        return [request.id for request in list_requests(self._store, self.id)]
 
     def calls(self, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
         """One row a tool call, as plain JSON. `effects` adds model calls, questions, plans, messages and knobs."""
-        from labwarden.lab.calls import EFFECTS, call_rows
+        from labwarden.account.calls import EFFECTS
 
-        return call_rows(self._journal, EFFECTS if effects else ("tool",), failed, self.live)
+        return self._calls.rows(EFFECTS if effects else ("tool",), failed)
 
     def to_dataframe(self) -> pandas.DataFrame:
         """One row a tool call, with columns such as `args.temperature` and `cost.gpu_hours`."""
@@ -119,17 +135,16 @@ class Run:
             raise needs_extra("A DataFrame", "pandas", "pandas") from None
         return pandas.json_normalize(self.calls())
 
-    def _counts(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, Any]:
+        """Of tool calls. A run that has left memory with none unfinished has them in its status record."""
         state = self._state()
-        if "calls" not in state:
-            state = self._journal.counts()
-        return {"calls": state["calls"], "failed_calls": state["failed_calls"]}
+        is_whole = "outcomes" in state and sum(state["outcomes"].values()) == state["calls"]
+        outcomes = state["outcomes"] if is_whole else dict(self._calls.outcomes())
+        return {"calls": sum(outcomes.values()), "failed_calls": outcomes.get("failed", 0), "outcomes": outcomes}
 
     def progress(self) -> dict[str, Any]:
         """What the run is doing, and what it waits for."""
-        from labwarden.lab.calls import progress_of
-
-        return {**self.to_json(), "live": self.live, **progress_of(self._journal, self.live)}
+        return {**self.to_json(), "live": self.live, **self._counts(), **self._calls.progress()}
 
     def watch(self, every: float = 0.5) -> Iterator[dict[str, Any]]:
         """Yields `progress` each time it changes, until no process has the run in memory."""
@@ -152,9 +167,11 @@ class Run:
         sql = "SELECT status, agent, campaign, parent, started FROM runs WHERE id = ?"
         status, agent, campaign, parent, started = self._store.query(sql, (self.id,))[0]
         about = {"agent": agent, "campaign": campaign, "parent": parent, "started": timestamp(started)}
+        about["undo_of"] = self._record(0).get("undo_of")
         return {
             "run": self.id,
             "status": status,
+            **self._standing()._asdict(),
             **self._counts(),
             **about,
             "live": status not in ENDED and self.live,
@@ -165,6 +182,7 @@ class Run:
         return {
             "run": self.id,
             "status": state.get("status", "running"),
+            **self._standing()._asdict(),
             "result": plain(unpack(state.get("result"), self._store.blob)),
             "error": self.error,
             "waiting": self.waiting,

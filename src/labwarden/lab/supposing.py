@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from labwarden.errors import BadInput, Error, suggest
 from labwarden.lab.base import ContractSource
 from labwarden.lab.forking import Forking
-from labwarden.lab.run import Run, error_text
+from labwarden.lab.run import Run
+from labwarden.ledger.outcomes import error_text
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from labwarden.account.calls import Calls, cost_of
 from labwarden.errors import Error
-from labwarden.lab.calls import cost_of, entries
 from labwarden.lab.launching import recorded_contract
 from labwarden.runtime import loading
 from labwarden.runtime.agents import Agent
@@ -28,7 +28,7 @@ from labwarden.values.decoding import decode, plain
 def remembered_tools(chain: LabChain, journal: Journal) -> dict[str, ToolFacts]:
     """The tools that a run called, without loading its code."""
     tools: dict[str, ToolFacts] = {}
-    for entry in entries(journal, ("tool",), live=False):
+    for entry in Calls(journal, live=False).entries(("tool",)):
         if entry["name"] not in tools and (pins := changes.pins_of(chain, entry["name"])):
             pin = next((pin for pin in pins if pin["version"] == entry.get("version")), pins[-1])
             tools[entry["name"]] = RememberedTool(entry["name"], entry.get("effect"), pin["shape"]["arguments"])
@@ -45,7 +45,7 @@ def _past_calls(journal: Journal, tools: Mapping[str, ToolFacts]) -> Iterator[tu
     """Each with the gate that it met. A fork's reused calls met none."""
     records = [record.data for record in journal.store.read(journal.run) if record.kind == "contract"]
     gates = [(record["seq"], Gate(recorded_contract(journal, record))) for record in records]
-    for entry in entries(journal, ("tool",), live=False):
+    for entry in Calls(journal, live=False).entries(("tool",)):
         if entry.get("reused") or entry.get("edited") or (tool := tools.get(entry["name"])) is None:
             continue
         args, cost = journal.unpack(entry["args"]), cost_of(entry) or entry.get("estimate", {})

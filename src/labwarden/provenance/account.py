@@ -18,12 +18,16 @@ class Account:
     #: The id of the lab's first key, which names the lab.
     lab: str
     redact: Redactor
-    #: Its id, agent, campaign, status, input, result, error, contract, parent, and when it started and ended.
+    #: Its id, agent, campaign, status, state, input, result, error, contract, parent, and when it started and ended.
     run: Fields
-    #: Tool and model calls as `log` gives them, with `started` and `ended` in seconds, `version` and `usage`.
-    calls: list[Fields]
+    #: As `log --effects` gives them, with `started` and `ended` in seconds, `version` and `usage`.
+    effects: list[Fields]
     #: The requests of the run, and those behind the calls that it reused, each with its `decisions`.
     requests: list[Fields]
+
+    @property
+    def calls(self) -> list[Fields]:
+        return [effect for effect in self.effects if effect["kind"] in ("tool", "model")]
 
     @property
     def cost(self) -> dict[str, float]:

@@ -13,6 +13,7 @@ from labwarden.provenance.graph.model import Graph, Node
 
 _ENTITIES = ("file", "source", "reason")
 _CALL_FIELDS = ("tool", "version", "effect", "status", "error", "reused", "rehearsed", "edited", "walltime_s")
+_MARKS = ("outcome", "undone_by", "undoes")
 # By whether the cause and the effect are entities: the relation, and its names for the two.
 _RELATIONS = {
     (False, False): ("wasInformedBy", "informant", "informed"),
@@ -57,7 +58,7 @@ class _Document:
     def add_run(self) -> None:
         run, root = self._account.run, self._root
         times = {"prov:startTime": timestamp(run["started"]), "prov:endTime": run["ended"] and timestamp(run["ended"])}
-        self._add("activity", root, times | {f"lw:{key}": run[key] for key in ("status", "campaign", "error")})
+        self._add("activity", root, times | {f"lw:{key}": run[key] for key in ("status", "state", "campaign", "error")})
         plan = {}
         if run["contract"] is not None:
             about = {"prov:value": run["contract"], "lw:digest": run["contract_digest"], **_type("prov:Plan")}
@@ -96,7 +97,8 @@ class _Document:
 
     def add_call(self, call: Fields) -> None:
         times = {"prov:startTime": timestamp(call["started"]), "prov:endTime": call["ended"] and call["timestamp"]}
-        about = {f"lw:{key}": call[key] for key in _CALL_FIELDS} | {"lw:cost": as_json(call["cost"])}
+        about = {f"lw:{key}": call[key] for key in (*_CALL_FIELDS, *_MARKS)} | {"lw:cost": as_json(call["cost"])}
+        about["lw:changed"] = as_json(call["changed"]) if call["changed"] else None
         activity = self._add("activity", _name("run", call["path"]), times | about)
         self._value(activity, "args", call["args"], call["inputs_hash"])
         if call["outputs_digest"]:

@@ -8,8 +8,11 @@ from typing import Any
 
 import jinja2
 
+from labwarden.account.calls import MARKS
+from labwarden.account.wording import by_urgency, tally
 from labwarden.ledger.records import timestamp
 from labwarden.provenance.account import Account, as_bytes, as_json
+from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.units import show
 
 _MOST_CALLS = 2000
@@ -25,14 +28,13 @@ def _amounts(cost: dict[str, float]) -> str:
 
 
 def write_report(account: Account) -> bytes:
-    calls, tools = account.calls, dict[str, Counter[str]]()
-    for call in calls:
-        counted = ("ok", "failed", "refused")
-        tally = tools.setdefault(call["tool"], Counter())
-        tally.update(["calls", call["status"] if call["status"] in counted else "other"])
-        tally.update(flag for flag in ("reused", "rehearsed") if call[flag])
+    calls, tools = account.effects, dict[str, Counter[str]]()
+    for call in account.calls:
+        tools.setdefault(call["tool"], Counter()).update({"calls", call["outcome"], *call["marks"]})
+    outcomes = Counter(call["outcome"] for call in account.calls)
+    marks = [mark for mark in MARKS if any(mark in counts for counts in tools.values())]
     # If not all fit, those that went wrong or changed the world are kept.
-    ranked = sorted(calls, key=lambda call: call["status"] == "ok" and call["effect"] in ("read", "sandboxed"))
+    ranked = sorted(calls, key=lambda call: call["outcome"] == "ok" and call["effect"] not in WORLD_CHANGING)
     shown = {call["path"] for call in ranked[:_MOST_CALLS]}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"brief": _brief, "amounts": _amounts, "time": timestamp}
@@ -40,6 +42,8 @@ def write_report(account: Account) -> bytes:
         account=account,
         run=account.run,
         tools=tools,
+        tally=tally(outcomes),
+        columns=dict.fromkeys(["calls", *dict(by_urgency(outcomes)), *marks]),
         calls=[call for call in calls if call["path"] in shown],
         notices=account.redact([notice["text"] for notice in account.journal.notices]),
         head=account.journal.head,

@@ -9,6 +9,7 @@ from typing import Any
 
 from labwarden.errors import StoreError
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Fields, Record
 from labwarden.ledger.store import Store
 from labwarden.trust.actions import Actor
@@ -48,6 +49,8 @@ class Journal:
         self.notes: dict[tuple[str, str], Fields] = {}
         self.begun: dict[str, Begun] = {}
         self.progress: dict[str, Fields] = {}
+        #: Slow calls that needed no intent, and were running in the run's latest stretch.
+        self.running: dict[str, Fields] = {}
         self.requests: dict[str, Fields] = {}
         self.open_requests: dict[str, Fields] = {}
         self.open_pauses: dict[str, Fields] = {}
@@ -107,6 +110,8 @@ class Journal:
                 self._advance(record.kind, data)
             case "progress":
                 self.progress[data["path"]] = data
+            case "running":
+                self.running[data["path"]] = data
             case "reuse":
                 for position, path in reused_positions(data):
                     self.inherit(position, path)
@@ -124,13 +129,16 @@ class Journal:
                 self.open_pauses.pop(data["request"], None)
             case "notice":
                 self.notices.append(data)
-            case "start" | "status" | "contract" | "ending":
+            case "status":
+                self.status, self.running = data, {}
+            case "start" | "contract" | "ending":
                 setattr(self, record.kind, data)
         return data
 
     def _advance(self, kind: str, data: Fields) -> None:
         if data["path"] in self.results:
             return
+        self.running.pop(data["path"], None)
         begun = self.begun.setdefault(data["path"], Begun(data))
         if kind == "intent":
             begun.header = begun.intent = data
@@ -147,6 +155,7 @@ class Journal:
     def _result(self, data: Fields) -> Fields:
         begun = self.begun.pop(data["path"], None)
         self.progress.pop(data["path"], None)
+        self.running.pop(data["path"], None)
         if begun is not None:
             if "intent" in data:  # the intent holds the arguments, and the result does not repeat them
                 data = {**(begun.intent or {}), **data}
@@ -180,13 +189,11 @@ class Journal:
             item["path"] = path
         return self._add(item)
 
-    def counts(self) -> dict[str, int]:
-        """Of tool calls."""
-        calls = [entry for entry in self.results.values() if entry["type"] == "tool"]
-        return {
-            "calls": len(calls) + sum(begun.header["type"] == "tool" for begun in self.begun.values()),
-            "failed_calls": sum(entry["status"] in ("failed", "refused") for entry in calls),
-        }
+    def counts(self) -> Fields:
+        """Of tool calls. `outcomes` has those that have ended."""
+        ended = Counter(outcome_of(entry) for entry in self.results.values() if entry["type"] == "tool")
+        begun = sum(begun.header["type"] == "tool" for begun in self.begun.values())
+        return {"calls": ended.total() + begun, "failed_calls": ended["failed"], "outcomes": dict(ended)}
 
     def actors(self, path: str) -> list[Actor]:
         """The agents that a call was made through, from the root down."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import itertools
 import sys
 import time
 from collections import deque
@@ -44,6 +45,7 @@ from labwarden.values.packing import LARGE
 
 TERMINATED = "terminated"  # cancel a run's task with this, and `resume --all` takes the run up again
 TICK = 0.1  # seconds between looks at the lab chain
+_SLOW_TICKS = 20  # between looks for slow calls
 
 
 @dataclass
@@ -425,10 +427,22 @@ class Session:
                 self.abandon(call)
 
     async def _tick(self) -> None:
-        while True:
+        executing: set[Call] = set()
+        for tick in itertools.count(1):
             await asyncio.sleep(TICK)
+            if tick % _SLOW_TICKS == 0:
+                executing = self._show_slow_calls(executing)
             self.dispatcher.stirred = True
             self._stirred.set()
+
+    def _show_slow_calls(self, earlier: set[Call]) -> set[Call]:
+        """A call with no intent has no record until it ends, so people would not see that it runs."""
+        executing = {call for call in self.pending.values() if call.executing}
+        for call in sorted(executing & earlier, key=lambda call: call.path):
+            begun = self.journal.begun.get(call.path)
+            if not (begun and begun.intent) and call.path not in self.journal.running:
+                self.recorder.add("running", call.header())
+        return executing
 
     async def _release(self) -> None:
         self.released = True

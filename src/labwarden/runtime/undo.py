@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from labwarden.ledger.outcomes import outcome_of
 from labwarden.runtime.journal import Journal
+from labwarden.runtime.reuse_rules import identity, lineage
 from labwarden.runtime.tools import Tool
 
 UNDO = "undo"  # the agent of every run that undoes another
@@ -30,6 +32,18 @@ def undo_runs(journal: Journal) -> list[Journal]:
     sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
     found = [Journal.load(journal.store, run) for (run,) in journal.store.query(sql, (journal.campaign, UNDO))]
     return [undo for undo in found if undo.start.get("undo_of") == journal.run]
+
+
+def undone_calls(journal: Journal) -> dict[str, str]:
+    """By the path of each call that was really taken back, the run that did so. A fork's may be an ancestor's."""
+    by = {
+        identity(run.results[entry["undoes_path"]]): entry["chain"]
+        for run in lineage(journal)
+        for undo in (run, *undo_runs(run))
+        for entry in undo.results.values()
+        if entry.get("undoes_path") in run.results and outcome_of(entry) == "ok"
+    }
+    return {path: by[identity(entry)] for path, entry in journal.results.items() if by and identity(entry) in by}
 
 
 def owes_undo(journal: Journal) -> bool:

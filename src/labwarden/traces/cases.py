@@ -7,16 +7,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from labwarden.errors import BadInput, suggest
+from labwarden.ledger.outcomes import NOT_PERMITTED
 from labwarden.traces.model import Outcome, Reading, Step, Trace
 
 _MANY_CALLS = 6
+_NO_FAULT = {f"Refused: {code}" for code in (*NOT_PERMITTED, "budget", "window", "canary", "stopped")}
+_STOPPED = "were denied, expired or ran out of budget or time"
 
 
 def split_by(traces: Iterable[Trace], agent: str) -> Reading:
     """Each case is named `RUN/PATH`, keeps its steps' indexes, and has the run's task."""
     reading = Reading()
     scopes: set[str] = set()
-    without = unfinished = 0
+    without = unfinished = stopped = 0
     for trace in traces:
         cases: dict[str, list[Step]] = defaultdict(list)
         for step in trace.steps:
@@ -27,31 +30,40 @@ def split_by(traces: Iterable[Trace], agent: str) -> Reading:
                 cases["/".join(segments[: names.index(agent) + 1])].append(step)
         without += not cases
         for path, steps in cases.items():
-            raised = any(step.error for step in steps if step.path == path)
-            outcome: Outcome | None = "fail" if raised or has_failed(steps) else "pass"
+            outcome = outcome_of_steps(steps, [step.error for step in steps if step.path == path])
             case = Trace(f"{trace.name}/{path}", steps, outcome, trace.task, trace.source)
             case.id = trace.id and f"{trace.id}/{path}"
             if path in trace.unfinished:
                 unfinished += 1
+            elif outcome is None:
+                stopped += 1
             else:
                 reading.traces.append(case)
     if not scopes:
         raise BadInput("--by needs traces that record sub-agents: spans, or steps with a path. Leave it out.")
     if unfinished and not reading.traces:
         raise BadInput(f"No call of {agent} has ended yet. Resume the run, then look again.")
+    if stopped and not reading.traces:
+        raise BadInput(f"No call of {agent} passed or failed: {stopped} {_STOPPED}. There is no cause to look for.")
     if not reading.traces:
         raise BadInput(f"No run calls a sub-agent named {agent!r}. {suggest(agent, scopes)}")
     if without:
         reading.notes.append(f"{without} runs never call {agent} and are left out.")
     if unfinished:
         reading.notes.append(f"{unfinished} calls of {agent} have not ended and are left out.")
+    if stopped:
+        reading.notes.append(f"{stopped} calls of {agent} {_STOPPED}, and are left out.")
     return reading
 
 
-def has_failed(steps: Iterable[Step]) -> bool:
-    """The last attempt of some tool or sub-agent raised. An error that a retry cured is no failure."""
-    last_attempt = {(step.agent, step.action): step for step in steps}
-    return any(step.error for step in last_attempt.values())
+def outcome_of_steps(steps: Iterable[Step], raised: Iterable[str | None] = ()) -> Outcome | None:
+    """It failed if the last attempt of some tool or sub-agent did. An error that a retry cured is no failure.
+
+    Work that was only kept from going on has no outcome. A call that broke a limit is its agent's fault.
+    """
+    last_attempt = {(step.agent, step.action): step.error for step in steps}
+    errors = set(filter(None, [*raised, *last_attempt.values()]))
+    return "fail" if errors - _NO_FAULT else None if errors else "pass"
 
 
 def worth_splitting(traces: Iterable[Trace]) -> str | None:

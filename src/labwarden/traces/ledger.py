@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from labwarden.ledger.reading import runs_of_campaign
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
-from labwarden.traces.cases import has_failed
+from labwarden.traces.cases import outcome_of_steps
 from labwarden.traces.files import as_text, json_or_text
-from labwarden.traces.model import RETURN, Outcome, Reading, Step, Trace
+from labwarden.traces.model import RETURN, Reading, Step, Trace
 from labwarden.traces.wording import message_type, without_particulars
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
@@ -27,7 +28,7 @@ class LedgerReader:
         self._runs: dict[str, tuple[Fields, list[Fields], Fields]] = {}
 
     def campaign(self, name: str) -> Reading | None:
-        ids = [run for (run,) in self._store.query("SELECT id FROM runs WHERE campaign = ? ORDER BY started", (name,))]
+        ids = runs_of_campaign(self._store, name)
         own = [run for run in ids if (start := self._store.record(run, 0)) and start.data.keys().isdisjoint(_DERIVED)]
         notes = [f"{name}: left out {len(ids) - len(own)} forks, undos and reviews. Name a fork to read it."]
         return Reading([self.trace(run) for run in own], notes if own != ids else []) if ids else None
@@ -43,7 +44,7 @@ class LedgerReader:
             step.index = index
         scopes = [{item["path"] for item in items if item["type"] == kind} for kind in ("agent", RETURN)]
         unfinished = frozenset(scopes[0] - scopes[1])
-        outcome: Outcome | None = None if root["path"] in unfinished else "fail" if has_failed(steps) else "pass"
+        outcome = None if root["path"] in unfinished else outcome_of_steps(steps)
         tokens = sum(sum(item["usage"].values()) for item in items if "usage" in item)
         return Trace(
             run, steps, outcome, start["agent"], self._store.location, "", tokens or None, run, unfinished

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import LAB, Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.lab_chain import LabChain
@@ -154,7 +155,7 @@ def _describe(store: Store, event: Event, console: str | None) -> Fields:
         about |= {"request": request.id, "kind": request.kind, "tool": request.tool, "group": request.group}
         page = f"inbox/{request.id}"
     elif data["kind"] == "status":
-        text = f"Run {run} {data['status']}" + (f": {data['error']['message']}" if data.get("error") else ".")
+        text = f"Run {run} {outcome_of(data)}" + (f": {data['error']['message']}" if data.get("error") else ".")
         about["status"] = data["status"]
     else:
         text = f"Run {run}: {data['text']}" if run else data["text"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,8 @@ class Request:
     votes: list[str]
     #: The request's record, with plain values.
     fields: Fields = field(repr=False)
+    #: Why it no longer reflects the work, if a fork has overtaken it.
+    outdated: str | None = None
 
     @property
     def needs(self) -> int:
@@ -100,10 +102,21 @@ def binding(request: Fields, edit: Json, pick: int | None) -> str:
     return digest([request["id"], request.get("inputs_hash"), edit, pick])
 
 
+def _state_now(request: Fields, state: str) -> str:
+    """The index learns that a request has expired only when its run next wakes."""
+    return "expired" if state == "open" and time.time() > (request.get("expires") or float("inf")) else state
+
+
+def request_states(store: Store, requests: Collection[Fields]) -> dict[str, str]:
+    """By id, for request records of one run."""
+    sql = "SELECT id, state FROM requests WHERE run = ?"
+    states = dict(store.query(sql, (next(iter(requests))["chain"],))) if requests else {}
+    return {request["id"]: _state_now(request, states.get(request["id"], "open")) for request in requests}
+
+
 def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) -> Request:
     fields = plain(unpack(record.data, store.blob))
-    if state == "open" and time.time() > (fields.get("expires") or float("inf")):
-        state = "expired"
+    state = _state_now(fields, state)
     approvals = [decision for decision in decisions if decision["verdict"] == "approve"]
     edit, pick = (approvals[-1].get("edit"), approvals[-1].get("pick")) if approvals else (None, None)
     shown = binding(record.data, edit, pick)

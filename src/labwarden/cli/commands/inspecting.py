@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from labwarden.account.wording import tally
 from labwarden.cli.common import AsJson, RunArgument, StoreOption, open_lab, print_json, print_table, say
-from labwarden.cli.views import amounts, command, compact, print_inbox
+from labwarden.cli.views import amounts, command, compact, print_inbox, print_standing
+from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.lab.morning import Morning
 
 app = typer.Typer()
 PANEL = "Look"
 _LONG_LOG = 200
-
-
-def _state(summary: dict[str, Any]) -> str:
-    return "running (cut off)" if summary["status"] == "running" and not summary["live"] else str(summary["status"])
+_MOST_HINTS = 3
 
 
 @app.command(rich_help_panel=PANEL)
@@ -34,34 +37,55 @@ def runs(
         (
             run["run"],
             run["agent"],
-            _state(run),
+            run["state"],
             run["calls"],
-            run["failed_calls"] or "",
+            tally(run["outcomes"]),
             run["started"][:16].replace("T", " "),
             "" if run["campaign"] == run["run"] else run["campaign"],
             run["parent"] or "",
         )
         for run in found
     ]
-    return print_table(["run", "agent", "status", "calls", "failed", "started (UTC)", "campaign", "fork of"], rows)
+    header = ["run", "agent", "status", "calls", "not succeeded", "started (UTC)", "campaign", "fork of"]
+    return print_table(header, rows)
 
 
 def _headline(progress: dict[str, Any]) -> str:
     tools = [
         f"{name}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
-        for name, statuses in progress["tools"].items()
+        for name, statuses in progress["outcomes_by_tool"].items()
     ]
-    return "; ".join(filter(None, [f"{progress['run']} {_state(progress)}", *tools, amounts(progress["cost"])]))
+    return "; ".join(filter(None, [f"{progress['run']} {progress['state']}", *tools, amounts(progress["cost"])]))
+
+
+def _print_morning(morning: Morning) -> None:
+    say(morning.verdict)
+    for concern in morning.concerns:
+        way_on = f" To go on: {command('resume', concern.run)}" if concern.resumable else ""
+        say(f"Run {concern.run}: {concern.text.strip()}{way_on}")
+    if morning.campaigns[1:]:
+        print_table(["campaign", "what happened"], [(one.title, one.headline) for one in morning.campaigns])
+    for source, by in filter(None, (one.to_diagnose for one in morning.campaigns[:_MOST_HINTS])):
+        say(f"To find out why: {command('locate', shlex.quote(source), *(['--by', shlex.quote(by)] if by else []))}")
+    print_inbox(morning.requests)
 
 
 @app.command(rich_help_panel=PANEL)
 def status(
-    run: RunArgument,
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of it.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow the run while it is live.")] = False,
+    seen: Annotated[bool, typer.Option("--seen", help="With no run: start from here next time.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """What a run is doing, and what it waits for."""
+    """What a run is doing, and what it waits for. With no run, what has happened since you last looked."""
+    if seen if run else watch:
+        raise BadInput("--watch follows one run, and --seen is for the whole lab. Name a run only with --watch.")
+    if run is None:
+        lab = open_lab(store)
+        morning = lab.morning()
+        print_json(morning.to_json()) if as_json else _print_morning(morning)
+        return lab.mark_seen(morning.until) if seen else None
     found = open_lab(store).get(run)
     for progress in found.watch() if watch else [found.progress()]:
         if not as_json:
@@ -71,18 +95,15 @@ def status(
                 say(f"    {call['label'] or call['path']}  {fraction} {call.get('note', '')}".rstrip())
     if as_json:
         return print_json(progress)
-    for line in [*progress["notices"], *(progress["why"] or filter(None, [progress["error"]]))]:
+    for line in progress["notices"]:
         say(line)
-    print_inbox(found.requests)
-    if progress["status"] == "running" and not progress["live"]:
-        say(f"Its process is gone. To go on: {command('resume', found.id)}")
-    return None
+    return print_standing(found, progress)
 
 
 @app.command(rich_help_panel=PANEL)
 def log(
     run: RunArgument,
-    failed: Annotated[bool, typer.Option("--failed", help="Only calls that failed or were refused.")] = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Only calls that failed or were not permitted.")] = False,
     effects: Annotated[bool, typer.Option("--effects", help="Also model calls, questions and messages.")] = False,
     everything: Annotated[bool, typer.Option("--all", help=f"More than the last {_LONG_LOG} rows.")] = False,
     store: StoreOption = None,
@@ -99,7 +120,7 @@ def log(
         (
             call["path"].partition("/")[2],
             call["label"] or "",
-            call["status"] + " REHEARSED" * call["rehearsed"] + " reused" * call["reused"] + " edited" * call["edited"],
+            " ".join(dict.fromkeys([call["outcome"], *call["marks"]])).replace("rehearsed", "REHEARSED"),
             " ".join(f"{name}={compact(value, 40)}" for name, value in call["args"].items()),
             call["error"] or (compact(call["result"]) if call["return_code"] == 0 else ""),
         )
@@ -120,7 +141,9 @@ def budget(
         return print_json(found)
     figures = ("spent", "reserved", "limit", "left")
     rows = [
-        (row["campaign"], row["unit"], *("-" if row[f] is None else f"{row[f]:.6g}" for f in figures)) for row in found
+        (whose, row["unit"], *("-" if row[f] is None else f"{row[f]:.6g}" for f in figures))
+        for row in found
+        for whose in [row["campaign"] + (f" (run {row['run']})" if row["run"] not in (None, row["campaign"]) else "")]
     ]
     return print_table(["campaign", "unit", *figures], rows)
 

@@ -127,7 +127,9 @@ def undo(
     if as_json:
         print_json({**undoing.to_json(), **report})
     else:
-        say(f"Undid {len(report['undone'])} call(s), as run {undoing.id}.")
+        say(
+            f"{'The undo FAILED. ' * bool(report['failed'])}Undid {len(report['undone'])} call(s), as run {undoing.id}."
+        )
         for path in report["undone"]:
             say(f"  undone      {path}")
         for left in report["failed"] + report["cannot"]:

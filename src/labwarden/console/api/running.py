@@ -17,11 +17,38 @@ from labwarden.console.site import Visiting
 from labwarden.console.wording import exact
 
 router = APIRouter(tags=["Run"])
-_COLUMNS = ("path", "label", "agent", "tool", "status", "args", "result", "error", "cost", "walltime_s", "timestamp")
+_COLUMNS: tuple[str, ...] = (
+    "path",
+    "label",
+    "agent",
+    "tool",
+    "status",
+    "args",
+    "result",
+    "error",
+    "cost",
+    "walltime_s",
+)
+_COLUMNS += (
+    "timestamp",
+    "kind",
+    "effect",
+    "outcome",
+    "reused",
+    "rehearsed",
+    "edited",
+    "changed",
+    "undone_by",
+    "undoes",
+)
 
 
 class Undo(Body):
     to: str | None = None
+
+
+class Seen(Body):
+    until: float
 
 
 def _cell(value: Any) -> Any:
@@ -37,6 +64,19 @@ def as_csv(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]])
     writer.writerows([columns, *([_cell(row.get(column)) for column in columns] for row in rows)])
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(text.getvalue().encode("utf-8-sig", "backslashreplace"), media_type="text/csv", headers=headers)
+
+
+@router.get("/morning")
+def morning(visit: Visiting, campaign: str | None = None, everything: bool = False) -> Response:
+    """What has happened since you last looked, and all that is unfinished."""
+    return reply(visit.lab.morning(campaign, everything=everything))
+
+
+@router.post("/morning/seen")
+def mark_seen(visit: Visiting, body: Seen) -> Response:
+    """Begin your next morning where the one with this `until` ended."""
+    visit.lab.mark_seen(body.until)
+    return reply(None)
 
 
 @router.get("/runs")

@@ -24,7 +24,7 @@ def graph(visit: Visiting, run: str, at: str = "", skip: int | None = None) -> R
     whole = visit.site.recent.get(("graph", journal.run), journal.head, lambda: visit.lab.graph(journal.run))
     if not at and skip is None and len(whole.nodes) > MOST_STEPS:
         calls = [node for node in outline.nodes.values() if node.kind == "tool" and node.path in whole.nodes]
-        at = next((node.path for node in [*(one for one in calls if one.failures), *calls[-1:]]), "")
+        at = next((node.path for node in [*(one for one in calls if one.outcome == "failed"), *calls[-1:]]), "")
     skip = max(skip or 0, 0)
     shown = list(whole.leading_to(at).nodes) if at else list(whole.nodes)[skip:]
     return render(
@@ -78,8 +78,8 @@ def forks(visit: Visiting, run: str, other: str = "") -> Response:
 
 
 @router.post("/runs/{run}/preview")
-def preview(visit: Visiting, run: str, body: Fork) -> Response:
+def preview(visit: Visiting, run: str, body: Fork, onto: str = "") -> Response:
     """Part of a page. Its button makes exactly the fork that it describes."""
     edits = body.edits()
     found = visit.lab.preview(run, **edits)
-    return render(visit, "preview", run=visit.lab.get(run), preview=found, edits=edits)
+    return render(visit, "preview", run=visit.lab.get(run), preview=found, edits=edits, onto_morning=onto == "morning")

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
+from labwarden.account.outline import Node, Outline
+from labwarden.account.standing import Standing
 from labwarden.console.api import reply
 from labwarden.console.rendering import render
 from labwarden.console.site import Visit, Visiting
-from labwarden.console.views.outline import Node, Outline
 from labwarden.console.views.reading import first_outline, outline_of
 from labwarden.console.views.tree import found_rows, tree_rows
 from labwarden.errors import BadInput, suggest
@@ -21,13 +22,11 @@ PAGE = 100
 def run_header(visit: Visit, outline: Outline) -> dict[str, Any]:
     """What every tab of a run shows at its top."""
     run = visit.lab.get(outline.journal.run)
-    status = run.status
-    going_on = run.live or run.id in visit.site.resumer.busy
+    standing = run._standing()
     return {
         "run": run,
         "outline": outline,
-        "status": "interrupted" if status == "running" and not going_on else status,
-        "going_on": going_on,
+        "standing": Standing("running") if standing.resumable and run.id in visit.site.resumer.busy else standing,
         "paused": visit.lab.steering(run)["paused"],
     }
 
@@ -43,13 +42,14 @@ def node_at(outline: Outline, path: str) -> Node:
 def runs(visit: Visiting, q: str = "", status: str = "", skip: int = 0) -> Response:
     lab, skip = visit.lab, max(skip, 0)
     rows, words = lab._listed()[::-1], q.casefold()
-    shown = (it for it in rows if status in ("", it.status))
-    found = [it.id for it in shown if words in f"{it.id} {it.campaign} {it.agent} {it.status}".casefold()]
+    states = lab._states(rows)
+    shown = (it for it in rows if status in ("", states[it.id]))
+    found = [it.id for it in shown if words in f"{it.id} {it.campaign} {it.agent} {states[it.id]}".casefold()]
     return render(
         visit,
         "runs",
         runs=[lab.get(run).summary() for run in found[skip : skip + PAGE]],
-        statuses=sorted({it.status for it in rows}),
+        statuses=sorted({*states.values(), status} - {""}),
         filters={"q": q, "status": status},
         skip=skip,
         page=PAGE,

@@ -6,9 +6,9 @@ from collections import Counter
 
 from fastapi import APIRouter, Response
 
+from labwarden.account.candidates import case_agent, find_candidates
 from labwarden.console.rendering import render
 from labwarden.console.site import Visit, Visiting
-from labwarden.console.views.candidates import case_agent, find_candidates
 from labwarden.console.views.diagnosis import diagnose
 from labwarden.console.views.reading import outline_of
 from labwarden.errors import BadInput
@@ -46,7 +46,7 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
     if source in runs:
         outline = outline_of(visit, source)
         agents = sorted({node.name for node in outline.nodes.values() if node.kind == "agent" and node.parent})
-        by = by if by in (*agents, "-") else case_agent(find_candidates(outline))
+        by = by if by in (*agents, "-") else case_agent(find_candidates([outline]))
     by = by if by in agents else ""
     values = {
         "sources": {source: source} | sources,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.console.site import Visit
+from labwarden.ledger.outcomes import outcome_of
 from labwarden.provenance.metrics.measures import share
 
 RECENT_RUNS = 20
@@ -26,7 +27,7 @@ def _read(visit: Visit, run: str) -> Record:
     statuses: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for entry in visit.lab.get(run)._journal.results.values():
         if entry["type"] in ("tool", "model") and not (entry.get("reused") or entry.get("rehearsed")):
-            statuses[entry["agent"]][entry["status"]] += 1
+            statuses[entry["agent"]][outcome_of(entry)] += 1
     return Record(visit.lab.authority(run), statuses)
 
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from labwarden.console.views.outline import Node, Outline
-from labwarden.lab.calls import FAILED
+from labwarden.account.outline import Node, Outline
+from labwarden.ledger.outcomes import UNSUCCESSFUL
 
 MOST_COLUMNS = 8
 _MOST_MARKS, _TALLEST = 120, 240
 #: Where one mark stands for several steps, the earliest of these shows.
-FATES = ("edited", "failed", "unfinished", "rehearsed", "ran", "reused")
+FATES = ("edited", *UNSUCCESSFUL, "unfinished", "rehearsed", "ran", "reused")
 
 
 @dataclass
@@ -31,11 +31,11 @@ class Column:
 
 
 def _fate(node: Node) -> str:
-    if node.entry.get("edited") and not node.entry.get("reused"):
+    if "edited" in node.marks and "reused" not in node.marks:
         return "edited"
-    if node.status != "ok":
-        return "failed" if node.status in FAILED else "unfinished"
-    return "reused" if node.entry.get("reused") else "rehearsed" if node.entry.get("rehearsed") else "ran"
+    if node.outcome not in ("ok", "rehearsed"):
+        return node.outcome if node.outcome in UNSUCCESSFUL else "unfinished"
+    return "reused" if "reused" in node.marks else "rehearsed" if "rehearsed" in node.marks else "ran"
 
 
 def columns(outlines: Sequence[Outline]) -> tuple[list[Column], int]:

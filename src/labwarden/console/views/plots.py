@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from labwarden.console.views.candidates import Candidate
+from labwarden.account.candidates import Candidate
 from labwarden.console.wording import is_number
 
 MOST_POINTS = 600
@@ -119,7 +119,8 @@ def result_plots(candidates: Sequence[Candidate]) -> list[Plot]:
     """One for each number that differs between results. Those with error bars come first, near-constants last."""
     by_field: defaultdict[str, list[Reading]] = defaultdict(list)
     for candidate in candidates:
-        for field, reading in _readings(candidate.name, candidate.result) if candidate.status == "ok" else ():
+        name = ", ".join([candidate.name, *(mark for mark in candidate.marks if mark != "set")])
+        for field, reading in _readings(name, candidate.result) if candidate.outcome == "ok" else ():
             by_field[field].append(reading)
     varying = [(field, readings) for field, readings in by_field.items() if _varies(readings)]
     varying.sort(key=lambda pair: (not any(one.doubt for one in pair[1]), len({one.value for one in pair[1]}) < 5))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from labwarden.console.views.outline import Node, Outline
+from labwarden.account.outline import Node, Outline
 
 PAGE = 100
 _ALL_OPEN = 60

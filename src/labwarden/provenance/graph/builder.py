@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable
 from operator import itemgetter
 from typing import Any
 
+from labwarden.account.calls import Calls
 from labwarden.ledger.records import Fields
 from labwarden.provenance.graph.marks import marks
 from labwarden.provenance.graph.model import Edge, Graph, Node
@@ -19,7 +20,6 @@ from labwarden.values.canonical import Json, tagged
 from labwarden.values.decoding import plain
 
 _FEW = 3  # of more steps than this that gave a value, only the latest is linked
-_FLAGS = ("reused", "rehearsed", "edited")
 
 
 def _brief(value: Any, widest: int = 80) -> str:
@@ -43,6 +43,7 @@ def causal_graph(journal: Journal) -> Graph:
 class _Builder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
+        self._calls = Calls(journal, journal.store.is_locked(journal.run))
         self._root = str(journal.start["agent"])
         self._nodes: dict[str, Node] = {}
         self._edges: dict[Edge, None] = {}
@@ -70,8 +71,8 @@ class _Builder:
         self._link_files(self._root, given, produced=True)
         for item in journal.items:
             self._call(item) if item["kind"] == "result" else self._note(item)
-        for begun in journal.begun.values():
-            self._call({**begun.header, "status": "unfinished", "requests": begun.requests})
+        for entry in self._calls.unfinished:
+            self._call({**entry, "status": "unfinished"})
         return Graph(journal.run, self._nodes, [edge for edge in self._edges if edge.source in self._nodes])
 
     def _add(self, node_id: str, kind: str, text: str, /, **details: Any) -> None:
@@ -131,11 +132,12 @@ class _Builder:
         journal, path, kind = self._journal, entry["path"], entry["type"]
         args = {} if kind == "model" else journal.unpack(entry["args"])  # a whole conversation, at every turn
         result, error = journal.unpack(entry.get("result")), entry.get("error")
-        outcome = _brief(plain(result)) if entry["status"] == "ok" else entry["status"]
+        outcome, its_marks = self._calls.outcome(entry), self._calls.marks(entry)
+        gave = _brief(plain(result)) if entry["status"] == "ok" else outcome
         listed = ", ".join(f"{key}={_brief(value, 40)}" for key, value in plain(args).items() if value is not None)
-        text = f"{entry['name']}({listed}) -> {outcome}" + (f": {error['message']}" if error else "")
-        details = {"agent": entry["agent"], "name": entry["name"], "status": entry["status"]}
-        self._add(path, kind, text, **details, **{flag: True for flag in _FLAGS if entry.get(flag)})
+        text = f"{entry['name']}({listed}) -> {gave}" + (f": {error['message']}" if error else "")
+        details = {"agent": entry["agent"], "name": entry["name"], "status": entry["status"], "outcome": outcome}
+        self._add(path, kind, text, **details, **dict.fromkeys(its_marks, True))
         self._start(entry, {} if kind == "knob" else args)
         self._link(entry.get("retrieved_by"), path, "cited")
         self._link_files(path, result, produced=True)
@@ -168,7 +170,7 @@ class _Builder:
                 self._moments[path] = self._start(note, args)
                 self._give(path, dict(marks(args)), [path])
             case "label" if scope in self._nodes:
-                self._nodes[scope].details["label"] = note["text"]
+                self._nodes[scope].details["label"] = self._calls.label(scope)
             case "received":
                 self._mail[scope].append(note["message"])
             case "return":

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from labwarden.account.calls import MARKS
 from labwarden.errors import BadInput, suggest
 
 _SHAPES = {"agent": "folder", "decision": "diamond", "reason": "note", "file": "cylinder", "source": "cylinder"}
@@ -75,8 +76,9 @@ class Graph:
         names = {node_id: f"n{number}" for number, node_id in enumerate(self.nodes)}
         lines = [f"digraph {_quoted(self.run)} {{", "  rankdir=LR;", '  node [fontname="Helvetica"];']
         for node in self.nodes.values():
-            colour = ", color=red" if node.details.get("status") in ("failed", "refused") else ""
-            label = _quoted(node.text[:120]) if ":" in node.id else _quoted(node.id, node.text[:120])
+            colour = ", color=red" if node.details.get("outcome") == "failed" else ""
+            title = " ".join([node.id, *(f"[{mark}]" for mark in MARKS if mark in node.details)])
+            label = _quoted(node.text[:120]) if ":" in node.id else _quoted(title, node.text[:120])
             lines.append(f"  {names[node.id]} [shape={_SHAPES.get(node.kind, 'box')}, label={label}{colour}];")
         for edge in self.edges:
             style = f"label={_quoted(edge.field or edge.relation)}, style={'dashed' if edge.inferred else 'solid'}"

@@ -5,14 +5,11 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 
+from labwarden.account.forks import serves_another_run
+from labwarden.account.standing import ended_as
 from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
 from labwarden.trust.lab_chain import LabChain
-
-
-def serves_another_run(start: Fields) -> bool:
-    """An undo, a review, a re-check or the test of a suspect is no task of its own."""
-    return any(name in start for name in ("undo_of", "reviews", "recheck_of", "confirms"))
 
 
 @dataclass
@@ -69,11 +66,12 @@ class History:
             Task(
                 run=journal.run,
                 parent=journal.parent.run if journal.parent else None,
-                status=journal.status["status"],
+                status=ended_as(journal.store, start, journal.status),
                 ended=journal.status.get("at") or start["at"],
                 cost=dict(chain.store.query("SELECT unit, amount FROM spent WHERE run = ?", (journal.run,))),
                 is_task=not is_rehearsal and not serves_another_run(start),
-                **counts,
+                calls=counts["calls"],
+                failed_calls=counts["failed_calls"],
             )
         )
         for request in journal.requests.values():

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
+from labwarden.ledger.outcomes import UNSUCCESSFUL
 from labwarden.ledger.records import Fields
 from labwarden.provenance.metrics.history import Asked, History, Task
 
@@ -57,7 +58,7 @@ def _success(tasks: Sequence[Task]) -> dict[str, Any]:
     failed_calls = sum(task.failed_calls for task in real if task.parent is None)
     return {
         "runs": dict(statuses),
-        "task_success": share(completed, completed + statuses["failed"] + statuses["cancelled"]),
+        "task_success": share(completed, completed + sum(statuses[one] for one in (*UNSUCCESSFUL, "cancelled"))),
         "call_failures": share(failed_calls, calls),
         "cost": dict(spent),
         "cost_per_success": {unit: amount / completed for unit, amount in spent.items()} if completed else None,

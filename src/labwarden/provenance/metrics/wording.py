@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from labwarden.account.wording import plural as plural
+
 NONE_YET = "–"
 _SPANS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
@@ -21,10 +23,6 @@ def duration(seconds: float | None) -> str:
     size, name = next((span for span in _SPANS if seconds >= span[0]), (0.001, "ms"))
     amount = seconds / size
     return f"{amount:.0f} {name}" if amount >= 10 or name == "ms" else f"{amount:.2g} {name}"
-
-
-def plural(count: int, noun: str, many: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
 def _share(name: str, share: Mapping[str, Any], what: str, empty: str) -> Finding:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from labwarden.console.wording import exact, glance
-from labwarden.lab.calls import FAILED, cost_of, entries
-from labwarden.lab.run import error_text
+from labwarden.account.calls import Calls, cost_of
+from labwarden.account.wording import exact, glance
+from labwarden.ledger.outcomes import OUTCOMES, error_text, most_pressing, outcome_of
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.values.decoding import plain
 
 SEARCHED = 100_000  # characters of each value
-_UNFINISHED = ("in-doubt", "waiting", "running", "interrupted")
 
 
 @dataclass(slots=True, eq=False)
@@ -22,26 +21,27 @@ class Node:
     path: str
     kind: str
     name: str
-    status: str
+    #: One of `OUTCOMES`, or `note`, or `unread` in a part of a run. The root has the run's state.
+    outcome: str
     entry: Fields
     parent: Node | None = None
     children: list[Node] = field(default_factory=list)
     label: str | None = None
-    #: How an agent's call ended.
+    marks: list[str] = field(default_factory=list)
+    #: The record of how it ended, if it has.
     ending: Fields = field(default_factory=dict)
-    #: These three take in everything below.
+    #: These two take in everything below. The outcomes are of tool calls.
     cost: dict[str, float] = field(default_factory=dict)
-    calls: int = 0
-    failures: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
     words: str | None = None
 
     @property
-    def outcome(self) -> Fields:
-        return self.ending if self.kind == "agent" else self.entry
+    def calls(self) -> int:
+        return self.outcomes.total()
 
     @property
     def error(self) -> str | None:
-        return error_text(self.outcome.get("error"))
+        return error_text(self.ending.get("error"))
 
     @property
     def seconds(self) -> float | None:
@@ -67,7 +67,7 @@ class Node:
         if self.kind == "message":
             body = plain(self.entry["result"]) if self.entry.get("result") is not None else args.get("body")
             return f"to {args.get('to') or args.get('group')}: {glance(body, 140)}"
-        if self.kind == "knob" and self.status == "ok":
+        if self.kind == "knob" and self.outcome == "ok":
             return f"{args.get('name')} = {glance(plain(self.entry.get('result')))}"
         return glance(args.get("question", args) if self.kind == "question" else args, 140)
 
@@ -80,63 +80,74 @@ class Node:
             yield from child.walk()
 
 
+def _below(node: Node) -> set[str]:
+    return {child.outcome for child in node.children}
+
+
 class Outline:
-    def __init__(self, journal: Journal, live: bool, whole: bool = True) -> None:
-        self.journal, self.whole = journal, whole
-        start = journal.start
-        status = "ok" if journal.status["status"] == "completed" else journal.status["status"]
-        self.root = Node(start["agent"], "agent", start["agent"], status if self.whole else "unread", start)
+    """`state` is the run's. Without one, the calls are only those of the run's first records."""
+
+    def __init__(self, calls: Calls, state: str | None) -> None:
+        self.calls, self.journal, self.whole = calls, calls.journal, state is not None
+        journal, start = self.journal, self.journal.start
+        self.root = Node(start["agent"], "agent", start["agent"], state or "unread", start)
+        self.root.outcome = "ok" if state == "completed" else self.root.outcome
         self.root.ending = journal.status if journal.ended else {}
         self.nodes = {self.root.path: self.root}
         for item in journal.items:
             self._add(item)
-        kinds = tuple({begun.header["type"] for begun in journal.begun.values()})
-        for entry in entries(journal, kinds, live):
-            if entry["path"] in journal.begun:
-                self._place(entry, entry["type"], entry["name"], entry["status"] if self.whole else "unread")
+        for entry in calls.unfinished:
+            self._place_call(entry).outcome = calls.outcome(entry) if self.whole else "unread"
         self._add_up(self.root)
 
-    def _place(self, entry: Fields, kind: str, name: str, status: str) -> None:
+    def _place(self, entry: Fields, kind: str, name: str, outcome: str) -> Node:
         above = entry["path"]
         while above and above not in self.nodes:
             above = above.rpartition("/")[0]
         parent = self.nodes.get(above, self.root)
-        node = Node(entry["path"], kind, name, status, entry, parent)
+        node = Node(entry["path"], kind, name, outcome, entry, parent)
         parent.children.append(node)
         self.nodes.setdefault(node.path, node)
+        return node
+
+    def _place_call(self, entry: Fields) -> Node:
+        node = self._place(entry, entry["type"], entry["name"], self.calls.outcome(entry))
+        node.ending, node.marks = entry, self.calls.marks(entry)
+        return node
 
     def _add(self, item: Fields) -> None:
         kind = item["type"]
         if item["kind"] == "result":
-            self._place(item, kind, item["name"], item["status"])
+            self._place_call(item)
         elif kind == "agent":
             self._place(item, kind, item["agent"], "unread")
         elif kind in ("reason", "checkpoint"):
             self._place(item, kind, kind, "note")
         elif kind == "return" and (node := self.nodes.get(item["path"])):
-            node.ending, node.status = item, "failed" if "error" in item else "ok"
+            node.ending, node.outcome = item, outcome_of(item)
+            node.marks = ["edited"] if item["path"] in self.journal.start.get("results", ()) else []
         elif kind == "label" and (node := self.nodes.get(item["path"].rpartition("/")[0])):
-            node.label = item["text"]
+            node.label = self.calls.label(node.path)
 
     def _add_up(self, node: Node) -> None:
         if node.kind != "agent":
             node.cost = cost_of(node.entry) if "cost" in node.entry or node.entry.get("attempts") else {}
-            node.calls, node.failures = int(node.kind == "tool"), int(node.status in FAILED)
+            node.outcomes.update([node.outcome] * (node.kind == "tool"))
             return
         for child in node.children:
             self._add_up(child)
-            node.calls += child.calls
-            node.failures += child.failures
+            node.outcomes.update(child.outcomes)
             for unit, amount in child.cost.items():
                 node.cost[unit] = node.cost.get(unit, 0) + amount
-        if node.status == "unread" and self.whole:
-            below = {child.status for child in node.children}
-            idle = "cancelled" if self.journal.ended else "waiting"
-            node.status = next((status for status in _UNFINISHED if status in below), idle)
+        if node.outcome == "unread" and self.whole:
+            # A denial that the run has not taken in yet is the last thing known of this agent.
+            open_below = (one for one in node.children if "unfinished" in one.entry or not one.ending)
+            idle = "cancelled" if self.journal.ended else "running" if self.calls.live else "waiting"
+            node.outcome = most_pressing((one.outcome for one in open_below if one.outcome in OUTCOMES), idle)
 
     def value(self, node: Node, part: str) -> Any:
         """`args` or `result`, in full."""
-        packed = node.outcome.get("result") if part == "result" else node.entry.get("args", node.entry.get("input"))
+        packed = node.ending.get("result") if part == "result" else node.entry.get("args", node.entry.get("input"))
         return plain(self.journal.unpack(packed))
 
     def reason_for(self, node: Node) -> Node | None:
@@ -150,24 +161,33 @@ class Outline:
                 return found
         return None
 
+    @property
+    def can_undo(self) -> bool:
+        """Whether a reversible call of its own has taken effect and still stands."""
+        return any(
+            node.entry.get("effect") == "reversible" and node.outcome == "ok" and "undoes_path" not in node.entry
+            for node in self.nodes.values()
+            if node.entry.get("executed") and {"undone", "reused"}.isdisjoint(node.marks)
+        )
+
     def unfinished(self) -> list[Node]:
-        return [self.nodes[path] for path in self.journal.begun if path in self.nodes]
+        return [self.nodes[entry["path"]] for entry in self.calls.unfinished]
 
     def _words(self, node: Node) -> str:
         if node.words is None:
             # A model's input repeats the whole conversation, whose parts are each found where they arose.
             parts = ("result",) if node.kind == "model" else ("args", "result")
             values = [exact(self.value(node, part))[:SEARCHED] for part in parts]
-            about = [node.path.rpartition("/")[2], node.label, node.status, node.error, node.entry.get("summary")]
-            node.words = " ".join(filter(None, [*about, *values])).casefold()
+            about = [node.path.rpartition("/")[2], node.label, node.outcome, node.error, node.entry.get("summary")]
+            node.words = " ".join(filter(None, [*about, *node.marks, *values])).casefold()
         return node.words
 
     def search(self, text: str, only: str) -> list[Node]:
-        """Nodes with every word of `text`. `only` is `failed`, a kind, or empty."""
+        """Nodes with every word of `text`. `only` is an outcome, a mark, a kind, or empty."""
         words = text.casefold().split()
         return [
             node
             for node in self.root.walk()
-            if (node.status in FAILED if only == "failed" else only in ("", node.kind))
+            if (only in ("", node.kind, *node.marks) or (only == node.outcome and only not in _below(node)))
             and all(word in self._words(node) for word in words)
         ]

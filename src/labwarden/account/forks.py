@@ -1,0 +1,79 @@
+"""Which runs carry one piece of work on, and which requests a fork has overtaken."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from labwarden.account.wording import glance
+from labwarden.ledger.records import Fields
+from labwarden.ledger.store import Store
+from labwarden.trust.requests import PERMISSIONS, Request
+from labwarden.values.decoding import plain
+
+if TYPE_CHECKING:
+    from labwarden.runtime.journal import Journal
+
+
+def serves_another_run(start: Fields) -> bool:
+    """An undo, a review, a re-check or the test of a suspect is no task of its own."""
+    return any(name in start for name in ("undo_of", "reviews", "recheck_of", "confirms"))
+
+
+def lines_of_work(starts: Iterable[Fields]) -> list[list[str]]:
+    """Each is a run, then the forks that took over from it. `starts` are start records, oldest first.
+
+    A fork takes over if it runs the failed calls again, or does for real what was rehearsed. Any other live fork
+    is work of its own, and any other rehearsed fork only tries something out.
+    """
+    lines: list[list[str]] = []
+    line_of: dict[str, list[str]] = {}
+    rehearsals: set[str] = set()
+    for start in starts:
+        run, parent, is_live = start["chain"], start.get("parent", {}).get("run"), start.get("mode") != "rehearse"
+        if serves_another_run(start):
+            continue
+        if not is_live:
+            rehearsals.add(run)
+        if parent in line_of and (start.get("failed") or (is_live and parent in rehearsals)):
+            line_of[run] = line_of[parent]
+        elif parent is None or is_live:
+            lines.append(line_of.setdefault(run, []))
+        if run in line_of:
+            line_of[run].append(run)
+    return lines
+
+
+def _overtaken(request: Request, fork: Journal) -> str | None:
+    asked, theirs = request.fields.get("asked", request.fields["inputs_hash"]), fork.recorded(request.path)
+    if theirs is None:
+        completed = fork.status["status"] == "completed"
+        return f"Fork {fork.run} has since completed without this call." if completed else None
+    if theirs.get("asked", theirs["inputs_hash"]) != asked:
+        return f"Fork {fork.run} has since come to {glance(plain(fork.unpack(theirs['args'])), 200)} instead."
+    if fork.start.get("mode") == "live":
+        return f"Fork {fork.run} has since taken over this call, so it could be done twice."
+    return None
+
+
+def _newest_successor(store: Store, run: str, forks: list[tuple[str, str]]) -> Journal | None:
+    from labwarden.runtime.journal import Journal
+
+    family, newest = {run}, None
+    for fork, parent in forks:
+        if parent in family and (start := store.record(fork, 0)) and not serves_another_run(start.data):
+            family.add(fork)
+            newest = fork if start.data.get("failed") or start.data["mode"] == "live" else newest
+    return Journal.load(store, newest) if newest else None
+
+
+def with_outdated(store: Store, requests: list[Request]) -> list[Request]:
+    """Judges each open request to start a call by the newest live or repairing fork of its run."""
+    asking = [one for one in requests if one.state == "open" and one.kind in (*PERMISSIONS, "plan", "question")]
+    sql = "SELECT id, parent FROM runs WHERE parent IS NOT NULL AND status <> 'cancelled' ORDER BY started"
+    forks = store.query(sql) if asking else []
+    for run in {request.run for request in asking} & {parent for _, parent in forks}:
+        if successor := _newest_successor(store, run, forks):
+            for request in (one for one in asking if one.run == run):
+                request.outdated = _overtaken(request, successor)
+    return requests

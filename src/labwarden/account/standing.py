@@ -1,0 +1,66 @@
+"""Where a run really stands. Its stored status is only what it last knew, before any crash or decision."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from labwarden.account.wording import plural
+from labwarden.ledger.index import ENDED
+from labwarden.ledger.outcomes import outcome_of
+from labwarden.ledger.reading import news_for
+from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.store import Store
+from labwarden.values.decoding import plain
+from labwarden.values.packing import unpack
+
+
+class Standing(NamedTuple):
+    state: str
+    #: What it waits for, in a sentence. None if it is working or has ended.
+    waits_for: str | None = None
+    #: Whether `resume` is the way on.
+    resumable: bool = False
+
+
+def ended_as(store: Store, start: Fields, status: Fields) -> str:
+    """An undo returns its report even when a step of it has failed."""
+    if status["status"] == "completed" and "undo_of" in start:
+        return "failed" if plain(unpack(status["result"], store.blob))["failed"] else "completed"
+    return outcome_of(status)
+
+
+def _has_reason_to_go_on(store: Store, status: Fields, waiting: int) -> bool:
+    """Something that it was waiting for has come since it left memory."""
+    if status["at"] < (status.get("wake_at") or 0) <= time.time():
+        return True
+    for news in news_for(store, status["chain"], status["heard"]):
+        lifts = news["kind"] in ("pause", "breakpoint", "stop") and not news["on"] and status["status"] == "paused"
+        is_awaited = news["kind"] in ("cancel", "late") or (news["kind"] == "message" and not waiting)
+        if lifts or is_awaited or (news["kind"] == "decision" and news["outcome"]):
+            return True
+    return False
+
+
+def standing_of(store: Store, start: Fields, status: Fields, waiting: int) -> Standing:
+    """`status` is its last such record, or else its start. `waiting` counts its open requests."""
+    stored, why = status.get("status", "running"), " ".join(f"{one.rstrip('.')}." for one in status.get("why", ()))
+    person = f"{plural(waiting, 'request waits', 'requests wait')} for a person." if waiting else None
+    if stored in ENDED:
+        return Standing(ended_as(store, start, status), person)
+    if store.is_locked(start["chain"]):
+        return Standing("running", person)
+    if outside := start.get("outside"):
+        return Standing("waiting", person or f"It goes on when {outside} calls again.")
+    if stored == "diverged":
+        return Standing("diverged", "Its code has changed. Restore the code and resume, or fork.", resumable=True)
+    if stored == "running" and status["kind"] == "start" and store.record(start["chain"], 2) is None:
+        return Standing("queued", "It has not started. A worker takes it, or resume it.", resumable=True)
+    if stored == "running" or status.get("interrupted"):
+        return Standing("interrupted", why or "Its process is gone.", resumable=True)
+    if _has_reason_to_go_on(store, status, waiting):
+        return Standing("ready", "It can go on, and no process has it.", resumable=True)
+    wake_at = status.get("wake_at")
+    if waiting or stored == "paused" or wake_at is None:
+        return Standing(stored, why if stored == "paused" and why else person or why)
+    return Standing("queued", why or f"It sleeps until {timestamp(wake_at)}.", resumable=wake_at <= status["at"])

@@ -1,0 +1,63 @@
+"""How counts and values read, the same on a page, in a terminal and in an export."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from labwarden.ledger.outcomes import OUTCOMES
+
+_ONE_AND_MANY = {
+    "ok": ("succeeded", "succeeded"),
+    "rehearsed": ("was only rehearsed", "were only rehearsed"),
+    "waiting": ("waits", "wait"),
+    "ready": ("is ready to go on", "are ready to go on"),
+    **{word: (word, word) for word in ("completed", "failed", "expired", "diverged")},
+    **{word: (f"is {word.replace('-', ' ')}", f"are {word.replace('-', ' ')}") for word in (
+        "in-doubt", "running", "queued", "paused"
+    )},
+}  # fmt: skip
+
+
+def plural(count: int, noun: str, many: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def verb(outcome: str, count: int) -> str:
+    """What follows "1 call" or "3 runs"."""
+    return _ONE_AND_MANY.get(outcome, (f"was {outcome}", f"were {outcome}"))[count != 1]
+
+
+def by_urgency(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    place = {outcome: number for number, outcome in enumerate(OUTCOMES)}
+    return sorted((pair for pair in counts.items() if pair[1]), key=lambda pair: place.get(pair[0], len(place) / 2))
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """All but the successes, as in "2 failed, 5 denied"."""
+    return ", ".join(f"{count:,} {name.replace('-', ' ')}" for name, count in by_urgency(counts) if name != "ok")
+
+
+def exact(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+
+
+def glance(value: Any, widest: int = 90, top: bool = True) -> str:
+    """One rounded line. A value that was left in the store is named and not fetched."""
+    if isinstance(value, dict) and value.keys() in ({"digest"}, {"head", "tail"}):
+        return "…"
+    if isinstance(value, dict):
+        parts = [f"{key}={glance(item, widest, False)}" for key, item in list(value.items())[:8]]
+        text = "  ".join(parts) if top else "{" + ", ".join(parts) + "}"
+    elif isinstance(value, list):
+        text = "[" + ", ".join(glance(item, widest, False) for item in value[:8]) + (", …]" if value[8:] else "]")
+    elif isinstance(value, str):
+        text = " ".join(value[: 2 * widest].split())
+    else:
+        text = f"{value:.4g}" if isinstance(value, float) else exact(value)
+    return text if len(text) <= widest else text[: widest - 1] + "…"
