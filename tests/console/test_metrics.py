@@ -31,7 +31,7 @@ def test_the_ledger_gives_the_metrics_and_the_command_prints_them(lab, start, cl
 
     measured = cli("metrics", "--json").json
     counted = {name: (one["count"], one["of"]) for name, one in measured.items() if "of" in (one or ())}
-    assert counted == {"task_success": (3, 4), "call_failures": (3, 10), "edits": (1, 4), "denials": (1, 4)}
+    assert counted == {"task_success": (3, 4), "call_failures": (2, 10), "edits": (1, 4), "denials": (1, 4)}
     assert measured["cost_per_success"] == {"gpu_hours": 4, "lab_hours": 4}
     assert measured["calibration"]["brier"] == pytest.approx((0.8 - 1) ** 2)
     assert (measured["ratings"]["count"], measured["ratings"]["mean"]) == (2, 3.5)

@@ -37,7 +37,7 @@ def test_from_approval_to_diagnosis_to_fork(screened, page, press, unfold, lab, 
     check_page()
     press("Approve")
     page.get_by_role("link", name="Morning").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("the run is complete")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("the run completed")
     assert screened.result["ingot"]["melted"]
 
     expect(page.locator(".claim")).to_contain_text(f"{failed} of {failed} failures had max_steps <")

@@ -117,7 +117,7 @@ def test_the_report_stands_alone_and_marks_what_was_only_rehearsed(lab):
     page = Page(lab.export(run, format="html").read_text())
     assert "script" not in page.tags
     assert not page.attributes & {"src", "href"}
-    for said in ("study: completed", "3 calls, of which 1 failed", "4 gpu_hours", "ada: approve", NASTY, CONTRACT):
+    for said in ("study: completed", "3 calls: 1 failed", "4 gpu_hours", "ada: approve", NASTY, CONTRACT):
         assert said in page.text
     assert "REHEARSED" not in page.text
     fork = lab.fork(run, input={"formulas": ["Al"]})

@@ -36,8 +36,15 @@ def locate(
     traces = list(traces)
     if not traces:
         raise BadInput("There are no runs to look at. Name at least one trace.")
+    given, traces = len(traces), [trace for trace in traces if trace.outcome or not trace.stopped]
     outcomes = Counter(trace.outcome for trace in traces)
     found = Localization("", "", outcomes["fail"], outcomes["pass"], [], [], [])
+    if given > len(traces):
+        stopped = "were denied, expired, or out of budget or time, so they neither passed nor failed"
+        found.notes.append(f"{given - len(traces)} of {given} {stopped}, and are left out.")
+    if not traces:
+        found.verdict = "Nothing failed, so there is no cause to look for."
+        return found
     if outcomes[None]:
         found.notes.append(
             f"{outcomes[None]} of {len(traces)} runs state no outcome. Their steps are ranked as if they had "

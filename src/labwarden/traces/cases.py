@@ -12,14 +12,13 @@ from labwarden.traces.model import Outcome, Reading, Step, Trace
 
 _MANY_CALLS = 6
 _NO_FAULT = {f"Refused: {code}" for code in (*NOT_PERMITTED, "budget", "window", "canary", "stopped")}
-_STOPPED = "were denied, expired or ran out of budget or time"
 
 
 def split_by(traces: Iterable[Trace], agent: str) -> Reading:
     """Each case is named `RUN/PATH`, keeps its steps' indexes, and has the run's task."""
     reading = Reading()
     scopes: set[str] = set()
-    without = unfinished = stopped = 0
+    without = unfinished = 0
     for trace in traces:
         cases: dict[str, list[Step]] = defaultdict(list)
         for step in trace.steps:
@@ -31,28 +30,22 @@ def split_by(traces: Iterable[Trace], agent: str) -> Reading:
         without += not cases
         for path, steps in cases.items():
             outcome = outcome_of_steps(steps, [step.error for step in steps if step.path == path])
-            case = Trace(f"{trace.name}/{path}", steps, outcome, trace.task, trace.source)
+            case = Trace(f"{trace.name}/{path}", steps, outcome, trace.task, trace.source, stopped=outcome is None)
             case.id = trace.id and f"{trace.id}/{path}"
             if path in trace.unfinished:
                 unfinished += 1
-            elif outcome is None:
-                stopped += 1
             else:
                 reading.traces.append(case)
     if not scopes:
         raise BadInput("--by needs traces that record sub-agents: spans, or steps with a path. Leave it out.")
     if unfinished and not reading.traces:
         raise BadInput(f"No call of {agent} has ended yet. Resume the run, then look again.")
-    if stopped and not reading.traces:
-        raise BadInput(f"No call of {agent} passed or failed: {stopped} {_STOPPED}. There is no cause to look for.")
     if not reading.traces:
         raise BadInput(f"No run calls a sub-agent named {agent!r}. {suggest(agent, scopes)}")
     if without:
         reading.notes.append(f"{without} runs never call {agent} and are left out.")
     if unfinished:
         reading.notes.append(f"{unfinished} calls of {agent} have not ended and are left out.")
-    if stopped:
-        reading.notes.append(f"{stopped} calls of {agent} {_STOPPED}, and are left out.")
     return reading
 
 
@@ -72,6 +65,6 @@ def worth_splitting(traces: Iterable[Trace]) -> str | None:
         calls = Counter(step.agent for step in trace.steps if step.kind == "agent" and step.path)
         for agent in (agent for agent, number in calls.items() if number >= _MANY_CALLS):
             with contextlib.suppress(BadInput):
-                if {case.outcome for case in split_by([trace], agent).traces} == {"pass", "fail"}:
+                if {case.outcome for case in split_by([trace], agent).traces} >= {"pass", "fail"}:
                     return agent
     return None

@@ -46,9 +46,10 @@ class LedgerReader:
         unfinished = frozenset(scopes[0] - scopes[1])
         outcome = None if root["path"] in unfinished else outcome_of_steps(steps)
         tokens = sum(sum(item["usage"].values()) for item in items if "usage" in item)
+        stopped = outcome is None and root["path"] not in unfinished
         return Trace(
-            run, steps, outcome, start["agent"], self._store.location, "", tokens or None, run, unfinished
-        )  # fmt: skip
+            run, steps, outcome, start["agent"], self._store.location, "", tokens or None, run, unfinished, stopped
+        )
 
     def _read(self, run: str) -> tuple[Fields, list[Fields], Fields]:
         """A run's start, its results and notes in order, and its last status. A fork has those it reused too."""

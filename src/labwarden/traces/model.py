@@ -51,6 +51,8 @@ class Trace:
     tokens: int | None = None
     id: str | None = None
     unfinished: frozenset[str] = frozenset()
+    #: A denial, an expiry or a spent budget kept it from passing or failing.
+    stopped: bool = False
 
 
 @dataclass(slots=True)

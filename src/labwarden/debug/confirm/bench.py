@@ -117,7 +117,12 @@ class Bench:
         except BadInput:
             return None
         case = next(
-            (case for case in cases if case.outcome and case.steps[0].path == (path or run.steps[0].path)), None
+            (
+                case
+                for case in cases
+                if (case.outcome or case.stopped) and case.steps[0].path == (path or run.steps[0].path)
+            ),
+            None,
         )
         if case is not None and self._fail_when:
             from labwarden.traces.rule import apply_rule
