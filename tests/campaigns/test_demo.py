@@ -1,5 +1,7 @@
 import importlib.util
+import re
 
+import httpx
 import pytest
 
 import labwarden as lw
@@ -25,24 +27,36 @@ def test_with_no_terminal_the_printed_commands_finish_the_run(cli, lab, paste):
     assert lab.verify().ok
 
 
-def test_in_a_terminal_it_asks_and_ends_with_a_table_and_a_verified_ledger(terminal, lab):
+def test_in_a_terminal_it_serves_morning_and_then_casts_the_forks_own_best(terminal, lab):
     demo = terminal("demo")
+    demo.reply("Ctrl-C leaves.", "")
+    link = re.search(r"http://127\S+", demo.text)[0]
+    assert "Fix and re-run these" in httpx.get(link, follow_redirects=True, trust_env=False, timeout=120).text
+    demo.reply("", "\n")
     demo.reply("Approve? [yes/no]", "perhaps\n")
-    assert casts(lab, lab.runs()[0])[0]["status"] == "waiting"
+    first, fork, live = lab.runs()
+    assert casts(lab, live)[0]["status"] == "waiting"
     demo.reply("Approve? [yes/no]", "y\n")
     assert demo.finish() == 0
     assert "210/210" in demo.text
     assert "formation energy (eV/atom)" in demo.text
     assert all(said in demo.text for said in ("max_steps <", "Export verified", "Ledger verified", " console "))
-    assert casts(lab, lab.runs()[0])[0]["status"] == "ok"
+    stale, rehearsed, cast = (casts(lab, run)[0] for run in (first, fork, live))
+    assert [call["outcome"] for call in (stale, rehearsed, cast)] == ["cancelled", "rehearsed", "ok"]
+    assert stale["args"]["formula"] != cast["args"]["formula"] == live.result["best"][0]["formula"]
 
 
 def test_leaving_the_prompt_approves_nothing(terminal, lab):
     demo = terminal("demo")
-    demo.reply("Approve? [yes/no]", "\x04")
+    demo.reply("Ctrl-C leaves.", "\x04")
     assert demo.finish() == 0
-    assert f"resume {lab.runs()[0].id}" in demo.text
+    (run,) = lab.runs()
+    assert f"resume {run.id}" in demo.text
     assert len(lab.inbox()) == 1
+    again = terminal("demo", "--resume", run.id)
+    again.reply("Approve? [yes/no]", "\x04")
+    assert again.finish() == 0
+    assert [request.run for request in lab.inbox()] == [lab.runs()[-1].id] != [run.id]
 
 
 def test_an_unknown_demo_is_refused_with_the_nearest_name(cli, lab):

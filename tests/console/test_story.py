@@ -1,20 +1,10 @@
-"""The alloy screen, on real LAMMPS, from the morning page to the fork that mends it."""
+"""The alloy screen, on real LAMMPS, from the morning page to the cast of the alloy that is really best."""
 
 import importlib.util
-from importlib import resources
 
 import pytest
 from playwright.sync_api import expect
 from waiting import until
-
-import labwarden as lw
-
-
-@pytest.fixture
-def screened(store, needs):
-    needs(importlib.util.find_spec("lammps"), "LAMMPS is not installed. Install labwarden's `science` extra.")
-    with lw.Lab(resources.files("labwarden.campaigns.alloys") / "screening.yaml", store) as lab:
-        yield lab.run("labwarden.campaigns.alloys.screening:screen", campaign="alloys")
 
 
 @pytest.fixture
@@ -22,23 +12,22 @@ def lab(make_lab):
     return make_lab()
 
 
-def test_from_approval_to_diagnosis_to_fork(screened, page, press, unfold, lab, check_page, check_every_look):
-    failed = len(screened.calls(failed=True))
+@pytest.fixture
+def screened(lab, needs):
+    needs(importlib.util.find_spec("lammps"), "LAMMPS is not installed. Install labwarden's `science` extra.")
+    return lab.demo()
+
+
+def test_from_diagnosis_through_a_fork_to_the_cast(screened, page, press, unfold, lab, check_page, check_every_look):
+    failed, (stale,) = len(screened.calls(failed=True)), screened.requests
+    verdict = page.get_by_role("heading", level=1)
     assert 0 < failed < 210
-    expect(page.get_by_role("heading", level=1)).to_have_text(
+    expect(verdict).to_have_text(
         f"{210 - failed} of 210 candidates succeeded and {failed} failed; 1 request waits for a person."
     )
     expect(page.locator(".grid a.bad")).to_have_count(failed)
     expect(page.locator("figure").first.locator("circle")).to_have_count(210 - failed)
     check_every_look()
-
-    page.get_by_role("link", name="cast_ingot").click()
-    expect(page.locator("article")).to_contain_text("900 to 1900 K")
-    check_page()
-    press("Approve")
-    page.get_by_role("link", name="Morning").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("the run completed")
-    assert screened.result["ingot"]["melted"]
 
     expect(page.locator(".claim")).to_contain_text(f"{failed} of {failed} failures had max_steps <")
     unfold("Confirm by replay")
@@ -52,7 +41,7 @@ def test_from_approval_to_diagnosis_to_fork(screened, page, press, unfold, lab, 
     expect(page.locator("article")).to_contain_text("max_steps")
     check_every_look()
 
-    page.get_by_role("link", name="Morning page").click()
+    page.get_by_role("link", name="Morning", exact=True).click()
     runs = len(lab.runs())
     unfold("Fix and re-run these")
     press("Preview")
@@ -60,11 +49,37 @@ def test_from_approval_to_diagnosis_to_fork(screened, page, press, unfold, lab, 
     expect(page.locator("#fix-preview")).to_contain_text("GPU hours")
     assert len(lab.runs()) == runs
     press("Fork")
-    expect(page.locator(".minimap [aria-current]")).to_contain_text(f"{failed} ran, {210 - failed} reused")
-    expect(page.locator(".minimap .card")).to_have_count(2)
+    expect(verdict).to_contain_text("All 210 candidates succeeded; 1 other call was only rehearsed; the run completed")
     fork = lab.runs()[-1]
-    until(lambda: fork.status == "completed")
-    assert (fork.result["failed"], screened.result["failed"]) == (0, failed)
+    best = fork.result["best"][0]["formula"]
+    assert best != stale.args["formula"]
+    expect(page.locator(".request")).to_contain_text("out of date")
+    expect(page.locator("#rehearsed")).to_contain_text(best)
+    check_every_look()
+
+    press("Go on live")
+    expect(page.locator("#live-preview")).to_contain_text("1 × cast_ingot")
+    press("Fork")
+    expect(page.locator(".request")).to_have_count(2)
+    press("Cancel its run")
+    page.get_by_role("dialog").get_by_role("button", name="Cancel its run").click()
+    expect(page.locator(".request")).to_have_count(1)
+    expect(page.locator(".request")).to_contain_text(best)
+    page.locator(".request").click()
+    expect(page.locator("article")).to_contain_text("900 to 1900 K")
+    check_page()
+    press("Approve")
+    live = lab.runs()[-1]
+    until(lambda: live.status == "completed")
+    page.get_by_role("link", name="Morning", exact=True).click()
+    expect(verdict).to_have_text("All 210 candidates succeeded; the run completed.")
+    assert (live.result["ingot"]["formula"], screened.status) == (best, "cancelled")
+    (log,) = lab.store.folder.glob("work/*/*/furnace.log")
+    assert log.read_text().startswith(f"cast {best} at")
+
+    page.goto(f"/runs/{fork.id}/forks")
+    expect(page.locator(".minimap [aria-current]")).to_contain_text(f"{failed} ran, {210 - failed} reused")
+    expect(page.locator(".minimap .card")).to_have_count(3)
     expect(page.locator("table")).to_contain_text("max_steps: 2 → 60")
     check_every_look()
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from labwarden.account.forks import serves_another_run
+from labwarden.account.forks import lines_of_work, serves_another_run
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.ledger.reading import Listed, listed_runs
+from labwarden.ledger.reading import Listed, listed_runs, runs_of_campaign, start_of
 from labwarden.trust.requests import list_requests
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ class Browsing(LabBase):
         listed = self._listed()
         return sorted({run.campaign for run in listed} - {run.id for run in listed})
 
+    def _first_runs(self, campaign: str) -> list[str]:
+        """Without forks and errands, as `locate` reads a campaign."""
+        starts = (start_of(self._store, run) for run in runs_of_campaign(self._store, campaign))
+        return [start["chain"] for start in starts if "parent" not in start and not serves_another_run(start)]
+
     def _is_errand(self, run: str) -> bool:
         """Whether it only serves another run, as an undo or the test of a suspect does."""
         start = self._store.record(run, 0)
@@ -45,6 +50,12 @@ class Browsing(LabBase):
         for one in self._listed():
             roots[one.id] = roots.get(one.parent or "", one.id)
         return [one for one, root in roots.items() if root == roots[run] and (one == run or not self._is_errand(one))]
+
+    def _latest(self, run: Run) -> Run:
+        """The newest fork that has taken over from it, or else the run itself."""
+        lines = lines_of_work(start_of(self._store, one) for one in self._family(run.id))
+        runs = [Run(self._store, one) for line in lines if run.id in line for one in line]
+        return next((one for one in reversed(runs) if one.status != "cancelled"), run)
 
     def _length(self, run: str | None) -> int:
         """In records, with those of the runs that it is a fork of."""

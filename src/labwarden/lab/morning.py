@@ -179,7 +179,8 @@ class MorningReader:
 
     def of_lab(self, seen: Fields | None, campaign: str | None) -> Morning:
         """A campaign that is asked for by name is shown whole if nothing in it is new."""
-        campaign = self._campaign_of.get(campaign or "", campaign) if campaign not in self.campaigns else campaign
+        if campaign in self._campaign_of and campaign not in self.campaigns:  # a run stands for the work it is part of
+            return Morning(None, self._until, [self._campaign(self._campaign_of[campaign], {campaign})])
         if campaign is not None and campaign not in self.campaigns:
             raise BadInput(f"There is no campaign {campaign!r}. {suggest(campaign, self.campaigns)}")
         new = runs_active_after(self._store, seen["until"]) if seen else set(self._campaign_of)

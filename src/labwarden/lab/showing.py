@@ -33,7 +33,10 @@ class Showing(LabBase):
         campaign, lab = find_campaign(name), cast("Lab", copy.copy(self))
         lab.contract = str(campaign.contract)
         if campaign.form is None:
-            return lab.run(campaign.target, campaign.example(), observer=observer)
+            # Morning gathers an agent's runs, unless each has a campaign of its own.
+            earlier = sum(run.agent == campaign.agent and run.parent is None for run in lab._listed())
+            apart = f"{name} demo {earlier + 1}" if earlier else None
+            return lab.run(campaign.target, campaign.example(), campaign=apart, observer=observer)
         lab.forms.add(campaign.form, campaign.target)
         return lab.forms.submit(campaign.form, campaign.example(), observer=observer)
 

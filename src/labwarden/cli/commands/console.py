@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import sys
 from typing import Annotated
@@ -11,19 +10,9 @@ from typing import Annotated
 import typer
 
 from labwarden.cli.common import AsJson, StoreOption, open_lab, print_json, print_table, say
+from labwarden.cli.signing_in import has_keyboard, offer_link
 
 app = typer.Typer()
-
-
-def _has_screen() -> bool:
-    """Without one, Python would open a text browser in this terminal."""
-    local = sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    return local and "SSH_CONNECTION" not in os.environ
-
-
-def _has_keyboard() -> bool:
-    """A job in the background would be suspended if it read from its terminal."""
-    return sys.stdin.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
 
 
 @app.command(rich_help_panel="Look")
@@ -35,21 +24,15 @@ def console(
     as_json: AsJson = False,
 ) -> None:
     """Open the lab in a browser: decide, watch and debug."""
-    import webbrowser
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), open_lab(store).console(port=port, url=url) as served:
         if as_json:
             print_json({"url": served.url, "link": served.link(), "port": served.port})
         else:
-            say(f"Open this link, which signs you in once:\n\n    {served.link()}\n")
-            say(f"From another machine, first run: ssh -L {served.port}:127.0.0.1:{served.port} {os.uname().nodename}")
-            say(f"{'Enter gives a new link. ' if _has_keyboard() else ''}Ctrl-C closes the console; runs go on.")
+            offer_link(served, browser)
+            say(f"{'Enter gives a new link. ' if has_keyboard() else ''}Ctrl-C closes the console; runs go on.")
             sys.stdout.flush()
-            if browser and _has_keyboard() and _has_screen():
-                # A link on a command line could be read by other accounts, so the browser gets it from a file.
-                webbrowser.open(served._link_file().as_uri())
-            while _has_keyboard() and sys.stdin.readline():
+            while has_keyboard() and sys.stdin.readline():
                 say(f"    {served.link()}")
         served.wait()
 

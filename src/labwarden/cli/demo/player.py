@@ -32,12 +32,20 @@ class Demo:
 
     def play(self, resume: str | None = None) -> int:
         """Gives the exit code."""
-        run, told = self.go_on(self.find(resume)) if resume else self.start(), {}
-        while run.requests and self.attended and self.decide(run):
+        run, told = self.go_on(self.find(resume)) if resume else self.start(), dict[str, Any]()
+        stays = self.attended
+        if self.name == "screen" and run.requests and run.summary()["failed_calls"]:
+            stays = stays and (bool(resume) or story.open_morning(self, run))
+            if (stays or resume) and self.lab._latest(run).id == run.id and run.requests:
+                told = story.repair(self, run)
+            run = self.go_on(story.go_on_live(self, run)) if stays or resume else self.lab._latest(run)
+        while run.requests and stays and self.decide(run):
             run = self.go_on(run)
         if run.status == "completed":
             self.show_result(run)
-            told = story.tell(self, run) if self.name == "screen" and run.result["failed"] else {}
+            if self.name == "screen":
+                told |= story.repair(self, run) if run.result["failed"] else {}
+                told |= story.export(self, self.lab._latest(run))
         elif not run.requests:
             print_run(run)
         report = self.lab.verify()
@@ -114,6 +122,10 @@ class Demo:
         heading(f"Run {run.id} waits for you")
         requests = run.requests
         self._show(() if self.attended else requests)
+        if self.name == "screen" and (failed := run.summary()["failed_calls"]):
+            say(f"\nIt passed over {failed} alloys that failed. To find out why, mend them and cast the best of all,")
+            say(f"open Morning with `{self.command('console')}`,")
+            say(f"or do it here with `{self.command('demo', self.name, '--resume', run.id)}`.")
         say("\nIt is only rows in the store now, and can wait for days. To go on:")
         if requests[0].kind == "question":
             say(f"  {self.command('answer', requests[0].id, requests[0].fields['choices'][0])}")
@@ -132,5 +144,5 @@ class Demo:
             if name != self.campaign.table and not name.endswith("_unit") and value is not None:
                 text = value if isinstance(value, str) else compact(value, 200)
                 say(f"{name.replace('_', ' ')}: {text} {result.get(f'{name}_unit', '')}".rstrip())
-        spent = {row["unit"]: row["spent"] for row in self.lab.budget(run) if row["spent"]}
+        spent = {row["unit"]: row["spent"] for row in reversed(self.lab.budget(run)) if row["spent"]}
         say(f"spent so far: {amounts(spent) or 'nothing'}")

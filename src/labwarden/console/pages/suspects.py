@@ -12,6 +12,7 @@ from labwarden.console.site import Visit, Visiting
 from labwarden.console.views.diagnosis import diagnose
 from labwarden.console.views.reading import outline_of
 from labwarden.errors import BadInput
+from labwarden.lab.morning import MOST_RUNS
 
 router = APIRouter()
 PAGE = 200
@@ -39,14 +40,15 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
     lab, sources = visit.lab, _sources(visit)
     if not sources:
         return render(visit, "suspects")
-    runs = {it.id for it in lab._listed()}
-    troubled = (name for name in sources if name not in runs or lab.get(name).summary()["failed_calls"])
-    source = source or next(troubled, next(iter(sources)))
-    agents: list[str] = []
-    if source in runs:
-        outline = outline_of(visit, source)
-        agents = sorted({node.name for node in outline.nodes.values() if node.kind == "agent" and node.parent})
-        by = by if by in (*agents, "-") else case_agent(find_candidates([outline]))
+    if not source:  # what Morning would explain
+        morning = lab._morning(None, None, True, lambda run: outline_of(visit, run))
+        source = next((about[0] for one in morning.campaigns if (about := one.to_diagnose)), next(iter(sources)))
+    runs = [source] if source in {it.id for it in lab._listed()} else lab._first_runs(source)[:MOST_RUNS]
+    outlines = [outline_of(visit, run) for run in runs]
+    agents = sorted(
+        {node.name for one in outlines for node in one.nodes.values() if node.kind == "agent" and node.parent}
+    )
+    by = by if by in (*agents, "-") else case_agent(find_candidates(outlines))
     by = by if by in agents else ""
     values = {
         "sources": {source: source} | sources,

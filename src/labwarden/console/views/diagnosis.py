@@ -35,7 +35,7 @@ class Diagnosis:
     def repair(self, suspect: Suspect) -> str | None:
         """The `TOOL.ARGUMENT` that a fork can set, if the suspect is about one."""
         group, _, name = (suspect.condition.field if suspect.condition else "").partition(".")
-        if not (self.run and group == "args" and suspect.places):
+        if not (group == "args" and suspect.places):
             return None
         place = suspect.places[0]
         is_call = any(step.index == place.index and step.kind == "call" for step in self.traces[place.run].steps)
