@@ -75,8 +75,12 @@ class Changes:
 
     def _as_asked(self, entry: Fields) -> dict[str, Any]:
         """A fork's `set` records only their digest, but an ancestor may have run the same call unchanged."""
-        earlier = (run.recorded(entry["path"]) for run in self._runs.values())
-        return next((self._args(one) for one in earlier if one and one["inputs_hash"] == entry["asked"]), {})
+        for run in self._runs.values():
+            if (earlier := run.recorded(entry["path"])) and earlier["inputs_hash"] == entry["asked"]:
+                return self._args(earlier)
+            if earlier and earlier.get("asked") == entry["asked"] and "edit" in earlier:
+                return self._as_shown(self._runs[earlier["chain"]], earlier)
+        return {}
 
     def _as_shown(self, run: Journal, entry: Fields) -> dict[str, Any]:
         """In the call's first request that showed this tool's arguments."""
