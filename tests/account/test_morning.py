@@ -28,7 +28,7 @@ def test_every_campaign_is_covered_and_the_troubled_one_is_first(lab, shift):
     morning = lab.morning()
     assert [campaign.title for campaign in morning.campaigns] == ["early", "asking", "late"]
     assert morning.verdict == (
-        "1 of 3 runs completed, 1 failed and 1 waits; 1 call failed; 1 request waits for a person, in 3 campaigns."
+        "Across 3 campaigns, 1 of 3 runs completed, 1 failed and 1 waits; 1 call failed; 1 request waits for a person."
     )
     assert lab.morning("late").verdict == "The call succeeded; the run completed."
     with pytest.raises(lw.BadInput, match="Did you mean 'late'"):

@@ -86,7 +86,7 @@ def test_an_edited_call_shows_what_ran(lab, cli):
     [
         ("Ni5 500K", Change(500.0, 450.0, "person", "K"), "Ni5 450K"),
         ("1500 K", Change(500.0, 450.0, "person", "K"), "1500 K"),
-        ("Al3Cu", Change(2, 60, "fork", None), "Al3Cu"),
+        ("Al14Mg2 fcc", Change(2, 60, "fork", None), "Al14Mg2 fcc"),
         ("sample 5", Change(5, 2, "person", None), "x=2 (asked as sample 5)"),
         ("500 K to 500 K", Change(500, 450, "person", "K"), "x=450 (asked as 500 K to 500 K)"),
         ("on silica", Change("silica", "alumina", "preference", None), "x=alumina (asked as on silica)"),

@@ -24,7 +24,7 @@ def test_a_night_of_campaigns_is_shown_whole_until_it_is_seen(lab, shift, page, 
     shift("ok", campaign="later")
     page.goto("/")
     verdict = page.get_by_role("heading", level=1)
-    expect(verdict).to_have_text("14 of 21 runs completed and 7 failed; 7 calls failed, in 2 campaigns.")
+    expect(verdict).to_have_text("Across 2 campaigns, 14 of 21 runs completed and 7 failed; 7 calls failed.")
     expect(page.locator(".grid a.bad")).to_have_count(7)
     expect(page.locator(".claim")).to_contain_text("7 of 7 failures had steps")
     claim = page.locator(".claim").inner_text()

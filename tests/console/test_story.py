@@ -55,6 +55,7 @@ def test_from_diagnosis_through_a_fork_to_the_cast(screened, page, press, unfold
     assert best != stale.args["formula"]
     expect(page.locator(".request")).to_contain_text("out of date")
     expect(page.locator("#rehearsed")).to_contain_text(best)
+    expect(page.locator(".grid")).not_to_contain_text("max_steps")
     check_every_look()
 
     press("Go on live")

@@ -161,7 +161,8 @@ class Calls:
             cost.update(cost_of(entry))
             if entry["status"] == "running":
                 doing[entry["path"]] = {}
-        for path, said in journal.progress.items() if self.live else ():
+        is_over = journal.ended or (journal.status["status"] == "running" and not self.live)
+        for path, said in () if is_over else journal.progress.items():
             doing[path] = {"fraction": said["fraction"], "note": said["note"]}
         return {
             "agent": journal.start["agent"],

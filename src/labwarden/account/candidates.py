@@ -56,7 +56,10 @@ def find_candidates(outlines: Sequence[Outline]) -> list[Candidate]:
     screens = {(nodes[0].kind, nodes[0].name) if nodes[1:] else None for _, nodes in found}
     if outlines[1:] and not (len(screens) == 1 and (screen := screens.pop()) and screen[0] == "agent"):
         found = [(outline.journal.run, [outline.root]) for outline in outlines]
-    return [_candidate(run, node) for run, nodes in found for node in nodes]
+    candidates = [_candidate(run, node) for run, nodes in found for node in nodes]
+    for one in candidates if len({one.node.name for one in candidates}) > 1 else ():
+        one.name = one.name if one.node.label or one.name.startswith(one.node.name) else f"{one.node.name} {one.name}"
+    return candidates
 
 
 def case_agent(candidates: Sequence[Candidate]) -> str:

@@ -18,7 +18,7 @@ class Change(NamedTuple):
     #: None if that is not on record.
     was: Any
     now: Any
-    by: Literal["person", "preference", "fork"]
+    by: Literal["person", "preference", "planner", "fork"]
     unit: str | None
 
     def to_json(self) -> dict[str, Any]:
@@ -35,11 +35,11 @@ def as_it_ran(label: str, changes: Mapping[str, Change]) -> str:
     for name, change in changes.items():
         if type(change.was) not in (int, float, str):
             continue
-        old = rf"(?<![\d.]){change.was:.12g}(?:\.0+)?(?!\.?\d)" if not isinstance(change.was, str) else None
-        with_unit = re.compile(rf"{old}(?= ?{re.escape(change.unit)}\b)") if old and change.unit else None
-        if with_unit and len(with_unit.findall(label)) == 1 and type(change.now) in (int, float):
+        old = re.escape(change.was) if isinstance(change.was, str) else rf"{re.escape(f'{change.was:.12g}')}(?:\.0+)?"
+        with_unit = re.compile(rf"(?<![\d.]){old}(?= ?{re.escape(change.unit or '')}(?!\w))")
+        if change.unit and len(with_unit.findall(label)) == 1 and type(change.now) in (int, float):
             label = with_unit.sub(f"{change.now:.12g}", label)
-        elif re.search(old or rf"(?<!\w){re.escape(change.was)}(?!\w)", label):
+        elif re.search(rf"(?<![^\W_]|\.){old}(?!\.?\d)" + r"(?![^\W_])" * isinstance(change.was, str), label):
             unsure.append(f"{name}={glance(change.now, 30)}")
     return f"{', '.join(unsure)} (asked as {label})" if unsure else label
 

@@ -59,7 +59,7 @@ def standing_of(store: Store, start: Fields, status: Fields, waiting: int) -> St
     if stored == "running" or status.get("interrupted"):
         return Standing("interrupted", why or "Its process is gone.", resumable=True)
     if _has_reason_to_go_on(store, status, waiting):
-        return Standing("ready", "It can go on, and no process has it.", resumable=True)
+        return Standing("ready", "What it waited for has come, and no process has it.", resumable=True)
     wake_at = status.get("wake_at")
     if waiting or stored == "paused" or wake_at is None:
         return Standing(stored, why if stored == "paused" and why else person or why)

@@ -47,11 +47,14 @@ def _sentences(harm: Sequence[Node], parts: Sequence[str], waiting: int) -> str:
     return " ".join(f"{text[0].upper()}{text[1:]}." for text in (first, rest) if text)
 
 
-def verdict_on_runs(states: Mapping[str, int], calls: Mapping[str, int], harm: Sequence[Node], waiting: int) -> str:
+def verdict_on_runs(
+    states: Mapping[str, int], calls: Mapping[str, int], harm: Sequence[Node], waiting: int, campaigns: int = 1
+) -> str:
     """From counts alone, so that no run has to be read."""
     runs = _counted(states, "run", "completed")
     if sum(states.values()) == 1:
         runs = f"The run {verb(next(iter(states)), 1)}"
+    runs = f"Across {campaigns:,} campaigns, {runs.lower()}" if campaigns > 1 else runs
     return _sentences(harm, [runs, _calls(calls, "call")], waiting)
 
 

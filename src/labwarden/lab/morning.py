@@ -136,8 +136,7 @@ class Morning:
         for campaign in self.campaigns:
             states, outcomes = states + campaign._states, outcomes + campaign._outcomes
         harm = [node for campaign in self.campaigns for _, node in campaign._harm]
-        said = verdict_on_runs(states, outcomes, harm, len(self.requests))
-        return f"{said.removesuffix('.')}, in {plural(len(self.campaigns), 'campaign')}."
+        return verdict_on_runs(states, outcomes, harm, len(self.requests), len(self.campaigns))
 
     @property
     def requests(self) -> list[Request]:
