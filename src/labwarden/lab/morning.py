@@ -12,7 +12,7 @@ from labwarden.account.candidates import Candidate, case_agent, find_candidates
 from labwarden.account.forks import lines_of_work, serves_another_run, with_outdated
 from labwarden.account.outline import Node, Outline
 from labwarden.account.verdict import mishaps, verdict_on_candidates, verdict_on_runs
-from labwarden.account.wording import plural, verb
+from labwarden.account.wording import verb
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.run import Run
 from labwarden.ledger.outcomes import OUTCOMES, UNSUCCESSFUL, most_pressing
