@@ -69,9 +69,11 @@ def test_a_form_is_checked_field_by_field_and_leads_to_a_grounded_plan(
     assert lab.runs() == []
     page.get_by_label("Budget").fill("12")
     page.get_by_label("Temperature range").fill("300 to 500")
+    page.get_by_label("Campaign").fill("paper")
     press("Check and start")
     page.locator(".doing").get_by_role("link", name="propose").click()
     page.get_by_role("link", name="Open the request").click()
+    assert [run.summary()["campaign"] for run in lab.runs()] == ["paper"]
     for words in ("The critique", "The grounding", "Confidence", "Assumes", "To undo", "500.0 K", "were mended"):
         expect(page.locator("article")).to_contain_text(words)
     check_every_look()
@@ -86,23 +88,78 @@ def test_a_nudge_is_made_from_its_schema(needs, store, page, press, lab, check_e
     with lw.Lab(resources.files("labwarden.campaigns.alloys") / "search.yaml", store) as searching:
         nudged = {"nudge": {"prioritize": ["Al"]}}
         run = searching.run("labwarden.campaigns.alloys.search:search", nudged).id
-        searching.approve(searching.get(run).waiting, edit={"prioritize": ["Au"]})
-        searching.resume(run)
     page.goto("/inbox")
-    for words in ("Your edit was not taken", "How it will spend", "exploring the rest", "40 more evaluations at most"):
+    for words in ("How it will spend", "At least 67% of each batch", "40 more evaluations at most"):
         expect(page.locator("article")).to_contain_text(words)
     check_every_look()
     page.goto(f"/runs/{run}/steer")
-    page.get_by_label("Prioritize").fill("Unobtainium")
+    page.get_by_role("textbox", name="Prioritize").fill("Unobtainium")
     press("Nudge")
     expect(page.locator(".field:has([aria-invalid])")).to_contain_text("Unobtainium")
     page.expected_errors.append("status of 400")
     check_every_look()
-    page.get_by_label("Prioritize").fill("Fe\nCu")
-    page.get_by_label("Reserve").fill('{"gpu_hours": 20}')
+    page.get_by_role("textbox", name="Prioritize").fill("Fe\nCu")
+    page.get_by_role("textbox", name="Reserve").fill('{"gpu_hours": 20}')
+    page.get_by_role("textbox", name="Penalize").fill("formation_energy > 0.5")
+    page.get_by_label("Clear exclude").check()
+    page.get_by_label("Adapt above").fill("none")
     press("Nudge")
-    [sent] = until(lambda: lab.nudges(run)["sent"])
-    assert sent["nudge"] == {"prioritize": ["Fe", "Cu"], "reserve": {"gpu_hours": 20}}
+    expect(page.locator("blockquote")).to_contain_text("penalize: formation_energy above 0.5; exclude: none")
+    assert lab.nudges(run)["sent"][0]["nudge"] == {
+        "prioritize": ["Fe", "Cu"],
+        "penalize": [{"field": "formation_energy", "above": 0.5}],
+        "exclude": [],
+        "reserve": {"gpu_hours": 20},
+        "adapt_above": "",
+    }
+
+
+def test_a_card_posted_in_the_console_reaches_the_search_or_says_why_not(
+    needs, store, page, press, unfold, lab, check_every_look
+):
+    needs(importlib.util.find_spec("lammps"), "LAMMPS is not installed. Install labwarden's `science` extra.")
+    with lw.Lab(resources.files("labwarden.campaigns.alloys") / "search.yaml", store) as searching:
+        given = {"nudge": {"exclude": ["Fe"]}, "evaluations": 2}
+        run = searching.run("labwarden.campaigns.alloys.search:search", given).id
+    page.goto("/board")
+    expect(page.locator("main")).to_contain_text(f"Read before each plan by run {run}")
+    cards = {"wanted": "Al5Cu11", "ferrous": "Al5Fe11", "misspelt": "Xx5Cu11"}
+    for title, formula in cards.items():
+        unfold("Post a card")
+        page.get_by_label("Title").fill(title)
+        page.get_by_label("arguments as JSON").fill(f'{{"formula": "{formula}", "lattice": "fcc"}}')
+        page.get_by_label("Its tags").fill("mine")
+        press("Post")
+        page.locator(".card", has_text=title).get_by_text("To the top").click()
+        expect(page.locator(".card").first).to_contain_text(f"#1 {title}")
+    expect(page.locator(".card h3")).to_have_text(["#1 misspelt", "#2 ferrous", "#3 wanted"])
+    lab.approve(lab.inbox(run))
+    with lw.Lab(store=store) as resuming:
+        resuming.resume(run)
+    page.goto("/board?board=alloys")
+    expect(page.get_by_role("region", name="Done")).to_contain_text("eV/atom")
+    expect(page.get_by_role("region", name="Not taken").locator("blockquote")).to_contain_text(["Xx", "excludes Fe"])
+    unfold("Post a card")
+    check_every_look()
+
+
+def test_an_edit_of_a_plan_past_a_limit_is_refused_where_it_was_typed(needs, store, page, press, unfold, lab):
+    needs(importlib.util.find_spec("cantera"), "Cantera is not installed. Install labwarden's `science` extra.")
+    from labwarden.campaigns import reactor
+
+    lab.contract = None
+    lab.forms.add("reactor", "labwarden.campaigns.reactor:hydrogenate")
+    page.goto("/forms")
+    expect(page.locator(".banner.warn")).to_contain_text("No contract")
+    run = lab.forms.submit("reactor", reactor.example())
+    page.goto("/inbox")
+    unfold("Edit")
+    steps = page.get_by_label("Steps")
+    steps.fill(steps.input_value().replace("500.0", "900.0", 1))
+    press("Approve with this edit")
+    expect(page.locator(".field:has([aria-invalid])")).to_contain_text("900 K is above the limit of 500 K")
+    page.expected_errors.append("status of 400")
+    assert (len(lab.inbox(run)), lab.preferences.list()) == (1, [])
 
 
 def test_the_team_page_shows_authority_corrections_changes_and_grants(page, press, unfold, make_lab, start, lab):
@@ -123,6 +180,7 @@ def test_the_team_page_shows_authority_corrections_changes_and_grants(page, pres
     ):
         expect(page.locator("main")).to_contain_text(words)
     press("Remove")
+    page.get_by_role("dialog").get_by_role("button", name="Remove").click()
     press("Revoke")
     unfold("Freeze learning")
     press("trials")
@@ -159,6 +217,19 @@ def test_a_proposed_correction_applies_only_once_accept_is_pressed(page, press, 
     expect(page.locator("main")).to_contain_text("version 2, accepted")
     expect(page.get_by_role("button", name="Accept")).to_have_count(0)
     assert lab.preferences.list()[0]["in_force"] == {"temperature": 450}
+
+
+def test_a_double_click_removes_the_proposal_and_not_what_is_in_force(page, start, lab):
+    lab.approve(start("react", temperatures=[480]).waiting, edit={"temperature": 450})
+    lab.preferences.accept(lab.preferences.list()[0]["id"])
+    lab.preferences.freeze("paper")
+    lab.approve(start("react", temperatures=[480]).waiting, edit={"temperature": 440})
+    page.goto("/team")
+    corrections = page.locator("#corrections")
+    expect(corrections).to_contain_text("temperature=450 is in force")
+    corrections.get_by_role("button", name="Remove").dblclick(delay=150)
+    expect(corrections).to_contain_text("use temperature=450")
+    assert [entry["in_force"] for entry in lab.preferences.list()] == [{"temperature": 450}]
 
 
 @pytest.mark.sqlite_only

@@ -1,15 +1,19 @@
+from pathlib import Path
+
+import labwarden as lw
 from labwarden import team
 from labwarden.team.validation import read
 
 
-def test_the_guide_goes_as_it_says(page, lab):
+def test_the_guide_goes_as_it_says(page, lab, tmp_path):
     guide = page("team")
     assert guide.run() == "hepes pH 7.5\n"
     assert read(team.Plan, guide.save("yaml", "plan.yaml"), "The plan").steps[2].after == ["blank", "model"]
 
     guide.save("yaml", "filled.yaml")
-    _, submitted = guide.type()
-    assert lab.request(submitted["waiting"][0]).kind == "plan"
+    (tmp_path / "src").symlink_to(Path(lw.__file__).parents[1])
+    added, submitted = guide.type()
+    assert (lab.request(submitted["waiting"][0]).kind, "reactor.yaml" in added["held_to"]) == ("plan", True)
 
     _, nudged, _, _, approved, searched = guide.type()
     assert "prioritize: Mg, Al" in nudged["restated"]

@@ -32,3 +32,7 @@ def test_a_waiting_run_keeps_its_approvals_and_ends_as_the_release_ends_it(needs
     assert finish(old_team, run) == EXPECTED[name]["ends"]
     assert (old_team.replay(run).ok, old_team.verify().ok) == (True, True)
     assert [notice["text"] for notice in old_team.notices() if notice["what"] in ("agent", "tool")] == []
+
+
+def test_an_edit_that_its_critic_threw_away_is_not_proposed_as_a_preference(old_team):
+    assert [entry["set"] for entry in old_team.preferences.list()] == [{"minutes": 20}]

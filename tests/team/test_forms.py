@@ -1,4 +1,6 @@
 import datetime
+import importlib.util
+import json
 
 import pytest
 
@@ -124,3 +126,38 @@ def test_an_address_with_no_mail_channel_is_an_error_and_not_a_silence(forms):
     with pytest.raises(lw.BadInput) as raised:
         forms.forms.submit("task", {**GOOD, "notification": "ana@lab.example"})
     assert "no mail channel for ana@lab.example" in raised.value.fields["notification"]
+
+
+@pytest.mark.parametrize(
+    ("text", "kelvin"),
+    [
+        ("100 to 200 °C", (373.15, 473.15)),
+        ("300-500", (300, 500)),
+        ("300 K → 500 K", (300, 500)),
+        ("300/500", (300, 500)),
+    ],
+)
+def test_any_form_reads_a_range_from_text(text, kelvin):
+    assert team.TaskForm(**{**GOOD, "temperature_range": text}).temperature_range == kelvin
+
+    class Own(team.Form):
+        span: tuple[team.forms.Kelvin, team.forms.Kelvin]
+
+    assert Own(span="100 to 200 °C").span == (373.15, 473.15)
+    with pytest.raises(ValueError, match="only one end has a unit"):
+        Own(span=[100, "200 °C"])
+
+
+def test_a_form_says_when_no_contract_holds_it(forms, cli):
+    assert "narrows the contract contract.yaml" in forms.forms.list()[0]["held_to"]
+    assert "No contract: only the form's own limits hold" in cli("form", "add", "loose", "task.py:task").out
+
+
+@pytest.mark.parametrize(
+    ("change", "why"), [({"risk_cap": "Low"}, "irreversible"), ({"budget": 1}, "only 1 can be spent")]
+)
+def test_a_form_that_allows_no_step_fails_and_says_why(needs, cli, change, why):
+    needs(importlib.util.find_spec("cantera"), "Cantera is not installed. Install labwarden's `science` extra.")
+    ended = cli("form", "submit", "labwarden.campaigns.reactor:hydrogenate", json.dumps(GOOD | change), "--json")
+    assert (ended.code, ended.json["status"]) == (1, "failed")
+    assert all(words in str(ended.json["error"]) for words in ("none of it was done", why))

@@ -48,23 +48,48 @@ def test_an_edit_is_a_new_version_and_is_what_runs(team_lab, bench):
     assert team_lab.plans.diff(run, 1, 2) == versions[1]["diff"] == ["~ s0 args temperature: 450 -> 420"]
 
 
-def test_an_unsafe_edit_is_mended_and_proposed_again(team_lab, bench):
+def test_tighter_limits_have_the_planner_mend_the_steps_and_ask_again(team_lab, bench):
     run = reviewed(team_lab, bench, firing(450))
-    team_lab.approve(run.waiting, edit=firing(900))
+    team_lab.approve(run.waiting, edit={"limits": {"temperature": [300, 420]}})
     (request,) = team_lab.resume(run).requests
-    assert (request.kind, request.args["version"]) == ("plan", 3)
-    assert "900 K is above the limit" in text(run)
+    assert (request.args["version"], request.args["steps"][0]["args"]) == (3, {"temperature": 420})
+    assert "450 K is above the limit" in text(run)
 
 
 @pytest.mark.parametrize(
-    ("step", "problem"),
-    [({"tool": "melt"}, "no tool 'melt'"), ({"tool": "fire", "needs": ["s0"]}, "wait for each other")],
+    ("edit", "problem"),
+    [
+        (firing(900), "900 K is above the limit of 500 K"),
+        (firing("400 °C"), r"400 °C \(673.15 K\) is above"),
+        (firing(440, limits={"temperature": [300, 420]}), r"limit of 420 K \(the plan\)"),
+        (firing(420, version=2), "your other changes would be lost"),
+        ({"version": 7}, "version: choose from 1"),
+        ({"steps": [{"id": "s0", "tool": "melt"}]}, "no tool 'melt'"),
+        ({"steps": [{"id": "s0", "tool": "fire"}]}, "fire needs temperature"),
+        ({"steps": [{**firing(420)["steps"][0], "needs": ["s0"]}]}, "wait for each other"),
+    ],
 )
-def test_an_edit_that_cannot_run_comes_back_with_the_reason(team_lab, bench, step, problem):
+def test_an_edit_that_would_be_thrown_away_is_refused_as_it_is_typed(team_lab, bench, edit, problem):
     run = reviewed(team_lab, bench, firing(450))
-    team_lab.approve(run.waiting, edit={"steps": [{"id": "s0", **step}]})
-    assert team_lab.resume(run).requests[0].args["steps"][0]["args"] == {"temperature": 450}
-    assert problem in text(run)
+    (request,) = run.waiting
+    with pytest.raises(lw.BadInput, match=problem):
+        team_lab.approve(request, edit=edit)
+    assert (team_lab.request(request).state, team_lab.preferences.list()) == ("open", [])
+    team_lab.approve(request, edit=firing(420))
+    assert (team_lab.resume(run).requests[0].args["temperature"], team_lab.verify().ok) == (420, True)
+
+
+def test_an_edit_cannot_drop_the_control_or_a_required_family(team_lab, bench):
+    @lw.agent(role="operator")
+    async def lead():
+        goal = bench.goal.model_copy(update={"cover": ["Fe"], "control": bench.candidates[0]})
+        study = team.Study(goal, bench.candidates, bench.tools)
+        await study.carry_out(await study.recommend(2, first=["Cu1", "Fe1"]))
+
+    (request,) = team_lab.run(lead).requests
+    for steps, problem in ((request.args["steps"][1:], "needs a control"), (request.args["steps"][:2], "covers Fe")):
+        with pytest.raises(lw.BadInput, match=problem):
+            team_lab.approve(request, edit={"steps": steps})
 
 
 def test_a_person_selects_among_drafts_and_can_go_back_to_another(team_lab, bench):

@@ -52,9 +52,10 @@ def test_a_nudge_mid_run_gets_a_new_schedule_that_the_picks_follow(team_lab, ben
     run = searching(team_lab, bench, known=SPREAD)
     team_lab.nudge(run, {"prioritize": "Fe", "penalize": ["x < 8"], "budget": {"hours": 10}})
     finish(team_lab, run)
-    assert "67% to Fe: 6 hours" in text(run)
+    assert team_lab.nudges(run)["in_force"] == ["budget: 100 hours", "reserve: 10 hours"]
+    assert "67% to Fe, at least: 6 hours" in text(run)
     tried = finish(team_lab, run, edit={"reserve": {"hours": 4}}).result
-    assert Counter(metal for _, metal in bench.done)["Fe"] == 4
+    assert Counter(metal for _, metal in bench.done)["Fe"] >= 4
     assert min(x for x, _ in bench.done) >= 8
     assert (len(bench.done), tried["stopped"]) == (6, "its budget is spent, apart from the reserve")
 
@@ -87,6 +88,16 @@ def test_an_abort_threshold_ends_the_search(team_lab, bench):
 def test_a_nudge_cannot_raise_the_contracts_budget(team_lab, bench):
     run = searching(team_lab, bench, {"budget": {"hours": 5000}})
     assert run.requests[0].args["budget"] == {"hours": 100}
+
+
+@pytest.mark.parametrize(
+    ("edit", "problem"), [({"exclude": ["Au"]}, "no 'Au'"), ({"reserve": {"hours": 500}}, "more than")]
+)
+def test_an_edit_of_a_schedule_is_refused_as_it_is_typed(team_lab, bench, edit, problem):
+    run = searching(team_lab, bench)
+    with pytest.raises(lw.BadInput, match=problem):
+        team_lab.approve(run.waiting, edit=edit)
+    assert len(team_lab.inbox()) == 1
 
 
 def test_a_denied_schedule_leaves_the_last_in_force(team_lab, bench):

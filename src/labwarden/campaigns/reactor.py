@@ -88,7 +88,7 @@ def _catalyst(form: ReactorForm, ni: int, cu: int, fe: int, temperature: float) 
     return team.Candidate(name=f"{name} {temperature:g} K", args=args, tags=list(metals))
 
 
-@lw.agent(role="operator")
+@lw.agent(role="operator", version="c129a26404d4")
 async def hydrogenate(form: ReactorForm) -> dict[str, Any]:
     form.accept()
     hottest = form.temperature_range[1]
@@ -113,10 +113,13 @@ async def hydrogenate(form: ReactorForm) -> dict[str, Any]:
     try:
         outcome = await study.carry_out(recommendation)
     except lw.Refused as refusal:
+        if refusal.code == "plan":  # the form and the contract allow no plan, so the task has failed
+            raise
         return {"summary": str(refusal), "runs": []}
     runs = [
         {
-            "catalyst": step.id,
+            "catalyst": step.title,
+            **({"edited": step.edited} if step.edited else {}),
             "status": step.status,
             **(step.result or {}),
             "co_yield_unit": "%",

@@ -82,11 +82,14 @@ class Deciding(LabBase):
         """Record an approval; `resume`, a live run or a worker then goes on. `pick` counts options from 1."""
         from labwarden.trust.decisions import check_batch
 
-        return self._decide(
-            requests,
-            lambda opened, person: opened.approve(person, reason, edit, pick),
-            lambda batch: check_batch(batch, max_cost, edits=bool(edit)),
-        )
+        def approve(opened: OpenRequest, person: Person) -> None:
+            made = opened.approve(person, reason, edit, pick)
+            if edit and opened.request.kind == "plan":  # a refusal takes the decision back with its transaction
+                from labwarden.team import editing
+
+                editing.check(opened.request, made.data.get("edit") or {}, self._journal(opened.request.run))
+
+        return self._decide(requests, approve, lambda batch: check_batch(batch, max_cost, edits=bool(edit)))
 
     def deny(self, *requests: RequestRef | Iterable[RequestRef], reason: str | None = None) -> list[Request]:
         """The agent gets `lw.Refused`, with the reason. Denying a pause cancels the run."""

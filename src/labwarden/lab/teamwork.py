@@ -21,18 +21,31 @@ class Teamwork(LabBase):
         from labwarden.team.nudges import Vocabulary
         from labwarden.team.plans import notes_of
 
-        studies = notes_of(self._journal(run), "study")
-        return Vocabulary(**studies[-1]) if studies else None
+        journal = self._journal(run)
+        studies = notes_of(journal, "study")
+        return Vocabulary(**studies[-1]) if len(studies) > len(notes_of(journal, "searched")) else None
 
     def nudges(self, run: str | Run) -> Row:
-        """The nudges `sent` to a run, their JSON `schema`, and its `vocabulary`: None if the run takes none."""
+        """The nudges `sent` to a run, their JSON `schema`, and the rules `in_force` by its last approved schedule.
+
+        Its `vocabulary` is None unless a search is there to hear one.
+        """
         from labwarden.ledger.records import timestamp
-        from labwarden.team.nudges import Nudge
+        from labwarden.team.nudges import Nudge, form_schema
+        from labwarden.team.steering import rules_in_force
 
         records = [record.data for record in self._chain().about(self._run_id(run)) if record.kind == "nudge"]
         sent = [{"by": data["by"], "timestamp": timestamp(data["at"]), "nudge": data["nudge"]} for data in records]
+        for one in sent:
+            one["restated"] = [one["nudge"]] if isinstance(one["nudge"], str) else Nudge(**one["nudge"])._restated()
         vocabulary = self._vocabulary(run)
-        return {"sent": sent, "schema": Nudge.model_json_schema(), "vocabulary": vocabulary and dict(vocabulary)}
+        in_force = rules_in_force(self._journal(run)) if vocabulary else []
+        return {
+            "sent": sent,
+            "schema": form_schema(),
+            "vocabulary": vocabulary and dict(vocabulary),
+            "in_force": in_force,
+        }
 
     def nudge(self, run: str | Run, nudge: Mapping[str, Any] | str) -> Row:
         """Steer a study with a `team.Nudge`'s fields, or in words if it has a model. Gives it `restated`."""
@@ -44,7 +57,7 @@ class Teamwork(LabBase):
         if found.status in ENDED:
             raise BadInput(f"Run {found.id} has {found.status}, so it cannot be steered.")
         if (vocabulary := self._vocabulary(found)) is None:
-            raise BadInput(f"Run {found.id} has begun no `Study.search`, so nothing in it would hear a nudge.")
+            raise BadInput(f"Run {found.id} has no `Study.search` under way, so nothing in it would hear a nudge.")
         restated = typed._restated() if typed else str(nudge).strip().splitlines()
         if not restated:
             raise BadInput(f"The nudge says nothing. Give any of: {', '.join(Nudge.model_fields)}.")
@@ -52,7 +65,7 @@ class Teamwork(LabBase):
             vocabulary.check(typed)
         elif not vocabulary.takes_words:
             raise BadInput(f"This study has no model to read words. Give any of: {', '.join(Nudge.model_fields)}.")
-        body = typed.model_dump(exclude_none=True) if typed else nudge
+        body = typed.model_dump(exclude_none=True, warnings=False) if typed else nudge
         self._store.tell("nudge", {"run": found.id, "nudge": body, **person.signature()})
         return {"run": found.id, "restated": restated}
 

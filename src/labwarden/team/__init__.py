@@ -1,12 +1,12 @@
 """The science team: six roles, and five ways for them to work with a scientist. docs/team.md is the guide."""
 
+from labwarden.team.adjusting import adjust
 from labwarden.team.board import Board
 from labwarden.team.consulting import consult
 from labwarden.team.forms import Form, TaskForm
 from labwarden.team.grounding import Recommendation, clarify
 from labwarden.team.nudges import Nudge
 from labwarden.team.plans import Abort, Plan, Step
-from labwarden.team.preferences import adjust
 from labwarden.team.reviewing import review
 from labwarden.team.roles.analyst import analyst
 from labwarden.team.roles.archivist import archivist

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from pydantic import Field, StringConstraints
 
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.records import Fields, timestamp
+from labwarden.runtime.journal import Journal
 from labwarden.team import recording
 from labwarden.team.space import Args
 from labwarden.team.validation import Data, read
@@ -19,6 +21,8 @@ from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+#: How a study begins its note on a card that it will not evaluate.
+NOT_TAKEN = "Not taken. "
 
 
 class Posting(Data):
@@ -50,20 +54,60 @@ class Card(Posting, Triage):
     def _is_for_planner(self) -> bool:
         return self.state == "open" and (self.assignee or "planner").lower() == "planner"
 
+    @property
+    def _is_left(self) -> bool:
+        return self._is_for_planner and (self.note or "").startswith(NOT_TAKEN)
+
+
+class _Ranks:
+    """One board's ranked open cards. A place holds one card, so the next moves down to make room."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+        self._by_people: set[str] = set()
+
+    def drop(self, card: str) -> None:
+        if place := self.places.pop(card, None):
+            self.places = {other: at - (at > place) for other, at in self.places.items()}
+        self._by_people.discard(card)
+
+    def put(self, card: str, place: int, by_agent: bool) -> None:
+        """An agent moves no card that a person has ranked."""
+        self.drop(card)
+        holders = {at: other for other, at in self.places.items()}
+        if not by_agent:
+            self._by_people.add(card)
+        moving: str | None = card
+        while moving is not None:
+            if not (by_agent and holders.get(place) in self._by_people):
+                self.places[moving], moving = place, holders.get(place)
+            place += 1
+
 
 def cards(chain: LabChain, board: str | None = None) -> list[Card]:
-    """Ranked cards first, then by score. Of two given one rank, the later goes ahead."""
+    """Open cards first: the ranked ones, then the rest by score."""
     found: dict[str, Fields] = {}
-    ranked_at: dict[str, int] = {}
+    ranks: defaultdict[str, _Ranks] = defaultdict(_Ranks)
     for record in chain.of_kind("card"):
         data, when = record.data, timestamp(record.data["at"])
         card = found.setdefault(data["card"], {"id": data["card"], "by": data["by"], "posted": when, "history": []})
         card |= (changes := plain(data["set"]))
         card["history"].append({"by": data["by"], "timestamp": when, "call": data.get("call"), "set": changes})
-        if "rank" in changes:
-            ranked_at[data["card"]] = record.seq
-    listed = [Card(**card) for card in found.values() if board in (None, card["board"])]
-    return sorted(listed, key=lambda c: (c.state != "open", c.rank or 1e18, -ranked_at.get(c.id, 0), -c.score))
+        if card.get("state", "open") != "open":
+            ranks[card["board"]].drop(card["id"])
+        elif changes.get("rank"):
+            ranks[card["board"]].put(card["id"], changes["rank"], data["via"] == "agent")
+    listed = [
+        Card.model_validate(card | {"rank": ranks[card["board"]].places.get(card["id"], card.get("rank"))})
+        for card in found.values()
+        if board in (None, card["board"])
+    ]
+    return sorted(listed, key=lambda c: (c.state != "open", c.rank or 1e18, -c.score))
+
+
+def boards_read(journal: Journal) -> list[str]:
+    readings = (entry for entry in journal.results.values() if (entry["type"], entry["name"]) == ("lookup", "board"))
+    return list(dict.fromkeys(journal.unpack(entry["args"])["board"] for entry in readings))
 
 
 def find(chain: LabChain, wanted: str) -> Card:
@@ -77,13 +121,16 @@ def find(chain: LabChain, wanted: str) -> Card:
 
 
 def add(chain: LabChain, author: Fields, given: Mapping[str, Any]) -> Card:
-    """A title is posted once to a board, so what was dismissed stays dismissed."""
+    """A title is posted once to a board, so what was dismissed stays so. A person may mend a card not taken."""
     posting = read(Posting, given, "The card")
     with chain.store.transaction():
         same = [card for card in cards(chain.refresh(), posting.board) if card.title == posting.title]
         card_id = same[0].id if same else secrets.token_hex(4)
         if not same:
             chain.tell("card", {"card": card_id, "set": encode(posting.model_dump()), **author})
+        elif author["via"] != "agent" and same[0]._is_left:
+            mended = {**posting.model_dump(exclude_defaults=True), "note": None}
+            chain.tell("card", {"card": card_id, "set": encode(mended), **author})
         elif author["via"] != "agent":
             raise BadInput(f"Card {card_id} ({same[0].state}) has that title already. Rank it, or use another title.")
     return find(chain.refresh(), card_id)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import re
 import typing
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
 from labwarden.errors import BadInput
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.effects import narrow
 from labwarden.runtime.scope import current_scope
-from labwarden.team.validation import Data, InvalidFields
+from labwarden.team.validation import Data, FieldProblems, InvalidFields
 from labwarden.trust.bounds import uri_is_under
 from labwarden.trust.channels import check_email, no_mail_channel
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import read_narrowing
 from labwarden.trust.schedule import Window
+from labwarden.values.typed import branches, read_as
 from labwarden.values.units import Unit, show
 
 Kelvin = Annotated[float, Unit("K"), Field(gt=0)]
@@ -26,6 +29,25 @@ Kelvin = Annotated[float, Unit("K"), Field(gt=0)]
 
 class Form(Data):
     """Subclass it with your own fields and guardrails, and take it as an agent's only argument."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_range(cls, given: Any, info: ValidationInfo) -> Any:
+        """A pair is also written as text, such as `100 to 200 °C`."""
+        return _as_pair(cls, str(info.field_name), given) if isinstance(given, str) else given
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _ends_are_clear(cls, given: Any, read: Callable[[Any], Self]) -> Self:
+        """In `[100, "200 °C"]` the bare end could be in either unit."""
+        form = read(given)
+        for name, value in given.items() if isinstance(given, Mapping) else ():
+            try:
+                if isinstance(value, list | tuple):
+                    _as_pair(cls, name, list(value))
+            except ValueError as error:
+                raise FieldProblems({name: str(error)}) from None
+        return form
 
     def narrowing(self) -> dict[str, Any]:
         """The rules that this form adds for its run, as `lw.narrow` takes them."""
@@ -39,12 +61,20 @@ class Form(Data):
             narrow(rules)
 
 
+@functools.cache
+def _schema_of(form: type[Form]) -> dict[str, Any]:
+    return form.model_json_schema(by_alias=False)
+
+
+def _as_pair(form: type[Form], field: str, given: Any) -> Any:
+    root = _schema_of(form)
+    shape = root["properties"].get(field, {})
+    is_pair = any(len(one.get("prefixItems", ())) == 2 for one in branches(shape, root))
+    return read_as(given, shape, root) if is_pair else given
+
+
 def _title_case(value: Any) -> Any:
     return value.strip().title() if isinstance(value, str) else value
-
-
-def _two_ends(value: Any) -> Any:
-    return re.split(r"\s*(?:/|→|->| to )\s*", value.strip()) if isinstance(value, str) else value
 
 
 def _not_a_bare_number(value: Any) -> Any:
@@ -69,10 +99,10 @@ class TaskForm(Form):
     objective: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     budget: Annotated[float, Unit("h"), Field(gt=0)]
     """The most GPU-hours, and the most lab-hours."""
-    temperature_range: Annotated[tuple[Kelvin, Kelvin], BeforeValidator(_two_ends)]
+    temperature_range: tuple[Kelvin, Kelvin]
     pressure: Annotated[float, Unit("bar"), Field(gt=0)]
     """The highest reactor pressure."""
-    facility_window: Annotated[tuple[Moment, Moment], BeforeValidator(_two_ends)]
+    facility_window: tuple[Moment, Moment]
     """When the instrument may be used. In UTC unless it names a zone."""
     risk_cap: Annotated[Literal["Low", "Medium"], BeforeValidator(_title_case)]
     """Low permits nothing irreversible. Medium permits what the contract does."""
@@ -95,6 +125,11 @@ class TaskForm(Form):
             shape = schema["properties"][name]
             shape["description"] = " ".join(filter(None, [shape.get("description"), text]))
         return schema
+
+    @field_validator("temperature_range", "facility_window", mode="before")
+    @classmethod
+    def _other_separators(cls, given: Any) -> Any:
+        return re.sub(r"\s*(?:/|→|->)\s*", " to ", given) if isinstance(given, str) else given
 
     @field_validator("budget")
     @classmethod

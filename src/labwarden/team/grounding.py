@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated
+import weakref
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.effects import ask
+from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.team import recording
 from labwarden.team.nudges import Share, amounts
@@ -19,6 +23,7 @@ from labwarden.values import units
 
 Sentences = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 _SIMILAR = 0.1  # how near a past confidence must be to count as "like this"
+_RECENT_RUNS = 200  # whose calls make a tool's track record
 
 
 class UndoPath(Data):
@@ -96,10 +101,33 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}" if seconds >= 1 else "1 s"
 
 
+#: For a run in memory, the calls of the lab's other runs. They are read once, since each plan asks.
+_other_runs: weakref.WeakKeyDictionary[Journal, dict[str, list[tuple[bool, float]]]] = weakref.WeakKeyDictionary()
+
+
+def _real_calls(journals: Iterable[Journal]) -> dict[str, list[tuple[bool, float]]]:
+    """By tool, whether each call that really ran succeeded, and how long it took."""
+    calls: dict[str, list[tuple[bool, float]]] = {}
+    for entry in (entry for journal in journals for entry in journal.results.values() if entry["type"] == "tool"):
+        if entry.get("executed") and not any(entry.get(mark) for mark in ("reused", "rehearsed", "edited")):
+            calls.setdefault(entry["name"], []).append((entry["status"] == "ok", entry.get("walltime_s", 0.0)))
+    return calls
+
+
 async def track_record(tool: str) -> TrackRecord:
     def read(call: Call) -> TrackRecord:
-        past = [record.data for record in call.session.chain.of_kind("claim") if record.data["tool"] == tool]
-        totals = {name: sum(outcome[name] for outcome in past) for name in ("steps", "succeeded", "seconds")}
+        chain, journal = call.session.chain, call.session.journal
+        past = [record.data for record in chain.of_kind("claim") if record.data["tool"] == tool]
+        if journal not in _other_runs:
+            _other_runs[journal] = _real_calls(islice(recording.other_journals(chain, journal.run), _RECENT_RUNS))
+        calls = _other_runs[journal].get(tool, []) + _real_calls([journal]).get(tool, [])
+        totals: dict[str, Any] = {
+            "steps": len(calls),
+            "succeeded": sum(ok for ok, _ in calls),
+            "seconds": sum(s for _, s in calls),
+        }
+        if not calls:  # an agent that carries out steps is no call, and only claims count it
+            totals = {name: sum(outcome[name] for outcome in past) for name in totals}
         return TrackRecord(claims=[(outcome["confidence"], outcome["held"]) for outcome in past], **totals)
 
     return await recording.look_up("track_record", {"tool": tool}, read)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from labwarden.errors import suggest
+from labwarden.runtime.revisions import revision
 from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data, FieldProblems, InvalidFields
 from labwarden.trust.contract import Amount, Count, Names
 
 Share = Annotated[float, Field(ge=0, le=1)]
+_OUTWARD = {"above": math.inf, "below": -math.inf}
 
 
 class Penalty(Data):
@@ -29,9 +33,13 @@ class Penalty(Data):
     def _from_text(cls, given: Any) -> Any:
         if not isinstance(given, str):
             return given
-        if not (match := re.fullmatch(r"\s*([\w.]+)\s*([<>])=?\s*(\S+)\s*", given)):
+        if not (match := re.fullmatch(r"\s*([\w.]+)\s*([<>]=?|≥|≤)\s*(\S+)\s*", given)):
             raise ValueError(f"{given!r} is not a penalty, such as 'formation_energy > 0.5'. Leave out the unit")
-        return {"field": match[1], "above" if match[2] == ">" else "below": match[3]}
+        side, bound = "above" if match[2][0] in ">≥" else "below", match[3].replace("−", "-")
+        if match[2] not in "<>" and revision() > 1:  # the bound itself is penalized too
+            with contextlib.suppress(ValueError):
+                bound = math.nextafter(float(bound), -_OUTWARD[side])
+        return {"field": match[1], side: bound}
 
     @model_validator(mode="after")
     def _has_a_side(self) -> Self:
@@ -40,9 +48,11 @@ class Penalty(Data):
         return self
 
     def __str__(self) -> str:
-        sides = [
-            f"{side} {value:g}" for side, value in (("above", self.above), ("below", self.below)) if value is not None
-        ]
+        sides = []
+        for side, value in ((side, value) for side in _OUTWARD if (value := getattr(self, side)) is not None):
+            next_out = math.nextafter(value, _OUTWARD[side])
+            includes = value != 0 and float(f"{next_out:.12g}") == next_out
+            sides.append(f"at or {side} {next_out + 0:g}" if includes else f"{side} {value:g}")
         return f"{self.field} {' or '.join(sides)}"
 
 
@@ -63,6 +73,11 @@ class Nudge(Data):
     adapt_above: Annotated[float, Field(gt=0)] | None = None
     """Explore more while the surrogate's uncertainty is above this, in the measure's unit."""
 
+    @field_validator("adapt_above", mode="wrap")
+    @classmethod
+    def _may_be_empty(cls, given: Any, read: Any) -> Any:
+        return "" if isinstance(given, str) and given.strip().lower() in ("", "none") else read(given)
+
     def _then(self, later: Nudge) -> Nudge:
         """A reserve keeps its share of a budget that changes."""
         changes = {name: value for name, value in later if value is not None}
@@ -74,16 +89,28 @@ class Nudge(Data):
         return self.model_copy(update=changes)
 
     def _restated(self) -> list[str]:
+        is_default = self.reserve == {} and revision() > 1
         said = {
             "prioritize": self.prioritize and ", ".join(self.prioritize),
             "penalize": self.penalize and "; ".join(map(str, self.penalize)),
             "exclude": self.exclude and ", ".join(self.exclude),
             "budget": self.budget and amounts(self.budget),
             "diversity": self.diversity and ", ".join(f"at least {n} of {name}" for name, n in self.diversity.items()),
-            "reserve": self.reserve and amounts(self.reserve),
+            "reserve": "the default, a tenth" if is_default else self.reserve and amounts(self.reserve),
             "adapt_above": self.adapt_above,
         }
         return [f"{name}: {text or 'none'}" for name, text in said.items() if text is not None]
+
+
+def form_schema() -> dict[str, Any]:
+    """As a person may write a nudge. `Nudge`'s own schema is what a model is asked for, and so is in digests."""
+    schema = Nudge.model_json_schema()
+    penalize, adapt_above = schema["properties"]["penalize"], schema["properties"]["adapt_above"]
+    listed = penalize["anyOf"][0]
+    listed["items"] = {"anyOf": [{"type": "string"}, listed["items"]]}
+    penalize["description"] = "Candidates to take last, as in `formation_energy > 0.5`."
+    adapt_above["description"] += " Write `none` to stop."
+    return schema
 
 
 def amounts(by_unit: dict[str, float]) -> str:
@@ -112,7 +139,7 @@ class Vocabulary(Data):
             takes_words=takes_words,
         )
 
-    def check(self, nudge: Nudge) -> None:
+    def check(self, nudge: Nudge, what: str = "The nudge") -> None:
         named: dict[str, tuple[Iterable[str], Iterable[str]]] = {
             "prioritize": (nudge.prioritize or (), self.tags),
             "penalize": ([penalty.field for penalty in nudge.penalize or ()], self.fields),
@@ -134,7 +161,7 @@ class Vocabulary(Data):
             if amount > (nudge.budget or {}).get(unit, amount):
                 problems["reserve"] = f"{amount:g} {unit} is more than the budget"
         if problems:
-            raise InvalidFields("The nudge", problems)
+            raise InvalidFields(what, problems)
 
 
 class Schedule(Data):
@@ -160,6 +187,9 @@ class Schedule(Data):
     @property
     def usable(self) -> dict[str, float]:
         return {unit: amount - self.reserve.get(unit, 0) for unit, amount in self.budget.items()}
+
+    def _rules(self) -> list[str]:
+        return Nudge(**{name: value for name, value in self.as_nudge() if value})._restated()
 
     def as_nudge(self) -> Nudge:
         return Nudge(**{name: value for name, value in self if name != "focus"})

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from labwarden.errors import suggest
 from labwarden.runtime.journal import Journal
@@ -25,6 +26,15 @@ def _compiles(when: str) -> str:
     return when
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a step's arguments were at first. It is no part of what the step does, so it is never stored or compared."""
+
+    args: Args | None = field(default=None, compare=False)
+    #: By argument, who changed it last: `person`, `planner`, or the id of a preference.
+    by: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
 class Step(Data):
     id: Annotated[str, Field(min_length=1)]
     tool: str
@@ -37,6 +47,15 @@ class Step(Data):
     """Providers with the same arguments, tried in order if `tool` fails."""
     control: bool = False
     tags: Names = []
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    def _changed_from(self, earlier: Step, by: str | Mapping[str, str]) -> Step:
+        """This step, remembering that it is `earlier` with other arguments. `by` may be given for each argument."""
+        names = [name for name in {**earlier.args, **self.args} if earlier.args.get(name) != self.args.get(name)]
+        step, origin = self.model_copy(), earlier._origin
+        changers = {name: by if isinstance(by, str) else by[name] for name in names}
+        step._origin = Origin(earlier.args if origin.args is None else origin.args, {**origin.by, **changers})
+        return step
 
     @property
     def after(self) -> list[str]:

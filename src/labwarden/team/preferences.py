@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple
 
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.records import Fields, Record, timestamp
-from labwarden.runtime.effects import reason
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.journal import Journal
 from labwarden.team import recording
+from labwarden.team.plans import notes_of
 from labwarden.team.space import Args, is_number
 from labwarden.team.validation import Data, InvalidFields
 from labwarden.trust.edits import schema_problem
@@ -23,6 +23,7 @@ from labwarden.trust.requests import find_record
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 from labwarden.values.packing import unpack
+from labwarden.values.typed import read_as
 
 REPEATS = 3  # separate edits to one value that make a proposed preference
 
@@ -44,17 +45,35 @@ class Preference(Data):
 
     @property
     def text(self) -> str:
-        when, changes = (", ".join(f"{k}={v}" for k, v in part.items()) for part in (self.when, self.set))
-        return f"{self.tool}: use {changes}" + (f" where {when}" if when else "")
+        return f"{self.tool}: use {_pairs(self.set)}" + (f" where {_pairs(self.when)}" if self.when else "")
 
     def to_json(self) -> dict[str, Any]:
         return {**self.model_dump(), "text": self.text}
+
+    def withdraw(self, data: Fields) -> None:
+        """Drop one version: a proposal if it was `declined`, or else the one in force."""
+        changes = plain(data["set"])
+        if data["state"] == "declined":
+            if (self.state, self.set) == ("proposed", changes):
+                kept = self.in_force
+                self.advance("accepted" if kept else "removed", kept or changes, data, data.get("reason"))
+        elif self.in_force == changes:
+            self.advance("removed", changes, data, data.get("reason"))
 
     def advance(self, state: Any, changes: Args, data: Fields, why: str | None) -> None:
         self.version, self.state, self.set, self.runs = self.version + 1, state, changes, []
         self.in_force = {"accepted": changes, "removed": None}.get(state, self.in_force)
         about = {"by": data["by"], "timestamp": timestamp(data["at"]), "why": why}
         self.history.append({"version": self.version, "state": state, "set": changes, **about})
+
+
+def _pairs(args: Args) -> str:
+    return ", ".join(f"{name}={value}" for name, value in args.items())
+
+
+def _still_in_force(entry: Preference, frozen: Mapping[str, Args]) -> list[str]:
+    older = [f"{_pairs(entry.in_force)} is in force"] if entry.in_force and entry.in_force != entry.set else []
+    return older + [f"{_pairs(changes)} is in force in the frozen campaign {name}" for name, changes in frozen.items()]
 
 
 class _Edit(NamedTuple):
@@ -69,13 +88,26 @@ def preference_id(tool: str, when: Args, arguments: Sequence[str]) -> str:
     return recording.fingerprint([tool, like, sorted(arguments)]).partition(":")[2][:8]
 
 
+def _was_taken(chain: LabChain, request: Fields, edit: Fields) -> bool:
+    """A plan's edit is checked as it is typed. Under the first release, only the run's Critic could say no."""
+    details, shown = request.get("details"), request["args"]
+    if not isinstance(details, dict) or "critique" not in details or "editable" in details:
+        return True
+    if edit.get("version", shown["version"]) != shown["version"]:
+        return False
+    edited = (shown["name"], shown["version"] + 1)
+    said = notes_of(Journal.load(chain.store, request["chain"]), "critique")
+    findings = (found for one in said if (one["name"], one["version"]) == edited for found in one["findings"])
+    return not any(found["blocking"] and found["step"] for found in findings)
+
+
 def _edits_in(chain: LabChain, decision: Fields) -> tuple[str, list[_Edit]]:
     request = plain(unpack(find_record(chain.store, decision["request"])[0].data, chain.store.blob))
     edit, pairs = plain(decision["edit"]), []
     offer = request["options"][decision["pick"] - 1] if decision.get("pick") else request
     if offer.get("tool"):
         pairs = [(offer["tool"], offer["args"], edit)]
-    elif request["type"] == "plan" and isinstance(edit.get("steps"), list):
+    elif request["type"] == "plan" and isinstance(edit.get("steps"), list) and _was_taken(chain, request, edit):
         steps = {step["id"]: step for step in request["args"]["steps"] if isinstance(step, dict) and "args" in step}
         kept = [(steps[s["id"]], s) for s in edit["steps"] if isinstance(s, dict) and s.get("id") in steps]
         pairs = [(old["tool"], old["args"], new.get("args", {})) for old, new in kept if old["tool"] == new.get("tool")]
@@ -114,13 +146,26 @@ class _Learner:
             self.frozen.pop(data["campaign"], None)
 
     def _preference(self, data: Fields) -> None:
-        changes = plain(data["set"])
-        preference = self._entry(data["tool"], plain(data["when"]), changes)
-        preference.advance(data["state"], changes, data, data.get("reason"))
-        if data["state"] == "removed":
-            self._repeats.pop((preference.id, preference_id(preference.tool, changes, [])), None)
-            for snapshot in self.frozen.values():
-                snapshot.pop(preference.id, None)
+        changes, state = plain(data["set"]), data["state"]
+        key = preference_id(data["tool"], plain(data["when"]), list(changes))
+        if state != "accepted":
+            self._repeats.pop((key, preference_id(data["tool"], changes, [])), None)
+        if state in ("declined", "withdrawn"):
+            for entries in (self.preferences, *self.frozen.values()):
+                if key in entries:
+                    entries[key].withdraw(data)
+            return
+        self._entry(data["tool"], plain(data["when"]), changes).advance(state, changes, data, data.get("reason"))
+        for snapshot in self.frozen.values() if state == "removed" else ():  # the first release removed every version
+            snapshot.pop(key, None)
+
+    def describe(self, entry: Preference) -> dict[str, Any]:
+        """With, by frozen campaign, the other version that it keeps in force."""
+        kept = {
+            campaign: entries[entry.id].in_force for campaign, entries in self.frozen.items() if entry.id in entries
+        }
+        frozen = {campaign: changes for campaign, changes in kept.items() if changes and changes != entry.in_force}
+        return {**entry.to_json(), "frozen": frozen, "notes": _still_in_force(entry, frozen)}
 
     def _decision(self, data: Fields) -> None:
         campaign, edits = _edits_in(self.chain, data)
@@ -143,17 +188,21 @@ def preferences(chain: LabChain) -> list[Preference]:
     return list(_Learner(chain).preferences.values())
 
 
+def described(chain: LabChain) -> list[dict[str, Any]]:
+    learner = _Learner(chain)
+    return [learner.describe(entry) for entry in learner.preferences.values()]
+
+
 def frozen_campaigns(chain: LabChain) -> list[str]:
     return [name for name, on in {r.data["campaign"]: r.data["frozen"] for r in chain.of_kind("freeze")}.items() if on]
 
 
-def find(chain: LabChain, wanted: str) -> Preference:
-    known = preferences(chain)
-    matches = [preference for preference in known if wanted and preference.id.startswith(wanted)]
+def find(chain: LabChain, wanted: str) -> dict[str, Any]:
+    known = described(chain)
+    matches = [entry for entry in known if wanted and entry["id"].startswith(wanted)]
     if len(matches) != 1:
-        raise BadInput(
-            f"{wanted!r} does not name one correction or preference. {suggest(wanted, [k.id for k in known])}"
-        )
+        ids = [entry["id"] for entry in known]
+        raise BadInput(f"{wanted!r} does not name one correction or preference. {suggest(wanted, ids)}")
     return matches[0]
 
 
@@ -177,50 +226,23 @@ def rules_for(chain: LabChain, run: str, campaign: str) -> list[Rule]:
     return rules
 
 
-async def recall() -> list[Rule]:
-    """In an agent: the corrections and preferences that apply to this run now."""
-    return await recording.look_up(
-        "preferences", {}, lambda c: rules_for(c.session.chain, c.session.journal.run, c.session.journal.campaign)
-    )
-
-
-def apply(rules: Sequence[Rule], tool: Tool[Any], args: Args) -> tuple[Args, list[str]]:
-    """The arguments after the rules, and a sentence for each rule that changed or could not change them."""
-    adjusted, said = dict(args), []
-    for rule in (rule for rule in rules if rule.tool == tool.name):
-        try:  # so that "226.85 °C" is a like case of 500 K
-            asked, like = tool.read_arguments(args), tool.read_arguments({**args, **rule.when})
-            changed = tool.read_arguments({**adjusted, **rule.set})
-        except ValueError as error:
-            said.append(f"Preference {rule.preference} does not fit {tool.name}, and was left out: {error}")
-            continue
-        if asked == like and changed != tool.read_arguments(adjusted):
-            adjusted |= {name: changed[name] for name in rule.set}
-            said.append(
-                f"Preference {rule.preference} set " + ", ".join(f"{name}={changed[name]}" for name in rule.set)
-            )
-    return adjusted, said
-
-
-async def adjust(tool: Tool[Any], **args: Any) -> Args:
-    """In any agent: `await tool(**await team.adjust(tool, ...))` follows the lab's corrections and preferences."""
-    adjusted, said = apply(await recall(), tool, args)
-    if said:
-        reason("; ".join(said))
-    return adjusted
-
-
-def check_fits(chain: LabChain, tool: str, changes: Mapping[str, Any], when: Mapping[str, Any]) -> None:
-    """Against the schema that the tool had when a run last called it."""
+def read_correction(chain: LabChain, tool: str, changes: Mapping[str, Any], when: Mapping[str, Any]) -> list[Args]:
+    """Both, by the schema that the tool had when a run last called it."""
     pins = {record.data["tool"]: record.data for record in chain.of_kind("pin")}
     if tool not in pins:
         raise BadInput(f"No run in this lab has called a tool {tool!r}. {suggest(tool, pins)}")
     schema, problems = pins[tool]["shape"]["arguments"], {} if changes else {"set": "name at least one argument"}
-    for part, given in (("set", changes), ("when", when)):
-        for name, value in given.items():
-            if name not in schema["properties"]:
-                problems[f"{part}.{name}"] = f"there is no such argument. {suggest(name, schema['properties'])}"
-            elif problem := schema_problem(plain(encode(value)), schema["properties"][name], schema):
-                problems[f"{part}.{name}"] = problem
+    parts = {"set": dict(changes), "when": dict(when)}
+    for part, given in parts.items():
+        for name in given:
+            try:
+                if name not in schema["properties"]:
+                    raise ValueError(f"there is no such argument. {suggest(name, schema['properties'])}")
+                given[name] = read_as(given[name], schema["properties"][name], schema)
+                if problem := schema_problem(plain(encode(given[name])), schema["properties"][name], schema):
+                    raise ValueError(problem)
+            except ValueError as error:
+                problems[f"{part}.{name}"] = str(error)
     if problems:
         raise InvalidFields("The correction", problems)
+    return list(parts.values())

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from labwarden.errors import BadInput, Refused
 from labwarden.ledger.records import Fields
 from labwarden.runtime import holds
 from labwarden.runtime.agents import describe_error
+from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
@@ -67,6 +68,13 @@ async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fi
 
     written: T | None = await _effect("post", name, args, work)
     return written
+
+
+def other_journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
+    """Newest first."""
+    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
+        if run != without:
+            yield Journal.load(chain.store, run)
 
 
 def note(kind: str, value: Any) -> None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput, Refused
 from labwarden.runtime.effects import ask, edits, propose
-from labwarden.team import recording
+from labwarden.runtime.revisions import revision
+from labwarden.team import adjusting, editing, recording
 from labwarden.team.consulting import Model
 from labwarden.team.grounding import Grounding
 from labwarden.team.nudges import amounts
-from labwarden.team.plans import Plan, diff, plan_lines
+from labwarden.team.plans import Plan, Step, diff, plan_lines
 from labwarden.team.roles.critic import Critique, Provider, critic
 from labwarden.team.roles.planner import apply_preferences, revise
 from labwarden.team.space import Candidate, Goal
@@ -29,8 +31,11 @@ class Review:
         goal: Goal | None = None,
         candidates: Sequence[Candidate] = (),
         model: Model | None = None,
+        permitted: Callable[[], Sequence[Candidate]] = tuple,
     ) -> None:
+        """`permitted` gives those of the candidates that people have not ruled out."""
         self.tools, self.goal, self.candidates, self.model = tools, goal, candidates, model
+        self._permitted = permitted
         self.versions: dict[int, Plan] = {}
 
     @property
@@ -50,18 +55,41 @@ class Review:
     async def mend(self, plan: Plan, critique: Critique | None = None) -> tuple[Plan, Critique, list[str]]:
         """A version with nothing blocking, its critique, and what was found on the way. Or else `Refused`."""
         critique, found = critique or await self.critique(plan), list[str]()
+        blocked: list[tuple[str, str, Any]] = []
         for _ in range(_MOST_REVISIONS):
             if not critique.blocking:
                 break
-            revised = await revise(plan, critique, self.tools, self.goal, self.candidates)
+            if revision() == 1:
+                revised, said = await revise(plan, critique, self.tools, self.goal, self.candidates), list[str]()
+            else:
+                blocked += _past_limits(plan, critique)
+                revised, said = await self._revise(plan, critique, blocked)
             if revised.digest == plan.digest:
                 break
             found += [f"critic on v{plan.version}: {finding.text}" for finding in critique.blocking]
-            plan = self.keep(revised, "planner", " ".join(finding.text for finding in critique.blocking))
+            plan = self.keep(revised, "planner", " ".join([*(finding.text for finding in critique.blocking), *said]))
             critique = await self.critique(plan)
         if critique.blocking:
-            raise Refused("plan", f"{plan.title} cannot run: {' '.join(f.text for f in critique.blocking)}")
+            raise Refused("plan", _why_not(plan, critique))
         return plan, critique, found
+
+    async def _revise(
+        self, plan: Plan, critique: Critique, blocked: Sequence[tuple[str, str, Any]]
+    ) -> tuple[Plan, list[str]]:
+        """What the Planner adds or mends follows the board and the preferences, as its first draft did."""
+        permitted = list(self._permitted())
+        revised = await revise(plan, critique, self.tools, self.goal, permitted)
+        revised, said = await apply_preferences(revised, self.tools, plan.steps, blocked)
+        names = {one.name for one in permitted}
+        needless = [one.args for one in self.candidates if one.name not in names]
+        needless += [step.args for step in revised.steps if step in plan.steps]
+        steps: list[Step] = []
+        for step in revised.steps:  # a candidate that was mended into another, or into one ruled out, is not run
+            is_spare = self.candidates and step not in plan.steps and not step.control and step.args in needless
+            if not is_spare or any(step.id in other.after for other in revised.steps):
+                steps.append(step)
+                needless.append(step.args)
+        return revised.model_copy(update={"steps": steps}) if steps else plan, [f"{line}." for line in said]
 
     async def select(self, plans: Sequence[Plan]) -> Plan:
         """Have a person pick one of several recorded drafts, each with its critique."""
@@ -96,7 +124,7 @@ class Review:
                 plan, critique, said = shown, None, [f"Your edit was not taken. {refusal}"]
                 continue
             details = _details(shown, plan, critique, await ground(plan) if ground else None, said, found)
-            details["units"] = self._units(plan)
+            details |= {"units": self._units(plan), "editable": editing.terms(self.tools, self.goal)}
             shown, said = plan, []
             try:
                 approved = await propose(f"Approve {plan.title}?", plan, details=details, approvals=approvals)
@@ -112,12 +140,33 @@ class Review:
                 else:
                     said = [f"There is no version {approved.version}."]
                 continue
+            earlier = {(step.id, step.tool): step for step in plan.steps}
+            approved.steps = [s._changed_from(earlier.get((s.id, s.tool), s), "person") for s in approved.steps]
             if approved.digest != plan.digest:
                 plan = self.keep(approved, ", ".join(edits()[-1].by), edits()[-1].reason or "edited on approval")
                 if (critique := await self.critique(plan)).blocking:
                     continue
             recording.note("approved", {"name": plan.name, "version": plan.version})
             return plan
+
+
+def _why_not(plan: Plan, critique: Critique) -> str:
+    if revision() == 1:  # an agent may have passed these words on to a call
+        return f"{plan.title} cannot run: {' '.join(finding.text for finding in critique.blocking)}"
+    problems = dict.fromkeys(found.text.removeprefix(f"{found.step}: ") for found in critique.blocking)
+    return f"{plan.title} cannot run, so none of it was done: {' '.join(problems)}"
+
+
+def true_of(plan: Plan, grounding: Grounding) -> Grounding:
+    """The Planner says which preferences it applied to its draft, whose steps may have changed since."""
+    others = [line for line in grounding.assumptions if not re.match(r"Preference \w+ set ", line)]
+    return grounding.model_copy(update={"assumptions": others + adjusting.followed_in(plan)})
+
+
+def _past_limits(plan: Plan, critique: Critique) -> list[tuple[str, str, Any]]:
+    steps = {step.id: step for step in plan.steps}
+    found = [(steps[f.step], name) for f in critique.blocking if f.kind == "limit" and f.step for name in f.fix]
+    return [(step.tool, name, step.args.get(name)) for step, name in found]
 
 
 def _details(
@@ -128,7 +177,7 @@ def _details(
     text += [f"changes from v{before.version}:", *(f"  {line}" for line in changes)] if changes else []
     text += [f"{plan.title}: {plan.objective}".rstrip(": "), *(f"  {line}" for line in plan_lines(plan))]
     if grounding is not None:
-        grounding = grounding.model_copy(update={"cost": critique.cost})
+        grounding = true_of(plan, grounding).model_copy(update={"cost": critique.cost})
     text += [*critique.lines(), *(grounding.lines() if grounding else [f"cost: {amounts(critique.cost) or 'none'}"])]
     return {
         "text": text,

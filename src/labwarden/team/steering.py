@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, ToolFailed
 from labwarden.runtime.effects import ask, propose, reason
+from labwarden.runtime.journal import Journal
 from labwarden.runtime.knobs import knob
+from labwarden.runtime.revisions import revision
 from labwarden.runtime.scope import Call
 from labwarden.team import recording
 from labwarden.team.consulting import consult
@@ -16,6 +18,7 @@ from labwarden.team.plans import Plan
 from labwarden.team.roles.critic import budget_left, cost_of, critic
 from labwarden.team.roles.planner import step_for
 from labwarden.team.space import Observation
+from labwarden.values.decoding import decode
 
 if TYPE_CHECKING:
     from labwarden.team.study import Study
@@ -23,9 +26,15 @@ if TYPE_CHECKING:
 _QUEUE = 6  # candidates shown with a schedule
 
 
+def rules_in_force(journal: Journal) -> list[str]:
+    approved = (entry for entry in journal.results.values() if (entry["type"], entry["status"]) == ("plan", "ok"))
+    values = [decode(journal.unpack(entry["result"])) for entry in approved]
+    return next((value._rules() for value in reversed(values) if isinstance(value, Schedule)), [])
+
+
 class Steering:
-    def __init__(self, study: Study, evaluations: int) -> None:
-        self.study, self.heard = study, 0
+    def __init__(self, study: Study, evaluations: int, batch: int) -> None:
+        self.study, self.heard, self._batch = study, 0, batch
         self._evaluations, self._before = evaluations, len(study.observations)
         self.typical = cost_of([step_for(study.goal, one) for one in study.candidates[:1]], study._tools)
         self.vocabulary = Vocabulary.of(study.goal, study.candidates, self.typical, study._model is not None)
@@ -88,7 +97,7 @@ class Steering:
         reserve = {unit: amount / 10 for unit, amount in budget.items()} | (wanted.reserve or {})
         if unbounded := [unit for unit in reserve if unit not in budget]:
             said.append(f"There is no budget in {unbounded[0]} to hold a reserve from.")
-        given = {name: value for name, value in wanted if value is not None}
+        given = {name: value for name, value in wanted if value}
         given |= {"budget": budget, "reserve": {u: min(a, budget[u]) for u, a in reserve.items() if u in budget}}
         schedule = Schedule.model_validate(given | ({"focus": study.schedule.focus} if study.schedule else {}))
         while True:
@@ -109,15 +118,27 @@ class Steering:
         usable = {unit: max(0, amount - study.spent[unit]) for unit, amount in schedule.usable.items()}
         shares = {"any candidate": 1.0}
         if schedule.prioritize:
-            shares = {"/".join(schedule.prioritize): schedule.focus, "exploring the rest": 1 - schedule.focus}
+            favoured, rest = "/".join(schedule.prioritize), "exploring the rest"
+            if revision() > 1:
+                favoured, rest = f"{favoured}, at least", "the most promising of any family"
+            shares = {favoured: schedule.focus, rest: 1 - schedule.focus}
         allocation = {name: {unit: share * amount for unit, amount in usable.items()} for name, share in shares.items()}
-        rules = [line for line in schedule.as_nudge()._restated() if not line.endswith(": none")]
+        rules = schedule._rules()
+        if short := [name for name, fewest in schedule.diversity.items() if fewest > self._batch]:
+            said = [*said, f"A batch has only {self._batch} places, so it has at most that many values of {short[0]}."]
         text = [*said, *rules]
         text += [f"{shares[name]:.0%} to {name}: {amounts(part) or 'no limit'}" for name, part in allocation.items()]
         affordable = [usable[unit] // cost for unit, cost in self.typical.items() if cost and unit in usable]
-        first, allowed = await study._draw_from_board(), study._allowed(schedule)
-        count, past = int(min([len(allowed), *affordable, await self.room()])), await track_record(study.goal.tool)
-        outlook = [f"{max(count, 0)} more evaluations at most; expected time: {past.time_for(count)}"]
+        first = await study._drawing.refresh()
+        allowed = study._drawing.allowed(schedule)
+        most, past = max(0, min(len(allowed), await self.room())), await track_record(study.goal.tool)
+        count = int(min([most, *affordable]))
+        reach = f"{most} more evaluations at most" + (f", and the budget covers about {count}" if count < most else "")
+        outlook = [f"{reach}; expected time: {past.time_for(count)}"]
+        if schedule.prioritize and revision() > 1:
+            outlook.append(
+                f"At least {schedule.focus:.0%} of each batch is prioritized, while such candidates are left."
+            )
         if schedule.adapt_above:
             outlook.append(f"I will explore more while uncertainty is above {study.goal._show(schedule.adapt_above)}.")
         draft = await study._draft(_QUEUE, first, schedule) if allowed else None

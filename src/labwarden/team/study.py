@@ -8,18 +8,20 @@ from collections.abc import Sequence
 from labwarden.errors import BadInput, suggest
 from labwarden.runtime.effects import reason
 from labwarden.runtime.knobs import knob
+from labwarden.runtime.revisions import revision
 from labwarden.runtime.tools import Tool
-from labwarden.team.board import Board, Card
+from labwarden.team import recording
 from labwarden.team.consulting import Model
+from labwarden.team.drawing import Drawing
 from labwarden.team.grounding import Grounding, Recommendation, record_claim
 from labwarden.team.nudges import Nudge, Schedule
 from labwarden.team.plans import Abort, Plan
-from labwarden.team.reviewing import Review
+from labwarden.team.reviewing import Review, true_of
 from labwarden.team.roles.analyst import Summary, analyst
 from labwarden.team.roles.archivist import earlier_results
-from labwarden.team.roles.critic import Provider
+from labwarden.team.roles.critic import Provider, cost_of
 from labwarden.team.roles.operator import Report, operator, roll_back
-from labwarden.team.roles.planner import planner
+from labwarden.team.roles.planner import planner, step_for
 from labwarden.team.roles.scout import scout
 from labwarden.team.space import Args, Candidate, Features, Goal, Observation, field_of, is_number, plain_features
 from labwarden.team.steering import Steering
@@ -58,18 +60,16 @@ class Study:
         if twice := [name for name, count in Counter(one.name for one in candidates).items() if count > 1]:
             raise BadInput(f"Two candidates are called {twice[0]!r}. Rename one.")
         self.goal, self._tools, self._tool = goal, list(tools), by_name[goal.tool]
-        self._features, self._model, self._board = features, model, Board(board) if board else None
+        self._features, self._model, self._drawing = features, model, Drawing(self, board)
         self.candidates = [self._in_tool_units(candidate) for candidate in candidates]
         self.observations, self._abort = list(observations), abort
-        self._review = Review(self._tools, goal, self.candidates, model)
+        self._review = Review(self._tools, goal, self.candidates, model, lambda: self._drawing.permitted(self.schedule))
         #: The last plan whose claim held, which is where an undo path leads.
         self._baseline: Plan | None = None
         self.schedule: Schedule | None = None
         self.spent: Counter[str] = Counter()
         #: Why `search` ended.
         self.stopped = ""
-        self._cards: list[Card] = []
-        self._unfit: set[str] = set()
 
     def _read(self, args: Args) -> Args:
         read = (
@@ -90,13 +90,7 @@ class Study:
     @property
     def untried(self) -> list[Candidate]:
         """Without those that the schedule excludes, or that the board has dismissed or given to someone else."""
-        return self._allowed(self.schedule)
-
-    def _allowed(self, schedule: Schedule | None) -> list[Candidate]:
-        withheld = {card.title for card in self._cards if card.state != "done" and not card._is_for_planner}
-        gone = withheld | {observation.name for observation in self.observations}
-        excluded = set(schedule.exclude if schedule else ())
-        return [one for one in self.candidates if one.name not in gone and excluded.isdisjoint(one.tags)]
+        return self._drawing.allowed(self.schedule)
 
     async def recall(self) -> list[Observation]:
         """Take up what other runs found for these candidates with this version of the tool, so as not to repeat it."""
@@ -110,24 +104,13 @@ class Study:
         reason(f"Earlier runs have the results of {len(recalled)} of the {len(pool)} untried candidates.")
         return recalled
 
-    async def _draw_from_board(self) -> list[str]:
-        """Add its candidates to the study's. Gives the names of those to take first."""
-        self._cards = await self._board.cards() if self._board else []
-        for card in (card for card in self._cards if card._is_for_planner and card.args is not None):
-            if card.title not in {*self._unfit, *(candidate.name for candidate in self.candidates)}:
-                try:
-                    posted = Candidate(name=card.title, args=card.args or {}, tags=card.tags)
-                    self.candidates.append(self._in_tool_units(posted))
-                except BadInput as error:
-                    self._unfit.add(card.title)
-                    reason(f"Card {card.id} is left on the board. {error}")
-        return [card.title for card in self._cards if card._is_for_planner and (card.rank or card.assignee)]
-
     async def _draft(self, size: int, first: Sequence[str] = (), schedule: Schedule | None = None) -> Recommendation:
         """What the planner would do next. It is not yet a version."""
+        drawing = self._drawing
+        pool = {one.name: one for one in drawing.allowed(schedule or self.schedule, first)}
         draft = await planner(
             self.goal,
-            self._allowed(schedule or self.schedule),
+            [drawing.as_run(one) for one in pool.values()],
             self._tools,
             self.observations,
             size=size,
@@ -138,6 +121,12 @@ class Study:
             features=self._features,
             model=self._model,
         )
+        if drawing.preferred:  # the planner predicted for these as they will run, and must not correct them twice
+            draft.plan.steps = [
+                drawing.preferred.get(s.id) or step_for(self.goal, pool[s.id]) for s in draft.plan.steps
+            ]
+            draft.grounding = true_of(draft.plan, draft.grounding)
+            draft.grounding.cost = cost_of(draft.plan.steps, self._tools)
         draft.plan.abort = self._abort or draft.plan.abort
         return draft
 
@@ -146,7 +135,7 @@ class Study:
         known = [candidate.name for candidate in self.candidates]
         for name in (name for name in first if name not in known):
             raise BadInput(f"There is no candidate {name!r}. {suggest(name, known)}")
-        draft = await self._draft(size, [*first, *await self._draw_from_board()], self.schedule)
+        draft = await self._draft(size, [*first, *await self._drawing.refresh()], self.schedule)
         draft.plan = self._review.keep(draft.plan, "planner", "a recommendation", draft.grounding)
         return draft
 
@@ -157,7 +146,7 @@ class Study:
             """A revision may have dropped the very step that the first grounding was about."""
             nonlocal recommendation
             if version.steps != recommendation.plan.steps:
-                pool = {candidate.name for candidate in self.untried}
+                pool = {one.name for one in self._drawing.allowed(self.schedule, [step.id for step in version.steps])}
                 if not (names := [step.id for step in version.steps if step.id in pool]):
                     return None
                 recommendation = await self._draft(len(names), names)
@@ -179,10 +168,12 @@ class Study:
             )
             args = done.args if error else self._read(done.args)
             measured = None if error else float(value)
-            self.observations.append(Observation(name=step.id, args=args, tags=step.tags, value=measured, error=error))
-            for card in (card for card in self._cards if card.title == step.id and card._is_for_planner):
-                assert self._board is not None
-                await self._board.finish(card, error or self.goal._show(value))
+            name = step.id if revision() == 1 else done.title
+            self.observations.append(Observation(name=name, args=args, tags=step.tags, value=measured, error=error))
+            await self._drawing.finish(step.id, self.observations[-1])
+
+    def _outcome_text(self, seen: Observation) -> str:
+        return seen.error or "it failed" if seen.value is None else self.goal._show(seen.value)
 
     def _test_claim(self, recommendation: Recommendation, report: Report) -> bool | None:
         """A claim is tested only if its step ran as it was recommended."""
@@ -218,12 +209,12 @@ class Study:
     async def summarize(self, *, plot: bool = False) -> Summary:
         """The Analyst's summary. With a board, the Scout posts its anomalies there, and the widest gaps."""
         summary = await analyst(self.goal, self.observations, plot=plot, features=self._features, model=self._model)
-        if self._board:
+        if board := self._drawing.board:
             await scout(
                 observations=self.observations,
                 candidates=self.untried,
                 anomalies=summary.anomalies,
-                board=self._board.name,
+                board=board.name,
                 features=self._features,
                 model=self._model,
             )
@@ -236,14 +227,14 @@ class Study:
         """
         if batch < 1:
             raise BadInput(f"A batch has 1 evaluation or more, not {batch}.")
-        steering = Steering(self, evaluations)
+        steering = Steering(self, evaluations, batch)
         await knob("min_improvement", 0.0, min=0)  # a knob can be turned once it has been read
         await steering.begin(nudge or Nudge())
         while True:
             await steering.listen()
             assert self.schedule is not None
             room, least = await steering.room(), await knob("min_improvement", 0.0, min=0)
-            first = await self._draw_from_board()
+            first = await self._drawing.refresh()
             if room < 1 or not self.untried:
                 self.stopped = "it reached its limit of evaluations" if self.untried else "no candidate is left"
                 break
@@ -265,3 +256,4 @@ class Study:
                 self.stopped = f"{plan.title} was aborted: {report.aborted}"
                 break
         reason(f"The search stops: {self.stopped}.")
+        recording.note("searched", self.stopped)

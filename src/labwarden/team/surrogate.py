@@ -38,7 +38,7 @@ class Problem:
     #: How many picks go to the most uncertain candidates.
     explore: int = 0
     favoured: list[int] = field(default_factory=list)
-    #: How many picks go to favoured candidates.
+    #: The fewest picks that go to favoured candidates.
     focus: int = 0
     penalized: list[int] = field(default_factory=list)
     #: Candidates likely to lie outside this range go last, as the penalized ones do.
@@ -120,7 +120,24 @@ def _keep_diverse(problem: Problem, picks: list[int], allowed: NDArray[np.bool_]
     return allowed
 
 
-def choose(problem: Problem) -> Selection:
+def broken_rule(problem: Problem, selection: Selection, picks: Sequence[int]) -> str | None:
+    """What other `picks` would lose of a schedule's rules, against the selection's own."""
+
+    def penalties(rows: Sequence[int]) -> int:
+        low, high = problem.wanted
+        return sum(row in problem.penalized or not low <= selection.predicted[row][0] <= high for row in rows)
+
+    own = selection.picks
+    if len(set(picks) & set(problem.favoured)) < (least := min(problem.focus, len(set(own) & set(problem.favoured)))):
+        return f"the batch needs {least} prioritized candidates"
+    for groups, fewest in problem.diversity:
+        if len({groups[row] for row in picks}) < min(fewest, len({groups[row] for row in own})):
+            return "the batch would be less diverse than the scientist asked"
+    return "the scientist has penalized one of those" if penalties(picks) > penalties(own) else None
+
+
+def choose(problem: Problem, revision: int) -> Selection:
+    """In revision 1 the focus is also the most picks that are favoured, and exploring halves it."""
     count, picks = len(problem.pool), problem.first[: problem.size]
     favoured = np.isin(np.arange(count), problem.favoured)
     weight = np.where(np.isin(np.arange(count), problem.penalized), 0.0, 1.0)  # the chance of earning no penalty
@@ -134,14 +151,16 @@ def choose(problem: Problem) -> Selection:
         weight *= high - low
         selection.uncertainty, selection.most_improvement = float(np.sqrt(np.mean(doubt**2))), float(worth.max())
         if selection.uncertainty > (problem.adapt_above or np.inf):
-            selection.reweighted, explore, focus = True, max(explore, problem.size // 2), focus // 2
+            selection.reweighted, explore = True, max(explore, problem.size // 2)
+            focus //= 2 if revision == 1 else 1
 
     novelty = np.ones(count)
     while len(picks) < min(problem.size, count):
         if surrogate is not None and picks:  # a near twin of a pick would add little
             novelty = np.prod([1 - surrogate.correlation(problem.pool, pick) ** 8 for pick in picks], axis=0)
         allowed = _keep_diverse(problem, picks, ~np.isin(np.arange(count), picks))
-        for preferred in (weight >= 0.5, favoured if favoured[picks].sum() < focus else ~favoured):
+        others = ~favoured if revision == 1 else allowed
+        for preferred in (weight >= 0.5, favoured if favoured[picks].sum() < focus else others):
             allowed = allowed & preferred if (allowed & preferred).any() else allowed
         merit = doubt if len(picks) >= problem.size - explore else worth
         picks.append(int(np.where(allowed, merit * np.maximum(weight, 1e-3) * novelty, -1).argmax()))

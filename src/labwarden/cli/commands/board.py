@@ -61,7 +61,10 @@ def post(
 ) -> None:
     """Post a card."""
     given = None if args is None else read_json(args, "--args")
-    _print_card(open_lab(store).board.post(title, board=to, args=given, tags=read_list(tags), why=why), as_json)
+    boards = open_lab(store).board
+    _print_card(boards.post(title, board=to, args=given, tags=read_list(tags), why=why), as_json)
+    if not as_json and (read := [one["name"] for one in boards.boards() if one["read_by"]]) and to not in read:
+        say(f"No unfinished run reads the board {to}. To reach one, post with --board {' or '.join(read)}.")
 
 
 @board.command()

@@ -16,6 +16,7 @@ from labwarden.cli.common import (
     print_table,
     read_json,
     say,
+    warn,
 )
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import finish
@@ -37,7 +38,8 @@ def add_form(
     """Offer an agent's form under a name, here and in the console."""
     keep_stdout_for_json(as_json)
     added = open_lab(store, contract).forms.add(name, target)
-    print_json(added) if as_json else say(f"Added the form {name}, with the fields {', '.join(added['order'])}.")
+    text = f"Added the form {name}, with the fields {', '.join(added['order'])}.\n{added['held_to']}"
+    print_json(added) if as_json else say(text)
 
 
 @form.command("list")
@@ -46,6 +48,8 @@ def list_forms(store: StoreOption = None, as_json: AsJson = False) -> None:
     forms = open_lab(store).forms.list()
     rows = [(one["name"], one["source"]["name"], ", ".join(one["order"])) for one in forms]
     print_json(forms) if as_json else print_table(["form", "agent", "fields"], rows)
+    for one in (one for one in forms if not one["contract"] and not as_json):
+        warn(f"{one['name']}: {one['held_to']}")
 
 
 @form.command("remove")

@@ -16,6 +16,7 @@ from labwarden.cli.common import (
     print_table,
     read_pairs,
     say,
+    typed,
 )
 
 app = typer.Typer()
@@ -25,15 +26,15 @@ preferences = typer.Typer(
 app.add_typer(preferences, name="preferences", rich_help_panel="Work with the team")
 
 Everything = Annotated[bool, typer.Option("--all", help="Also removed ones.")]
+Seen = Annotated[int | None, typer.Option(help="The version that you saw. A newer one is refused.")]
 OneId = Annotated[str, typer.Argument(metavar="ID")]
 
 
 def _print_entries(entries: Sequence[dict[str, Any]]) -> None:
-    def text(one: dict[str, Any]) -> str:
-        older = one["in_force"] and one["in_force"] != one["set"]
-        return str(one["text"]) + (f" (until you accept it, {one['in_force']} applies)" if older else "")
-
-    rows = [(one["id"], one["kind"], f"v{one['version']}", one["state"], text(one)) for one in entries]
+    rows = [
+        (one["id"], one["kind"], f"v{one['version']}", one["state"], "; ".join([one["text"], *one["notes"]]))
+        for one in entries
+    ]
     print_table(["id", "kind", "version", "state", ""], rows) if rows else say("Nothing has been learned.")
 
 
@@ -61,14 +62,14 @@ def correct(
     as_json: AsJson = False,
 ) -> None:
     """Correct a tool's arguments once, for all like cases."""
-    use, like = read_pairs(changes, "--set", "max_steps=200"), read_pairs(when, "--when", "lattice=hcp")
+    use, like = read_pairs(changes, "--set", "max_steps=200", typed), read_pairs(when, "--when", "lattice=hcp", typed)
     _print_entry(open_lab(store).preferences.correct(tool, use, when=like, reason=reason), as_json)
 
 
 @preferences.command()
 def accept(
     preference: OneId,
-    version: Annotated[int | None, typer.Option(help="The version that you saw. A newer one is refused.")] = None,
+    version: Seen = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -77,9 +78,11 @@ def accept(
 
 
 @preferences.command()
-def remove(preference: OneId, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
-    """Stop using one."""
-    _print_entry(open_lab(store).preferences.remove(preference, reason=reason), as_json)
+def remove(
+    preference: OneId, reason: Reason = None, version: Seen = None, store: StoreOption = None, as_json: AsJson = False
+) -> None:
+    """Drop a proposal, or else stop using what is in force."""
+    _print_entry(open_lab(store).preferences.remove(preference, reason=reason, version=version), as_json)
 
 
 @preferences.command()

@@ -33,11 +33,11 @@ def nudge(
     budget: Annotated[Pairs, typer.Option(metavar="UNIT=AMOUNT", help="The most to spend.")] = None,
     diversity: Annotated[Pairs, typer.Option(metavar="ARG=N", help="Distinct values in each batch.")] = None,
     reserve: Annotated[Pairs, typer.Option(metavar="UNIT=AMOUNT", help="Hold this back.")] = None,
-    adapt_above: Annotated[float | None, typer.Option(help="Explore more above this uncertainty.")] = None,
+    adapt_above: Annotated[str | None, typer.Option(metavar="N", help="Explore more above this uncertainty.")] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Steer a search. Its planner answers with a schedule to approve."""
+    """Steer a search. Its planner answers with a schedule to approve. An empty value, as in --exclude '', clears."""
     typed: dict[str, Any] = {
         "prioritize": None if prioritize is None else read_list(prioritize),
         "penalize": [text for text in penalize if text] if penalize else None,

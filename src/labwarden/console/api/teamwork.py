@@ -39,6 +39,10 @@ class Version(Body):
     version: int
 
 
+class Removal(Why):
+    version: int | None = None
+
+
 class Correction(Why):
     tool: str
     set: dict[str, Any]
@@ -56,7 +60,7 @@ class Nudging(Body):
 
 @router.get("/board")
 def board(visit: Visiting, board: str | None = None, everything: bool = False) -> Response:
-    """Cards, in the order that the planner takes them."""
+    """Cards, ranked ones first."""
     return reply(visit.lab.board.list(board, everything=everything))
 
 
@@ -143,9 +147,9 @@ def accept_preference(visit: Visiting, preference: str, body: Version) -> Respon
 
 
 @router.post("/preferences/{preference}/remove")
-def remove_preference(visit: Visiting, preference: str, body: Why = Why()) -> Response:
-    """Remove a correction or preference."""
-    return reply(visit.lab.preferences.remove(preference, reason=body.reason))
+def remove_preference(visit: Visiting, preference: str, body: Removal = Removal()) -> Response:
+    """Drop a proposal, or else what is in force."""
+    return reply(visit.lab.preferences.remove(preference, reason=body.reason, version=body.version))
 
 
 @router.post("/preferences/correct")

@@ -31,7 +31,7 @@ def team(visit: Visiting, verify: str = "") -> Response:
         teams=recent.get("team", visit.pulse.version, lambda: describe_team(visit)),
         recent_runs=RECENT_RUNS,
         preferences=lab.preferences.list(),
-        campaigns=lab._named_campaigns(),
+        campaigns=sorted({*lab._named_campaigns(), *lab.preferences.frozen()}),
         frozen=lab.preferences.frozen(),
         notices=lab.notices()[::-1],
         reports=lab.reports() if lab.store.exists else [],
@@ -42,10 +42,12 @@ def team(visit: Visiting, verify: str = "") -> Response:
 
 @router.get("/board")
 def board(visit: Visiting, board: str = "") -> Response:
-    cards = visit.lab.board.list(everything=True)
-    boards = sorted({card["board"] for card in cards})
-    board = board or (cards[0]["board"] if cards else "main")
-    return render(visit, "board", boards=boards, board=board, cards=[card for card in cards if card["board"] == board])
+    """By default, the board that the newest unfinished run reads."""
+    known = visit.site.recent.get("boards", visit.pulse.version, visit.lab.board.boards)
+    readers = {one["name"]: one["read_by"] for one in known}
+    board = board or next(iter(readers), "main")
+    cards = visit.lab.board.list(board, everything=True)
+    return render(visit, "board", readers={**readers, board: readers.get(board, [])}, board=board, cards=cards)
 
 
 @router.get("/plans")
@@ -78,4 +80,6 @@ def forms(visit: Visiting, name: str = "") -> Response:
         **form["schema"],
         "properties": {key: form["schema"]["properties"][key] for key in form["order"]},
     }
-    return render(visit, "forms", names=list(offered), form=form, schema=schema)
+    frozen = visit.lab.preferences.frozen()
+    campaigns = sorted({*visit.lab._named_campaigns(), *frozen})
+    return render(visit, "forms", names=list(offered), form=form, schema=schema, campaigns=campaigns, frozen=frozen)

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import Group, PathLike, Row, read_contract
+from labwarden.lab.base import ContractSource, Group, PathLike, Row, read_contract
 from labwarden.lab.run import Run
 from labwarden.lab.running import RunOptions
 
 if TYPE_CHECKING:
     from labwarden.runtime.agents import Agent
+
+
+def _held_to(contract: ContractSource | None) -> str:
+    if contract is None:
+        return (
+            "No contract: only the form's own limits hold, and each call that changes the world needs one approval. "
+            "Add the form again with a contract to hold it to your lab's rules."
+        )
+    named = "that it was added with" if isinstance(contract, Mapping) else os.path.basename(contract)
+    return f"The form narrows the contract {named} for its run, and can never widen it."
 
 
 class Forms(Group):
@@ -70,7 +81,11 @@ class Forms(Group):
         return lab.run(form, {argument: filled}, **options)
 
     def list(self) -> list[Row]:
-        """Each form's `name`, its JSON `schema`, the `order` of its fields, its agent's `source` and its `contract`."""
+        """Each form's `name`, its JSON `schema`, the `order` of its fields, its agent's `source` and its `contract`.
+
+        `held_to` says in words which contract a run submitted here would have.
+        """
         latest = {record.data["name"]: record.data for record in self._chain().of_kind("form")} if self._exists else {}
         shown = ("name", "schema", "order", "source", "contract")
-        return [{key: form[key] for key in shown} for form in latest.values() if "schema" in form]
+        forms = [{key: form[key] for key in shown} for form in latest.values() if "schema" in form]
+        return [{**form, "held_to": _held_to(form["contract"] or self._lab.contract)} for form in forms]

@@ -16,31 +16,37 @@ class Preferences(Group):
 
         entry = {"state": state, "tool": tool, "when": encode(when), "set": encode(changes), "reason": reason}
         self._store.tell("preference", {**entry, **self._person("approve").signature()})
-        return find(self._chain(), preference_id(tool, when, list(changes))).to_json()
+        return find(self._chain(), preference_id(tool, when, list(changes)))
 
     def correct(
         self, tool: str, set: Mapping[str, Any], *, when: Mapping[str, Any] | None = None, reason: str | None = None
     ) -> Row:
         """From now on, plans give `tool` these arguments wherever it has the arguments `when`."""
-        from labwarden.team.preferences import check_fits
+        from labwarden.team.preferences import read_correction
 
-        check_fits(self._chain(), tool, set, when or {})
-        return self._teach("accepted", tool, dict(when or {}), dict(set), reason)
+        changes, like = read_correction(self._chain(), tool, set, when or {})
+        return self._teach("accepted", tool, like, changes, reason)
 
     def accept(self, preference: str, *, version: int | None = None) -> Row:
         """Let later runs use it. Give the `version` that you saw, to be refused if it has changed."""
+        entry = self._as_seen(preference, version)
+        return self._teach("accepted", entry["tool"], entry["when"], entry["set"], None)
+
+    def _as_seen(self, preference: str, version: int | None) -> Row:
         from labwarden.team.preferences import find
 
         entry = find(self._chain(), preference)
-        if version not in (None, entry.version):
-            raise BadInput(f"It is now version {entry.version} ({entry.text}). Look again before you accept it.")
-        return self._teach("accepted", entry.tool, entry.when, entry.set, None)
+        if version not in (None, entry["version"]):
+            raise BadInput(f"It is now version {entry['version']}, {entry['state']} ({entry['text']}). Look again.")
+        return entry
 
-    def remove(self, preference: str, *, reason: str | None = None) -> Row:
-        from labwarden.team.preferences import find
-
-        entry = find(self._chain(), preference)
-        return self._teach("removed", entry.tool, entry.when, entry.set, reason)
+    def remove(self, preference: str, *, reason: str | None = None, version: int | None = None) -> Row:
+        """One version goes: the proposal, or else the one in force, or else the one that frozen campaigns keep."""
+        entry = self._as_seen(preference, version)
+        state, changes = "declined" if entry["state"] == "proposed" else "withdrawn", entry["set"]
+        if entry["state"] == "removed":
+            changes = next(iter(entry["frozen"].values()), changes)
+        return self._teach(state, entry["tool"], entry["when"], changes, reason)
 
     def freeze(self, campaign: str, *, lift: bool = False) -> Row:
         """A frozen campaign keeps the corrections and preferences that it has now, and its edits teach nothing."""
@@ -56,8 +62,11 @@ class Preferences(Group):
         return frozen_campaigns(self._chain()) if self._exists else []
 
     def list(self, *, everything: bool = False) -> list[Row]:
-        """Corrections and preferences, proposed and accepted. With `everything`, also removed ones."""
-        from labwarden.team.preferences import preferences
+        """Corrections and preferences, proposed and accepted. With `everything`, also removed ones.
 
-        listed = preferences(self._chain()) if self._exists else []
-        return [entry.to_json() for entry in listed if everything or entry.state != "removed"]
+        `in_force` is what later runs use, and `frozen` what each frozen campaign keeps in its place.
+        """
+        from labwarden.team.preferences import described
+
+        listed = described(self._chain()) if self._exists else []
+        return [entry for entry in listed if everything or entry["state"] != "removed" or entry["frozen"]]

@@ -70,13 +70,6 @@ def _facts_of(journal: Journal) -> Iterator[Fact]:
             yield Fact(what=what, why=" ".join(filter(None, why)) or None, **data, **about)
 
 
-def _journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
-    """Newest first."""
-    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
-        if run != without:
-            yield Journal.load(chain.store, run)
-
-
 async def earlier_results(tool: Tool[Any], wanted: Sequence[Args]) -> dict[int, Any]:
     """By position in `wanted`, the newest result that this version of the tool really gave in another run."""
     digests = [recording.fingerprint(tool.read_arguments(args)) for args in wanted]
@@ -84,7 +77,7 @@ async def earlier_results(tool: Tool[Any], wanted: Sequence[Args]) -> dict[int, 
     def read(call: Call) -> dict[int, Any]:
         found: dict[str, Any] = {}
         missing = set(digests)
-        for journal in _journals(call.session.chain, call.session.journal.run):
+        for journal in recording.other_journals(call.session.chain, call.session.journal.run):
             for entry in reversed(journal.results.values()):
                 alike = (entry["name"], entry.get("version"), entry["status"]) == (tool.name, tool.version, "ok")
                 is_real = not any(entry.get(mark) for mark in ("reused", "rehearsed", "edited"))
@@ -105,7 +98,7 @@ def search_record(chain: LabChain, question: str, limit: int, without: str | Non
         last = entry.history[-1]
         what = f"{entry.kind} {entry.id} ({entry.state}, from {last['by']}): {entry.text}"
         facts.append(Fact(when=last["timestamp"], what=what, why=last["why"], tool=entry.tool))
-    for journal in _journals(chain, without):
+    for journal in recording.other_journals(chain, without):
         facts += reversed(list(_facts_of(journal)))
     ranked = rank_texts(question, [f"{fact.run or ''} {fact.what} {fact.why or ''}" for fact in facts])
     return [facts[n] for n, _ in ranked[:limit]]

@@ -6,8 +6,12 @@ import asyncio
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pydantic import PrivateAttr
+
+from labwarden.account.changes import Change, as_it_ran
 from labwarden.errors import Error, Refused, ToolFailed, suggest
 from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import checkpoint, edits, label, reason
@@ -16,7 +20,7 @@ from labwarden.runtime.signature import accepted
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool
 from labwarden.runtime.undo import undo_tool
-from labwarden.team import recording
+from labwarden.team import adjusting, recording
 from labwarden.team.consulting import Model, advise
 from labwarden.team.grounding import duration
 from labwarden.team.nudges import Schedule
@@ -25,7 +29,7 @@ from labwarden.team.roles.critic import Provider, cost_of
 from labwarden.team.roles.scout import outliers
 from labwarden.team.space import Args, field_of, is_number
 from labwarden.team.validation import Data
-from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.actions import WORLD_CHANGING, unit_of
 from labwarden.values.cel import Condition, ConditionError
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode_loosely
@@ -40,6 +44,26 @@ class Attempt(Data):
     refused: bool = False
 
 
+@dataclass(frozen=True)
+class _Changes:
+    of: Mapping[str, Change] = field(compare=False)
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return one is not other and plain(encode_loosely(one)) != plain(encode_loosely(other))
+
+
+def _changes(step: Step, provider: Provider, ran: Args) -> _Changes:
+    first = step.args if step._origin.args is None else step._origin.args
+    try:
+        was, now = (args | provider.signature.convert_units(args) for args in (first, ran))
+    except ValueError:
+        return _Changes({})
+    names = [name for name in ran if name not in step.inputs and _differ(was.get(name), now[name])]
+    schema = provider.signature.schema
+    return _Changes({name: Change(was.get(name), now[name], "person", unit_of(schema, name)) for name in names})
+
+
 class StepReport(Data):
     id: str
     status: Literal["ok", "failed", "refused", "skipped"]
@@ -51,6 +75,17 @@ class StepReport(Data):
     cost: dict[str, float] = {}
     seconds: float = 0.0
     changed_world: bool = False
+    _changes: _Changes = PrivateAttr(default_factory=lambda: _Changes({}))
+
+    @property
+    def title(self) -> str:
+        """Its id, corrected where that names an argument which was edited, mended or set by a preference."""
+        return as_it_ran(self.id, self._changes.of)
+
+    @property
+    def edited(self) -> str:
+        """Those arguments, as in `temperature 500 → 450 K`. A report read back from the ledger has only `args`."""
+        return ", ".join(f"{name} {change}" for name, change in self._changes.of.items())
 
 
 class Rollback(Data):
@@ -79,7 +114,7 @@ class Report(Data):
         return dict(total)
 
 
-@agent(role="operator", name="step")
+@agent(role="operator", name="step", version="fc4e4914ac9b")  # the first release's: it makes the same calls
 async def _step(step: Step, args: Args, providers: Sequence[Provider], outcome: Any) -> Any:
     """Raises if every provider fails, so that the grid and `locate --by step` count it as a failure."""
     label(step.id)
@@ -87,6 +122,8 @@ async def _step(step: Step, args: Args, providers: Sequence[Provider], outcome: 
     for provider in providers:
         attempt = Attempt(provider=provider.name, path=f"{here}/{provider.name}#0")
         outcome.attempts.append(attempt)
+        if isinstance(provider, Tool):
+            adjusting.note_changes(provider, step, args)
         try:
             return await provider(**args)
         except (ToolFailed, Refused) as error:
@@ -156,6 +193,7 @@ class _Execution:
         except (ToolFailed, Refused) as error:
             done.status, done.error = "refused" if isinstance(error, Refused) else "failed", str(error)
         done.args, done.attempts = args | outcome.changes, outcome.attempts
+        done._changes = _changes(step, self.tools[step.tool], done.args)
         self.report.steps.append(done)
         self.report.aborted = self.report.aborted or self._threshold(done)
         self._watch(step, done)

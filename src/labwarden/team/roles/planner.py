@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import random, reason
 from labwarden.runtime.knobs import knob
+from labwarden.runtime.revisions import revision
 from labwarden.runtime.tools import Tool
-from labwarden.team import preferences, recording, surrogate
+from labwarden.team import adjusting, recording, surrogate
 from labwarden.team.consulting import Model, advise
 from labwarden.team.grounding import Grounding, Recommendation, TrackRecord, UndoPath, track_record
 from labwarden.team.nudges import Schedule
@@ -37,7 +40,8 @@ def step_for(goal: Goal, candidate: Candidate, control: bool = False) -> Step:
 
 def steer(problem: Problem, goal: Goal, pool: Sequence[Candidate], schedule: Schedule) -> None:
     problem.favoured = [n for n, candidate in enumerate(pool) if set(candidate.tags) & set(schedule.prioritize)]
-    problem.focus = round(schedule.focus * problem.size) if problem.favoured else 0
+    share = schedule.focus * problem.size if problem.favoured else 0
+    problem.focus = round(share) if revision() == 1 else math.ceil(share - 1e-9)
     problem.diversity = [([repr(c.args.get(name)) for c in pool], n) for name, n in schedule.diversity.items()]
     problem.adapt_above = schedule.adapt_above
     for penalty in schedule.penalize:
@@ -126,15 +130,19 @@ class _Choice(Data):
     why: str
 
 
-async def _second_opinion(model: Model | None, drafter: _Drafter, fixed: int) -> list[str]:
+async def _second_opinion(model: Model | None, drafter: _Drafter, problem: Problem) -> list[str]:
     """A model may choose otherwise among the surrogate's best, but never in place of what people asked for."""
-    selection = drafter.selection
+    selection, fixed = drafter.selection, len(problem.first)
     shortlist = {drafter.pool[row].name: row for row in selection.picks[fixed:] + selection.passed_over}
     places = len(selection.picks) - fixed
 
     def check(choice: _Choice) -> None:
         if len(choice.names) != places or len(set(choice.names) & shortlist.keys()) != places:
             raise ValueError(f"name {places} different candidates from {', '.join(shortlist)}")
+        picks = [*selection.picks[:fixed], *(shortlist[name] for name in choice.names)]
+        if revision() > 1 and (broken := surrogate.broken_rule(problem, selection, picks)):
+            own = ", ".join(drafter.pool[row].name for row in selection.picks[fixed:])
+            raise ValueError(f"{broken}. These keep to the schedule: {own}")
 
     if not selection.passed_over or places < 1:
         return []
@@ -147,18 +155,21 @@ async def _second_opinion(model: Model | None, drafter: _Drafter, fixed: int) ->
     return [f"The model's reason for its choice holds: {choice.why}"]
 
 
-async def apply_preferences(plan: Plan, tools: Sequence[Provider]) -> tuple[Plan, list[str]]:
-    rules, by_name = await preferences.recall(), {tool.name: tool for tool in tools}
+async def apply_preferences(
+    plan: Plan, tools: Sequence[Provider], settled: Container[Step] = (), blocked: Container[tuple[str, str, Any]] = ()
+) -> tuple[Plan, list[str]]:
+    """To every step but the `settled` ones. `blocked` are the tools, arguments and values that a limit rules out."""
+    rules, by_name = await adjusting.recall(), {tool.name: tool for tool in tools}
     steps, said = [], list[str]()
     for step in plan.steps:
-        tool = by_name.get(step.tool)
-        args, applied = preferences.apply(rules, tool, step.args) if isinstance(tool, Tool) else (step.args, [])
-        steps.append(step.model_copy(update={"args": args}))
-        said += applied
+        if isinstance(tool := by_name.get(step.tool), Tool) and step not in settled:
+            step, applied = adjusting.apply_to(rules, tool, step, blocked)
+            said += applied
+        steps.append(step)
     return plan.model_copy(update={"steps": steps}), list(dict.fromkeys(said))
 
 
-@agent(role="planner")
+@agent(role="planner", version="a9b898aeda3e")  # the first release's, since `revision` tells their calls apart
 async def planner(
     goal: Goal,
     candidates: Sequence[Candidate],
@@ -191,10 +202,10 @@ async def planner(
     problem.explore = int(await knob("exploration", 0.0, min=0, max=1) * problem.size + draw.random())
     if schedule is not None:
         steer(problem, goal, pool, schedule)
-    selection = await recording.compute("choose", surrogate.choose, problem)
+    selection = await recording.compute("choose", functools.partial(surrogate.choose, revision=revision()), problem)
 
     drafter = _Drafter(goal, pool, known, selection)
-    opinion = await _second_opinion(model, drafter, len(problem.first))
+    opinion = await _second_opinion(model, drafter, problem)
     steps = [step_for(goal, pool[row]) for row in selection.picks]
     template = baseline or Plan(objective=goal.objective, steps=steps, budget=goal.budget)
     plan, learned = await apply_preferences(template.model_copy(update={"steps": steps, "version": version}), tools)
@@ -214,7 +225,9 @@ def _mended(step: Step, critique: Critique, candidates: Sequence[Candidate]) -> 
     fixes = {k: v for f in critique.blocking if f.kind == "limit" and f.step == step.id for k, v in f.fix.items()}
     args = {**step.args, **fixes}
     twin = next((candidate for candidate in candidates if fixes and candidate.args == args), None)
-    return step.model_copy(update={"args": args, **({"id": twin.name, "tags": twin.tags} if twin else {})})
+    if twin:
+        return Step.model_validate(dict(step) | {"args": args, "id": twin.name, "tags": twin.tags})
+    return step.model_copy(update={"args": args})._changed_from(step, "planner")
 
 
 @agent(role="planner")
