@@ -133,3 +133,14 @@ async def grind() -> list:
 async def pair_up() -> list:
     await lw.ask("Ready?")
     return [str(one) for one in await asyncio.gather(echo(1), echo(2), echo(3), return_exceptions=True)]
+
+
+@lw.agent(role="operator")
+async def linger() -> str:
+    await trial(400, 520)
+    return await lw.ask("Anything else?")
+
+
+@lw.agent(role="operator")
+async def plumb_if(wanted: bool = False) -> str:
+    return await open_valve("inlet") if wanted else "left shut"

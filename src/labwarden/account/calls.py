@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from labwarden.account.changes import Change, Changes, as_it_ran
+from labwarden.account.mail import Mail
 from labwarden.ledger.outcomes import UNSUCCESSFUL, error_text, outcome_of
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.runtime.journal import Begun, Journal
@@ -33,7 +34,7 @@ class Calls:
 
     def __init__(self, journal: Journal, live: bool) -> None:
         self.journal, self.live = journal, live
-        self._changes = Changes(journal)
+        self._changes, self._mail = Changes(journal), Mail(journal)
 
     @cached_property
     def request_states(self) -> dict[str, str]:
@@ -85,9 +86,10 @@ class Calls:
         ending: Fields = {"status": status, "outcome": outcome, "error": None, "result": None, "cost": {}}
         return {**begun.header, **ending, "attempts": begun.attempts, "requests": begun.requests, "unfinished": True}
 
-    @staticmethod
-    def outcome(entry: Fields) -> str:
-        return str(entry["outcome"]) if "unfinished" in entry else outcome_of(entry)
+    def outcome(self, entry: Fields) -> str:
+        if "unfinished" in entry:
+            return str(entry["outcome"])
+        return self._mail.outcome(entry) if entry.get("injected") else outcome_of(entry)
 
     def outcomes(self) -> Counter[str]:
         """Of tool calls."""

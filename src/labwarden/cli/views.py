@@ -81,7 +81,7 @@ def _wanted(schema: Mapping[str, Any]) -> str:
     return {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}.get(str(schema.get("type")), "")
 
 
-def print_request(request: Request, hint: bool = True) -> None:
+def print_request(request: Request, hint: bool = True, person: str | None = None) -> None:
     fields, details = request.fields, request.fields.get("details")
     prose = details.get("text") if isinstance(details, dict) and isinstance(details.get("text"), list) else None
     label = f" [{fields['label']}]" if fields.get("label") else ""
@@ -89,6 +89,7 @@ def print_request(request: Request, hint: bool = True) -> None:
     say(f"{request.id}  {request.kind}{state}{label}  " + " ".join(subject(request).splitlines()))
     lines = [("run", f"{request.run}  {request.path}")]
     lines += [("why", why) for why in request.why if why != subject(request)]
+    lines += [("", line) for change in fields.get("changed", ()) for line in (change["diff"] or "").splitlines()]
     lines += [("limit", f"{b['field']}: {compact(b['allowed'])} {b['unit'] or ''}") for b in fields.get("bounds", ())]
     for number, option in enumerate(fields.get("options") or (), 1):
         odds = f"confidence {option['confidence']:g}, utility {option['utility']:g}"
@@ -107,29 +108,32 @@ def print_request(request: Request, hint: bool = True) -> None:
         "choices": fields.get("choices") and compact(fields["choices"], 400),
         "answer": request.kind == "question" and _wanted(fields.get("value_schema") or {}),
         "details": details and not prose and compact(details, 2000),
-        "votes": request.needs > 1 and f"{len(request.votes)} of {request.needs} {', '.join(request.votes)}",
+        "votes": request.needs > 1 and ": ".join(filter(None, [request.tally(person), ", ".join(request.votes)])),
+        "lapsed": "; ".join(f"{party}'s approval no longer counts: {why}" for party, why in request.lapsed.items()),
         "only": ", ".join(fields.get("approvers") or ()),
         "expires": request.to_json()["expires"],
-        "next": hint and request.state == "open" and next_step(request),
+        "next": hint and request.state == "open" and person not in request.votes and next_step(request),
     }
     for name, text in [*lines, *optional.items()]:
         if text:
             say(f"    {name:<8}{' '.join(str(text).splitlines()).rstrip()}")
 
 
-def print_inbox(requests: Sequence[Request], each: bool = False) -> None:
+def print_inbox(requests: Sequence[Request], each: bool = False, person: str | None = None) -> None:
+    from labwarden.trust.requests import total_cost
+
     groups: dict[str, list[Request]] = {}
     for request in requests:
         groups.setdefault(request.group, []).append(request)
     for name, group in groups.items():
         if each or len(group) <= _LARGE_GROUP:
             for request in group:
-                print_request(request)
+                print_request(request, person=person)
             continue
-        cost: dict[str, float] = {}
-        for unit, amount in (entry for request in group for entry in request.cost.items()):
-            cost[unit] = cost.get(unit, 0) + amount
-        say(f"{len(group)} requests in {name}" + (f", costing {amounts(cost)}" if cost else ""))
+        cost, unpriced = total_cost(group)
+        parts = [amounts(cost), unpriced and f"an unknown amount for {unpriced} that were edited"]
+        costing = " and ".join(str(part) for part in parts if part)
+        say(f"{len(group)} requests in {name}" + (costing and f", costing {costing}"))
         rows = [(f"    {one.id}", one.fields.get("label") or "", subject(one)) for one in group[:_LARGE_GROUP]]
         print_table(["    id", "label", "call"], rows)
         say(f"    and {len(group) - _LARGE_GROUP} more: {command('inbox', '--each')}")

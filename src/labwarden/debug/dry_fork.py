@@ -85,6 +85,8 @@ class DryFork(ScratchSession):
         new.cost = estimate(call, call.tool, values) or self._last_cost(call.name)
         if policy.effect in WORLD_CHANGING and (earlier := self.fork.repeats(call)):
             new.waits = f"it needs approval: run {earlier} has already made this call"
+        elif policy.effect in WORLD_CHANGING and self.journal.start.get("ask_each"):
+            new.waits = "it needs approval: this fork asks before each call that changes the world"
         elif policy.need.approvals:
             new.waits = f"it needs approval: {'; '.join(policy.need.why)}"
 

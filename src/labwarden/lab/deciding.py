@@ -9,7 +9,7 @@ from labwarden.account.forks import with_outdated
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.trust.requests import Request, find_record, list_requests, view
+from labwarden.trust.requests import Request, find_record, list_requests, view_now
 
 if TYPE_CHECKING:
     from labwarden.trust.decisions import OpenRequest
@@ -36,8 +36,7 @@ class Deciding(LabBase):
 
     def request(self, request: RequestRef) -> Request:
         request_id = self._request_id(request)
-        decisions = [record.data for record in self._chain().decisions(request_id)]
-        found = view(self._store, *find_record(self._store, request_id), decisions)
+        found = view_now(self._chain(), *find_record(self._store, request_id))
         return with_outdated(self._store, [found])[0]
 
     def _request_id(self, request: RequestRef) -> str:

@@ -52,6 +52,8 @@ class Edits(TypedDict, total=False):
     contract: ContractSource | None
     #: Really make world-changing calls. Otherwise their stand-ins run.
     live: bool
+    #: Have a person approve each of those, even where the contract would not ask.
+    ask_each: bool
     #: Hold the first new call, to go on from there with `step`.
     paused: bool
 
@@ -133,6 +135,7 @@ class Forking(LabBase):
             changed = read_input(agent, {**decode(encoded, may_import=True), **given})
             encoded |= {name: changed[name] for name in given}
         more = EditReader(parent, agent, contract, self._chain()).start_fields(edits)
+        more |= {"ask_each": True} if edits.get("ask_each") else {}
         more |= {"undone": undone} if (undone := _undone(parent)) else {}
         seed = parent.start["seed"] if edits.get("seed") is None else edits["seed"]
         return Draft(agent, parent.start["source"], encoded, contract, parent.campaign, seed, more, parent)

@@ -173,8 +173,11 @@ class Steering(Deciding, Running):
         """A dropped message never arrives. A dropped call raises `lw.Refused` in its agent."""
         return self._decide_held(self._held(held), lambda opened, person: opened.deny(person, reason))
 
-    def send(self, run: str | Run, body: Any, to: str | None = None) -> None:
-        """Put a message in the mailbox of one agent, or of every agent that the run has met."""
+    def send(self, run: str | Run, body: Any, to: str | None = None) -> dict[str, Any]:
+        """Put a message in the mailbox of one agent, or of every agent that the run has met.
+
+        Gives its row of `sent`.
+        """
         from labwarden.runtime.agents import Agent
         from labwarden.runtime.messages import EVERYONE
         from labwarden.trust.secrets import Redactor
@@ -190,6 +193,14 @@ class Steering(Deciding, Running):
             self._steer("message", found, to=to or EVERYONE, body=Redactor(self._store.folder)(encode(body)))
         except Unencodable as error:
             raise BadInput(str(error)) from None
+        return self.sent(found)[-1]
+
+    def sent(self, run: str | Run) -> list[dict[str, Any]]:
+        """People's messages to the run. The `outcome` of each is `ok` once read, `queued`, or `undelivered`."""
+        from labwarden.account.mail import Mail
+
+        records = [record for record in self._chain().about(self._run_id(run)) if record.kind == "message"]
+        return list(map(Mail(self._journal(run)).row, records)) if records else []
 
     def knobs(self, run: str | Run) -> list[dict[str, Any]]:
         """Each knob of the run: its value now, its type and range, and who turned it and why."""

@@ -12,7 +12,17 @@ NOT_PERMITTED = ("denied", "expired", "withdrawn")
 UNSUCCESSFUL = ("failed", "refused", *NOT_PERMITTED)
 UNDER_WAY = ("waiting", "running", "queued")
 #: The most pressing first.
-OUTCOMES = ("in-doubt", *UNSUCCESSFUL, "interrupted", *UNDER_WAY, "cancelled", "dropped", "rehearsed", "ok")
+OUTCOMES = (
+    "in-doubt",
+    *UNSUCCESSFUL,
+    "interrupted",
+    *UNDER_WAY,
+    "cancelled",
+    "dropped",
+    "rehearsed",
+    "ok",
+    "undelivered",
+)
 
 
 def outcome_of(ending: Fields) -> str:

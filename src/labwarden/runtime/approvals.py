@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
+from labwarden.runtime.changed import Copies, basis_now
 from labwarden.runtime.desk import refusal
 from labwarden.runtime.tools import Tool
+from labwarden.trust import grants
+from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.gate import Need, Policy
 from labwarden.trust.requests import PERMISSIONS
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, digest, tagged
 from labwarden.values.decoding import decode, plain
+from labwarden.values.files import with_files
 
 if TYPE_CHECKING:
     from labwarden.runtime.tool_call import ToolCall
@@ -37,6 +41,7 @@ def offer(call: ToolCall, tool: Tool[Any], policy: Policy, args: Json) -> Fields
         "cost_varies": callable(tool.cost),
         "bounds": [asdict(bound) for bound in policy.bounds],
         "schema": call.session.recorder.pack(tool.schema),
+        "basis": call.session.redact(basis_now(tool, policy, args)),
     }
 
 
@@ -53,13 +58,33 @@ def apply_decision(call: ToolCall, closed: Fields) -> None:
         call.extra["edit"] = {"changes": changes, "by": closed["by"], "reason": closed.get("reason")}
 
 
+def still_as_approved(call: ToolCall) -> bool:
+    """For a call that has waited since it was found to be approved."""
+    return not (call.basis and call.basis["files"]) or basis_now(call.tool, call.policy, call.args) == call.basis
+
+
+def _arguments_of(call: ToolCall) -> str:
+    """A digest that leaves out the content of files, which is compared apart so that a change can be shown."""
+    return digest(with_files(call.args, lambda file: file["path"]))
+
+
+class _Given(NamedTuple):
+    arguments: str
+    basis: Fields
+    request: Fields
+    closed: Fields
+
+
 class Approvals:
-    """The decisions that one call has had. An approval is for exact arguments, and for no other call."""
+    """The decisions that one call has had.
+
+    An approval is for exact arguments, one version of the tool and one content of each file, and for no other call.
+    """
 
     def __init__(self, call: ToolCall) -> None:
         self._call = call
         self._session = call.session
-        self._given: list[tuple[str, Fields, Fields]] = []
+        self._given: list[_Given] = []
 
     async def take_up_earlier(self) -> None:
         """A denial or an edit holds even if the contract has since stopped asking."""
@@ -72,27 +97,70 @@ class Approvals:
                 if closed["outcome"] != "withdrawn":
                     self._note(request, closed)
 
+    def _basis(self, request: Fields, pick: int | None = None) -> Fields:
+        unpacked = self._session.journal.unpack(request)
+        basis = basis_of(unpacked, pick)
+        if "folder" not in basis:
+            args = (unpacked["options"][pick - 1] if pick else unpacked)["args"]
+            basis["files"] = {file["path"]: file["digest"] for file in tagged(args, "file")}
+        return basis
+
     def _note(self, request: Fields, closed: Fields) -> None:
         apply_decision(self._call, closed)
-        self._given.append((self._call.inputs_hash, request, closed))
+        basis = self._basis(request, closed.get("pick"))
+        basis["files"] = closed.get("files", {}) | basis["files"]
+        self._given.append(_Given(_arguments_of(self._call), basis, request, closed))
         if closed.get("pick") and self._session.fork is not None:
             self._session.fork.override(self._call)  # if `--set` changes the option picked, it is asked for again
 
+    def _to_compare(self, before: Fields, now: Fields) -> Fields:
+        """`before`, saying of every file that the call names what was approved of it."""
+        begun = self._session.journal.begun.get(self._call.path)
+        files = (dict.fromkeys(now["files"]) if "folder" in before else {}) | before["files"]
+        if begun and begun.attempts:  # a file that was not there may be this call's own output
+            files = {path: content for path, content in files.items() if content}
+        return {**before, "files": files}
+
+    def _differs(self, before: Fields, now: Fields) -> bool:
+        before = self._to_compare(before, now)
+        return changed_version(before, now) or bool(changed_files(before, now))
+
+    def _approved(self) -> list[_Given]:
+        arguments = self._given and _arguments_of(self._call)
+        return [given for given in self._given if given.arguments == arguments]
+
     def suffice(self, need: Need, policy: Policy) -> bool:
-        rules = policy.rules
-        for inputs_hash, request, closed in self._given:
+        call, rules = self._call, policy.rules
+        for _, basis, request, closed in self._approved():
             allowed = [*(rules.approvers or closed["by"]), f"agent:{rules.reviewer}"]
             parties = [name for name in closed["by"] if name in allowed]
             in_person = need.grantable or not request["grantable"]
-            if inputs_hash == self._call.inputs_hash and len(parties) >= need.approvals and in_person:
-                self._call.extra["approved_by"] = parties
+            now = basis_now(call.tool, policy, call.args)
+            if len(parties) >= need.approvals and in_person and not self._differs(basis, self._session.redact(now)):
+                call.extra["approved_by"], call.basis = parties, now
                 return True
         return False
 
+    def _changes(self, now: Fields, overtaken: Fields | None) -> list[Fields]:
+        """Since this call was last approved or asked about, or else since a grant that would have covered it."""
+        call, session = self._call, self._session
+        if approved := self._approved():
+            before, since = self._to_compare(approved[-1].basis, now), "it was approved"
+        elif overtaken is not None:
+            before, since = overtaken, "it was first asked for"
+        elif grant := grants.outgrown(session.chain, call.name, session.journal.campaign, now):
+            before, since = grant.basis, f"grant {grant.id} was given"
+        else:
+            return []
+        changes: list[Fields] = session.redact(Copies(session.store.folder).describe(call.tool, before, now, since))
+        return changes
+
     async def ask(self, need: Need, policy: Policy, options: list[Fields] | None = None) -> None:
         call, session, rules = self._call, self._session, policy.rules
+        if call.turn and call.path not in session.journal.begun and (denial := call.turn.denial(call)):
+            raise Refused("denied", denial["message"])  # a model that insists must not wear a person down
         bounds = session.warden.gate.requests
-        fields = {
+        fields: Fields = {
             **({"options": options, "tool": None} if options else offer(call, call.tool, policy, call.args)),
             "why": need.why,
             "needs": need.approvals,
@@ -111,9 +179,21 @@ class Approvals:
             rules.reviewer,
             len(self._given),
         )
-        request_id = session.desk.request_id(call.path, kind, terms)
-        while session.journal.closed.get(request_id, {}).get("outcome") == "withdrawn":
-            request_id = session.desk.request_id(request_id)  # the contract changed, then changed back
+        request_id, overtaken = session.desk.request_id(call.path, kind, terms), None
+        while (request := session.journal.requests.get(request_id)) is not None:
+            is_undecided = request_id in session.journal.open_requests and not session.desk.decision(request_id)
+            if is_undecided and not options and self._differs(before := self._basis(request), fields["basis"]):
+                session.desk.close(request_id, "withdrawn")
+                overtaken = before
+            if session.journal.closed.get(request_id, {}).get("outcome") != "withdrawn":
+                break
+            request_id = session.desk.request_id(request_id)  # its basis changed, or the contract changed and back
+        if request is None:
+            tools = [option.tool for option, _ in call.options] if options else [call.tool]
+            for tool, offered in zip(tools, options or [fields], strict=True):
+                Copies(session.store.folder).keep(tool, offered["basis"])
+            if not options and (changes := self._changes(fields["basis"], overtaken)):
+                fields |= {"changed": changes, "why": [*(change["what"] for change in changes), *need.why]}
         session.desk.withdraw(call.path, keep=request_id)
         session.desk.open(call, kind, request_id, fields)
         if rules.reviewer and request_id in session.journal.open_requests:

@@ -36,7 +36,7 @@ async def clear(call: ToolCall) -> None:
         if call.name == "choose" and call.options:
             await _offer_options(call, approvals)
             continue
-        policy = call.policy
+        policy, call.basis = call.policy, None
         _judge(call, policy)
         need = _need(call, policy)
         if warden.halted or await holds.for_drift(call):
@@ -46,6 +46,8 @@ async def clear(call: ToolCall) -> None:
                 continue
             call.extra |= {"would_need": need.why} if need.approvals else {}
             return
+        if need.approvals and call.take_files_as_they_are():
+            continue
         if need.approvals and not approvals.suffice(need, policy):
             await approvals.ask(need, policy)
             continue
@@ -92,6 +94,8 @@ def _need(call: ToolCall, policy: Policy) -> Need:
             )
     if session.fork is not None and policy.effect in WORLD_CHANGING and (earlier := session.fork.repeats(call)):
         need = need.plus(f"run {earlier} has already called {call.name}, and this would do it again", grantable=False)
+    if policy.effect in WORLD_CHANGING and session.journal.start.get("ask_each"):
+        need = need.plus("this fork asks before each call that changes the world", grantable=False)
     return need
 
 

@@ -15,7 +15,7 @@ from labwarden.trust.actions import Actor
 if TYPE_CHECKING:
     from labwarden.runtime.session import Session
 
-_TAKEN_IN = ("verdict", "reason", "edit", "pick", "value")
+_TAKEN_IN = ("verdict", "reason", "edit", "pick", "value", "files")
 
 
 def cite(*records: Record) -> Fields:

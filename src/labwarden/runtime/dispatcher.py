@@ -64,7 +64,8 @@ class Dispatcher:
     def _needs_intent(call: ToolCall, policy: Policy) -> bool:
         rules = policy.rules
         limited = rules.max_concurrent or rules.rate or policy.windows
-        return bool(call.changes_world or call.estimate or call.tool.reconcile or limited)
+        costs = call.estimate or call.session.warden.unestimated(call)
+        return bool(call.changes_world or costs or call.tool.reconcile or limited)
 
     @property
     def has_line(self) -> bool:
@@ -139,6 +140,7 @@ class Dispatcher:
                     if not call.tool.is_async and len(self._threads) >= _MOST_THREADS:
                         queued: Queued | None = Queued(f"{_MOST_THREADS} calls are running in threads")
                     else:
+                        admission.check_unspent(call.name, self._session.warden.unestimated(call))
                         queued = admission.admit(ticket.policy.tool, call.estimate, ticket.policy)
                 except Refused as refused:
                     self._answer(line.popleft(), refused)

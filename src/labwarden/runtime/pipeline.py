@@ -119,6 +119,8 @@ async def _attempt(call: ToolCall) -> Outcome:
         call.executing = False
         outcome.walltime = time.perf_counter() - started
         outcome.cost = {**call.estimate, **context.charged}
+        if context.charged and not call.rehearsed:
+            session.warden.note_charges(call, context.charged)
         outcome.not_done = outcome.not_done or isinstance(outcome.exception, NotDone)
         if finish_shadow is not None:
             finish_shadow(outcome)

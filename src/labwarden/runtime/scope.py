@@ -16,6 +16,7 @@ from labwarden.values.canonical import Json, digest_and_size
 
 if TYPE_CHECKING:
     from labwarden.runtime.session import Session
+    from labwarden.runtime.turns import Turn
 
 active_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
 
@@ -34,7 +35,7 @@ class Edit:
 class Scope:
     """One call of one agent."""
 
-    __slots__ = ("_counts", "actor", "edits", "label", "parent", "path", "reason", "session")
+    __slots__ = ("_counts", "actor", "edits", "label", "parent", "path", "reason", "session", "turn")
 
     def __init__(self, session: Session, path: str, actor: Actor, parent: Scope | None = None) -> None:
         self.session = session
@@ -45,6 +46,8 @@ class Scope:
         #: The path of the agent's latest `lw.reason`.
         self.reason: str | None = None
         self.edits: list[Edit] = []
+        #: Set once a model has replied to this agent.
+        self.turn: Turn | None = None
         self._counts: dict[str, int] = {}
 
     def next_path(self, name: str) -> str:

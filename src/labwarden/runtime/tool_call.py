@@ -12,13 +12,14 @@ from labwarden.ledger.records import Fields
 from labwarden.runtime import pipeline
 from labwarden.runtime.scope import Call, Scope
 from labwarden.runtime.tools import Tool
+from labwarden.runtime.turns import Turn
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.gate import Policy
 from labwarden.values.canonical import Json, digest, tagged
 from labwarden.values.conversions import as_recorded
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
-from labwarden.values.files import on_record
+from labwarden.values.files import File, on_record, with_files
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class ToolCall(Call):
         self.options: list[tuple[Option, Json]] = []
         self.rehearsed = False
         self.estimate: dict[str, float] = {}
+        #: What the approval that lets it start rests on.
+        self.basis: Fields | None = None
         #: A fork's changes to the arguments, once applied.
         self.overridden = False
         try:
@@ -64,6 +67,16 @@ class ToolCall(Call):
             encoded = encode_loosely({**dict(zip(tool.signature.names, args, strict=False)), **kwargs})
         super().__init__(scope, tool.kind, "choose" if options else tool.name, encoded, pipeline.perform)
         self.extra["version"] = tool.version
+        #: The turn of the model that asked for this call, if one did.
+        self.turn = scope.turn if tool.kind == "tool" and scope.turn and scope.turn.claims(self) else None
+
+    def deliver(self, entry: Fields) -> None:
+        if self.kind == "model":
+            self.scope.turn = self.scope.turn or Turn()
+            self.scope.turn.hear(entry)
+        elif self.turn is not None:
+            self.turn.note(self, entry)
+        super().deliver(entry)
 
     def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
         self.typed = self.tool.signature.name_arguments(args, kwargs)
@@ -117,18 +130,28 @@ class ToolCall(Call):
             raise unfit(self.name, error) from None
         self.typed = changes
 
+    def take_files_as_they_are(self) -> bool:
+        """For a call that a person approves, and so sees. True if an `lw.File` had changed since it was passed."""
+        passed = list(tagged(self.args, "file"))
+        states = {decode(file).state() for file in passed}
+        if "changed" not in states or "missing" in states:
+            return False
+        self.extra.setdefault("passed", passed)
+        self.set_args(with_files(self.args, lambda file: encode(File(file["path"]))))
+        return True
+
     def restore(self, recorded: Fields) -> None:
         """Take up an attempt that an earlier process began, with the arguments that it really had."""
         tool = next((option.tool for option, _ in self.options if option.tool.name == recorded["name"]), self.tool)
         self.become(tool, self.session.journal.unpack(recorded["args"]))
         self.extra |= {
-            name: recorded[name] for name in ("effect", "resource", "edit", "approved_by") if name in recorded
+            name: recorded[name] for name in ("effect", "resource", "edit", "approved_by", "passed") if name in recorded
         }
         self.estimate = recorded.get("estimate", {})
 
     def _named_same_files(self, recorded: Fields) -> bool:
         """An agent that passes a path asks the same as before, whatever has since become of the file."""
-        files = map(decode, tagged(self.session.journal.unpack(recorded["args"]), "file"))
+        files = map(decode, recorded.get("passed") or tagged(self.session.journal.unpack(recorded["args"]), "file"))
         reset = on_record.set({file.path: file for file in files})
         try:
             args = self.session.redact(encode(self.tool.read_arguments(self.typed)))
@@ -138,7 +161,7 @@ class ToolCall(Call):
             on_record.reset(reset)
         if digest(args) != recorded.get("asked", recorded["inputs_hash"]):
             return False
-        self.set_args(args)  # if the call has yet to start, it is refused for the changed file
+        self.set_args(args)  # if the call has yet to start, it is asked about again or refused
         self.asked, self.invalid = self.inputs_hash, None
         return True
 

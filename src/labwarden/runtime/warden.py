@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
 from labwarden.runtime import alarms
+from labwarden.runtime.approvals import still_as_approved
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
@@ -107,7 +108,19 @@ class Warden:
         has_lapsed = "approved_by" not in call.extra and any(
             streak(store, actor.name, actor.version) < wanted for actor, wanted in policy.earners
         )
-        return not (has_lapsed or alarms.has_new(call, promised))
+        return not (has_lapsed or alarms.has_new(call, promised)) and still_as_approved(call)
+
+    def note_charges(self, call: ToolCall, charged: Iterable[str]) -> None:
+        """Let every run of the lab know of a unit that this tool charges and does not estimate."""
+        chain = self._session.chain
+        if call.kind == "tool" and (units := set(charged) - call.estimate.keys() - chain.charges[call.name]):
+            chain.tell("charges", {"tool": call.name, "units": sorted(units)})
+            chain.refresh()
+
+    def unestimated(self, call: ToolCall) -> list[str]:
+        """The budgeted units that the tool is known to charge, of which this call's estimate says nothing."""
+        units = self._session.chain.charges.get(call.name, ()) if not call.rehearsed else ()
+        return [u for u in units if u not in call.estimate and (u in self.gate.budget or u in self.gate.run_budget)]
 
     def pauses(self) -> list[Fields]:
         return list(self._journal.open_pauses.values())

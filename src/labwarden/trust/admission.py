@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -75,11 +75,25 @@ class Admission:
                     purse.reserved[unit] = purse.reserved.get(unit, 0) + amount
         return queued
 
-    def _check_budget(self, tool: str, estimate: Amounts) -> Queued | None:
+    def _open_purses(self) -> list[_Purse]:
         if self._purses is None:
             self._purses = [_Purse(self._store, *account) for account in self._accounts if account[2]]
+        return self._purses
+
+    def check_unspent(self, tool: str, units: Iterable[str]) -> None:
+        """For units of which a call will cost an amount that is not known."""
+        for unit in units:
+            for purse in self._open_purses():
+                if unit in purse.limits and purse.spent.get(unit, 0) * SLACK >= purse.limits[unit]:
+                    raise Refused(
+                        "budget",
+                        f"{tool} refused: it charges {unit}, and the {purse.column}'s budget of "
+                        f"{show(purse.limits[unit])} is spent. Ask the lab's owner for more.",
+                    )
+
+    def _check_budget(self, tool: str, estimate: Amounts) -> Queued | None:
         queued = None
-        for purse in self._purses:
+        for purse in self._open_purses():
             for unit in estimate.keys() & purse.limits.keys():
                 limit, spent, amount = purse.limits[unit], purse.spent.get(unit, 0), estimate[unit]
                 if spent + amount > limit * SLACK:

@@ -10,9 +10,10 @@ from typing import Any
 from labwarden.errors import BadInput, Refused, StoreError, suggest
 from labwarden.ledger.records import Fields, Record
 from labwarden.trust import requests
+from labwarden.trust.basis import Files, files_named
 from labwarden.trust.edits import read_edit, schema_problem
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.people import Person, approver_since
+from labwarden.trust.people import Person
 from labwarden.trust.requests import PERMISSIONS, Request
 from labwarden.trust.secrets import Redactor
 from labwarden.values.decoding import decode, plain
@@ -37,7 +38,7 @@ class OpenRequest:
         if key is None or not key.signed(self.record.body, self.record.signature):
             raise StoreError(f"Record {self.record.name} was altered. Run `labwarden verify`.")
         self._earlier = [record.data for record in chain.decisions(request_id)]
-        self.request: Request = requests.view(chain.store, self.record, state, self._earlier)
+        self.request: Request = requests.view_now(chain, self.record, state)
         if self.request.state != "open":
             raise BadInput(f"Request {request_id} is already {self.request.state}. The inbox lists open ones.")
         if shown is not None and shown != self.request.shown:
@@ -93,13 +94,7 @@ class OpenRequest:
         self._expect(self.request.kind not in _HOW)
         encoded, pick = self._version(edit, pick)
         binds = requests.binding(self.record.data, encoded, pick)
-        parties = [
-            made["by"]
-            for made in self._earlier
-            if made["verdict"] == "approve"
-            and made["binds"] == binds
-            and (made["via"] == "review" or approver_since(self._chain, made["by"], made["seq"]))
-        ]
+        parties, _ = requests.count_votes(self._chain, self.request.id, binds)
         if person.name in parties:
             raise Refused("voted", f"{person.name} has already approved this. It needs another person.")
         parties.append(person.name)
@@ -114,7 +109,18 @@ class OpenRequest:
             pick=pick,
             binds=binds,
             parties=parties,
+            files=self._files_edited_in(encoded, pick, binds),
             **more,
+        )
+
+    def _files_edited_in(self, edit: Any, pick: int | None, binds: str) -> Files | None:
+        """The content of the files that an edit names, as it was when the edit was first approved."""
+        offer = self.request.fields["options"][pick - 1] if pick else self.request.fields
+        if not edit or "basis" not in offer:
+            return None
+        first: Fields = next((made for made in self._earlier if made.get("binds") == binds), {})
+        return (
+            first.get("files") or files_named(edit, offer["schema"], offer["bounds"], offer["basis"]["folder"]) or None
         )
 
     def _version(self, edit: Mapping[str, Any] | None, pick: int | None) -> tuple[Any, int | None]:

@@ -9,14 +9,18 @@ import contextlib
 import math
 import secrets
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.records import Fields
+from labwarden.trust.admission import SLACK
+from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.decisions import OpenRequest, added_up
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person, approver_since
 from labwarden.trust.requests import Request
+from labwarden.values.units import show
 
 
 @dataclass
@@ -33,26 +37,67 @@ class Grant:
     #: The requests that it has approved.
     uses: list[str]
     cost: dict[str, float]
+    #: The version of the tool that it is for, and the content of each file that a call under it has named.
+    basis: Fields = field(default_factory=lambda: {"version": None, "files": {}})
+    #: The calls that waited when it was given and that it leaves to a person, each as `RUN/PATH`.
+    leaves: list[str] = field(default_factory=list)
 
     @property
     def active(self) -> bool:
         return not self.revoked and time.time() < self.expires and len(self.uses) < self.max_calls
 
-    def covers(self, request: Request) -> bool:
+    def is_for(self, basis: Fields) -> bool:
+        return not (changed_version(self.basis, basis) or changed_files(self.basis, basis))
+
+    def obstacle(self, request: Request) -> str | None:
+        """Why its bounds do not take this request in, if they do not."""
         fields = request.fields
-        if not (self.active and fields.get("grantable") and not request.fields.get("options")):
-            return False
-        if request.args != fields["args"]:  # somebody has edited it, so its estimate no longer holds
-            return False
+        if not can_be_granted(request, self.tool, self.campaign):
+            return f"a grant for {self.tool} in {self.campaign} cannot stand for a person there"
         bound, cost = fields["batch"], added_up([self.cost, request.cost])
-        return (
-            (request.tool, fields["campaign"]) == (self.tool, self.campaign)
-            and len(self.uses) < bound["calls"]
-            and time.time() < self.given + bound["seconds"]
+        if not self.active or len(self.uses) >= bound["calls"] or time.time() >= self.given + bound["seconds"]:
+            return f"its {min(self.max_calls, bound['calls'])} calls or its time would be used up"
+        for unit, amount in cost.items():
             # A unit that the grant does not name was not granted.
-            and all(amount <= self.max_cost.get(unit, 0) for unit, amount in cost.items())
-            and all(cost.get(unit, 0) <= limit for unit, limit in bound["cost"].items())
-        )
+            if amount > (most := min(self.max_cost.get(unit, 0), bound["cost"].get(unit, math.inf))) * SLACK:
+                return f"the calls would cost {show(amount, unit)}, and it allows {show(most)}"
+        return None
+
+    def covers(self, request: Request) -> bool:
+        """Of a request that nobody has named for it."""
+        is_news = request.fields.get("changed") or _place(request) in self.leaves
+        return not (is_news or self.obstacle(request)) and self.is_for(basis_of(request.fields))
+
+    def shortfalls(self, request: Request) -> list[str]:
+        """Where it would cover less than it says, for calls like this one."""
+        bound, found = request.fields["batch"], []
+        if self.max_calls > bound["calls"]:
+            found.append(f"the contract lets a grant cover {bound['calls']} calls at most")
+        if self.expires - self.given > bound["seconds"] + 60:
+            found.append(f"the contract lets a grant last {show(bound['seconds'] / 3600, 'h')} at most")
+        for unit, amount in request.cost.items():
+            if amount and unit not in self.max_cost:
+                found.append(f"a call costs {show(amount, unit)}, and the grant allows none")
+            if self.max_cost.get(unit, 0) > bound["cost"].get(unit, math.inf) * SLACK:
+                found.append(f"the contract lets a grant cover {show(bound['cost'][unit], unit)} at most")
+        return found
+
+
+def _place(request: Request) -> str:
+    return f"{request.run}/{request.path}"
+
+
+def can_be_granted(request: Request, tool: str, campaign: str) -> bool:
+    """One that somebody has edited cannot, since its estimate no longer holds."""
+    fields = request.fields
+    is_plain = fields.get("grantable") and not fields.get("options") and request.args == fields["args"]
+    return bool(is_plain) and (request.tool, fields["campaign"]) == (tool, campaign)
+
+
+def _version_when(chain: LabChain, given: Fields) -> str | None:
+    """A grant that names no version is for the one that the lab had last seen."""
+    seen = (record.data for record in reversed(chain.of_kind("version")) if record.seq < given["seq"])
+    return next((data["version"] for data in seen if (data["what"], data["name"]) == ("tool", given["tool"])), None)
 
 
 def list_grants(chain: LabChain) -> list[Grant]:
@@ -61,32 +106,61 @@ def list_grants(chain: LabChain) -> list[Grant]:
         data["id"]: Grant(
             data["id"], data["by"], data["tool"], data["campaign"], data["max_calls"], data["max_cost"],
             data["at"], data["expires"], data["id"] in revoked, [], {},
+            {"version": data.get("version") or _version_when(chain, data), "files": {}}, data.get("leaves", []),
         )
         for data in (record.data for record in chain.of_kind("grant"))
     }  # fmt: skip
     for record in chain.of_kind("decision") if grants else ():
         if grant := grants.get(record.data.get("grant")):
-            grant.uses.append(record.data["request"])
-            grant.cost = added_up([grant.cost, record.data["estimate"]])
+            _count_use(grant, record.data)
     return list(grants.values())
 
 
-def give(
-    chain: LabChain,
-    person: Person,
-    tool: str,
-    campaign: str,
-    calls: int,
-    cost: Mapping[str, float],
-    lifetime: float,
-) -> str:
+def _count_use(grant: Grant, decision: Fields) -> None:
+    grant.uses.append(decision["request"])
+    grant.cost = added_up([grant.cost, decision["estimate"]])
+    grant.basis["files"] |= decision.get("named_files", {})
+
+
+def outgrown(chain: LabChain, tool: str, campaign: str, basis: Fields) -> Grant | None:
+    """The newest grant in force for these calls, if none is for the tool and files as they are now."""
+    alike = [grant for grant in list_grants(chain) if grant.active and (grant.tool, grant.campaign) == (tool, campaign)]
+    return alike[-1] if alike and not any(grant.is_for(basis) for grant in alike) else None
+
+
+def _use(grant: Grant, opened: OpenRequest, person: Person) -> None:
+    request = opened.request
+    about: Fields = {"estimate": request.cost, "named_files": basis_of(request.fields)["files"] or None}
+    _count_use(grant, opened.approve(replace(person, via="grant"), grant=grant.id, **about).data)
+
+
+def draft(person: Person, tool: str, campaign: str, calls: int, cost: Mapping[str, float], lifetime: float) -> Grant:
     person.require("approve")
     if calls < 1 or not all(0 <= amount < math.inf for amount in cost.values()):
         raise BadInput("A grant needs a count of 1 or more, and costs that are finite and not negative.")
-    grant_id = secrets.token_hex(4)
-    bounds = {"max_calls": calls, "max_cost": dict(cost), "expires": time.time() + lifetime}
-    chain.tell("grant", {"id": grant_id, "tool": tool, "campaign": campaign, **bounds, **person.signature()})
-    return grant_id
+    now = time.time()
+    return Grant(
+        secrets.token_hex(4), person.name, tool, campaign, calls, dict(cost), now, now + lifetime, False, [], {}
+    )
+
+
+def give(
+    chain: LabChain, person: Person, grant: Grant, waiting: Sequence[Request], named: Sequence[OpenRequest] | None
+) -> None:
+    """In a transaction. It approves all of the `named` requests or is refused; with None, what it can of `waiting`."""
+    chosen = list(waiting) if named is None else [opened.request for opened in named]
+    terms = {name: getattr(grant, name) for name in ("id", "tool", "campaign", "max_calls", "max_cost", "expires")}
+    terms["version"] = basis_of(chosen[-1].fields)["version"] if chosen else None
+    terms["leaves"] = sorted(set(map(_place, waiting)) - set(map(_place, chosen)))
+    chain.tell("grant", {**terms, **person.signature()})
+    for opened in named or ():
+        if problem := grant.obstacle(opened.request) or next(iter(grant.shortfalls(opened.request)), None):
+            raise BadInput(f"No grant was given, for request {opened.request.id}: {problem}. Change its bounds.")
+        _use(grant, opened, person)
+    for request in waiting if named is None else ():
+        with contextlib.suppress(BadInput, Refused):  # decided, or not theirs
+            if not grant.obstacle(request):
+                _use(grant, OpenRequest(chain, request.id, request.shown), person)
 
 
 def revoke(chain: LabChain, person: Person, grant_id: str) -> None:
@@ -107,5 +181,5 @@ def cover(chain: LabChain, request_ids: Iterable[str]) -> None:
                 given = next(record for record in chain.of_kind("grant") if record.data["id"] == grant_id)
                 opened, person = OpenRequest(chain, request_id), approver_since(chain, grant.by, given.seq)
                 if person and grant.covers(opened.request):
-                    opened.approve(replace(person, via="grant"), grant=grant.id, estimate=opened.request.cost)
+                    _use(grant, opened, person)
     chain.refresh()

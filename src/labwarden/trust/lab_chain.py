@@ -19,6 +19,8 @@ class LabChain:
         self._adding = threading.Lock()
         #: The last version seen of each (what, name), such as ("tool", "simulate").
         self.versions: dict[tuple[str, str], str] = {}
+        #: By tool, the units that it has charged with no estimate.
+        self.charges: defaultdict[str, set[str]] = defaultdict(set)
 
     def refresh(self) -> LabChain:
         fresh = self.store.read_checked(LAB, self.records[-1] if self.records else None)
@@ -38,6 +40,8 @@ class LabChain:
             self._decisions[data["request"]].append(record)
         elif record.kind == "version":
             self.versions[data["what"], data["name"]] = data["version"]
+        elif record.kind == "charges":
+            self.charges[data["tool"]] = self.charges[data["tool"]] | set(data["units"])
         self.records.append(record)
 
     def tell(self, kind: str, fields: Fields) -> Record:

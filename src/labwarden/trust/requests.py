@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.errors import StoreError
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.ledger.store import Store
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.people import approver_since
 from labwarden.values.canonical import Json, digest
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
@@ -45,6 +48,12 @@ class Request:
     fields: Fields = field(repr=False)
     #: Why it no longer reflects the work, if a fork has overtaken it.
     outdated: str | None = None
+    #: By party, why an approval of theirs no longer counts.
+    lapsed: dict[str, str] = field(default_factory=dict)
+
+    def tally(self, person: str | None = None) -> str:
+        """Such as `1 of 2, yours is in`."""
+        return f"{len(self.votes)} of {self.needs}" + (", yours is in" if person in self.votes else "")
 
     @property
     def needs(self) -> int:
@@ -94,7 +103,18 @@ _SHOWN_FIELDS = (
     "bounds",
     "reason",
     "details",
+    "changed",
 )
+
+
+def total_cost(requests: Iterable[Request]) -> tuple[dict[str, float], int]:
+    """What they cost together, and how many are left out of that because an edit has made their cost unknown."""
+    total: Counter[str] = Counter()
+    unpriced = 0
+    for request in requests:
+        total.update(request.cost if request.priced else {})
+        unpriced += not request.priced
+    return dict(total), unpriced
 
 
 def binding(request: Fields, edit: Json, pick: int | None) -> str:
@@ -112,6 +132,27 @@ def request_states(store: Store, requests: Collection[Fields]) -> dict[str, str]
     sql = "SELECT id, state FROM requests WHERE run = ?"
     states = dict(store.query(sql, (next(iter(requests))["chain"],))) if requests else {}
     return {request["id"]: _state_now(request, states.get(request["id"], "open")) for request in requests}
+
+
+def count_votes(chain: LabChain, request_id: str, version: str) -> tuple[list[str], dict[str, str]]:
+    """The parties whose approval of this version counts now, and by party why another's does not."""
+    counted, lapsed = [], {}
+    for made in (record.data for record in chain.decisions(request_id) if record.data["verdict"] == "approve"):
+        if made["via"] != "review" and not approver_since(chain, made["by"], made["seq"]):
+            lapsed[made["by"]] = "their token was revoked, or no longer lets them approve"
+        elif made["binds"] != version:
+            lapsed[made["by"]] = "it was for the call before a later edit or pick"
+        else:
+            counted.append(made["by"])
+    return counted, {party: why for party, why in lapsed.items() if party not in counted}
+
+
+def view_now(chain: LabChain, record: Record, state: str) -> Request:
+    """With only those votes that still count, if it is open."""
+    request = view(chain.store, record, state, [made.data for made in chain.decisions(record.data["id"])])
+    if request.state == "open" and request.votes:
+        request.votes, request.lapsed = count_votes(chain, request.id, request.shown)
+    return request
 
 
 def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) -> Request:
@@ -154,13 +195,7 @@ def list_requests(store: Store, run: str | None = None, everything: bool = False
         (run,) if run else (),
     )
     found = [(Record(*row[:5]), row[5]) for row in rows]
-    chain = None
-    if everything or any(record.data.get("needs", 1) > 1 for record, _ in found):
-        from labwarden.trust.lab_chain import LabChain
-
-        chain = LabChain(store).refresh()
-    requests = [
-        view(store, record, state, [made.data for made in chain.decisions(record.data["id"])] if chain else [])
-        for record, state in found
-    ]
+    has_votes = everything or any(record.data.get("needs", 1) > 1 for record, _ in found)
+    chain = LabChain(store).refresh() if has_votes else None
+    requests = [view_now(chain, record, state) if chain else view(store, record, state, []) for record, state in found]
     return [request for request in requests if everything or request.state == "open"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -21,7 +22,7 @@ from labwarden.cli.common import (
     typed,
 )
 from labwarden.cli.views import amounts, command, print_inbox, subject
-from labwarden.errors import BadInput
+from labwarden.errors import BadInput, Refused
 from labwarden.ledger.records import timestamp
 
 if TYPE_CHECKING:
@@ -43,11 +44,20 @@ def _chosen(lab: Lab, ids: list[str] | None, group: str | None) -> list[str | Re
     return [*(ids or ()), *(lab.inbox(group=group) if group else ())]
 
 
+def _reader(lab: Lab) -> str | None:
+    """Whoever can read the store may see its inbox, with or without a token."""
+    try:
+        return lab._person("approve").name
+    except Refused:
+        return None
+
+
 def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
     if as_json:
         return print_json([request.to_json() for request in decided])
     for request in decided[:10]:
-        state = f"has {len(request.votes)} of {request.needs} approvals" if request.state == "open" else request.state
+        is_open = request.state == "open"
+        state = f"has {len(request.votes)} of {request.needs} approvals, and yours is in" if is_open else request.state
         say(f"{request.id} {state}: {subject(request)}")
     if len(decided) > 10:
         say(f"and {len(decided) - 10} more.")
@@ -68,11 +78,12 @@ def inbox(
     as_json: AsJson = False,
 ) -> None:
     """What waits for a person."""
-    requests = open_lab(store).inbox(run, everything=everything)
+    lab = open_lab(store)
+    requests = lab.inbox(run, everything=everything)
     if as_json:
         print_json([request.to_json() for request in requests])
     elif requests:
-        print_inbox(requests, each or everything)
+        print_inbox(requests, each or everything, _reader(lab))
     else:
         say("Nothing waits for you.")
 
@@ -141,6 +152,13 @@ def settle(
     _report(lab, [lab.settle(request, chosen[0], None if done is None else typed(done), reason)], as_json)
 
 
+def _confirm_waiting(waiting: Sequence[Request]) -> Sequence[Request]:
+    if not waiting:
+        return []
+    print_table(["id", "call"], [(request.id, subject(request)) for request in waiting])
+    return waiting if typer.confirm(f"These {len(waiting)} wait now. Approve them too?", default=None) else []
+
+
 @grant_app.command("add")
 def add_grant(
     tool: str,
@@ -148,19 +166,26 @@ def add_grant(
     calls: Annotated[int, typer.Option(help="The most calls that it covers.")],
     lasts: Annotated[str, typer.Option("--for", metavar="TIME", help="How long it lasts, such as 8h.")],
     max_cost: MaxCost = None,
+    requests: Annotated[
+        list[str] | None, typer.Option("--request", metavar="ID|none", help="Of those that wait, cover only these.")
+    ] = None,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit."""
-    most = read_amounts(max_cost, "--max-cost")
-    grant = open_lab(store).grants.add(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most)
+    """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit, or --request."""
+    lab, most = open_lab(store), read_amounts(max_cost, "--max-cost")
+    chosen: Sequence[str | Request] | None = requests and [one for one in requests if one != "none"]
+    if requests is None and sys.stdin.isatty() and not as_json:
+        chosen = _confirm_waiting(lab.grants.waiting(tool, campaign=campaign)[: max(calls, 0)])
+    grant = lab.grants.add(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most, requests=chosen)
     if as_json:
-        print_json(asdict(grant))
-    else:
-        say(
-            f"Grant {grant.id} lasts until {timestamp(grant.expires)}. "
-            f"It has covered {len(grant.uses)} of {calls} calls."
-        )
+        return print_json(asdict(grant))
+    say(
+        f"Grant {grant.id} lasts until {timestamp(grant.expires)}, for calls that cost "
+        f"{f'up to {amounts(grant.max_cost)} in all' if grant.max_cost else 'nothing'}. "
+        f"It has covered {len(grant.uses)} of {calls} calls."
+    )
+    return _report(lab, [lab.request(use) for use in grant.uses], as_json)
 
 
 @grant_app.command("list")

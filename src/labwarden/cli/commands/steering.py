@@ -143,10 +143,13 @@ def send(
     """Send a message to one agent of a run, or to all."""
     keep_stdout_for_json(as_json)
     lab = open_lab(store)
-    lab.send(run, read_value(body), to)
-    found = lab.get(run)
+    sent, found = lab.send(run, read_value(body), to), lab.get(run)
+    if as_json:
+        return print_json({"run": found.id, **sent})
+    if sent["outcome"] == "undelivered":
+        return say(f"Undelivered: {sent['why']}.")
     later = "" if found.live else f" It arrives when the run goes on: {command('resume', found.id)}"
-    print_json({"run": found.id, "to": to or "*"}) if as_json else say(f"Sent to {to or 'every agent'}.{later}")
+    return say(f"Sent to {to or 'every agent'}.{later}")
 
 
 @app.command(rich_help_panel=PANEL, context_settings=TAKES_NEGATIVE_NUMBERS)

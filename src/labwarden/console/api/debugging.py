@@ -26,6 +26,7 @@ class Fork(Body):
     prompt: str | dict[str, str] | None = None
     resample: bool = False
     live: bool = False
+    ask_each: bool = False
     paused: bool = False
 
     def edits(self) -> Edits:
@@ -150,8 +151,7 @@ def drop_queued(visit: Visiting, request: str, body: Why = Why()) -> Response:
 @router.post("/runs/{run}/send")
 def send(visit: Visiting, run: str, body: Letter) -> Response:
     """Send a message to one agent, or to all."""
-    visit.lab.send(run, body.body, body.to)
-    return _steered(visit, run, None)
+    return _steered(visit, run, {"ok": True, **visit.lab.send(run, body.body, body.to)})
 
 
 @router.get("/runs/{run}/knobs")

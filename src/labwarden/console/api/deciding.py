@@ -51,6 +51,7 @@ class NewGrant(Body):
     calls: int
     lasts: str | float
     max_cost: dict[str, float] | None = None
+    requests: list[Seen] | None = Field(None, description="The open ones to approve. Default: as many as it can.")
 
 
 def _as_seen(visit: Visit, request_id: str, shown: str) -> Request:
@@ -125,7 +126,8 @@ def grants(visit: Visiting) -> Response:
 @router.post("/grants")
 def grant(visit: Visiting, body: NewGrant) -> Response:
     """Approve ahead, within a count, a cost and a time."""
-    given = visit.lab.grants.add(**body.model_dump())
+    seen = None if body.requests is None else [_as_seen(visit, one.id, one.shown) for one in body.requests]
+    given = visit.lab.grants.add(**body.model_dump(exclude={"requests"}), requests=seen)
     visit.site.resumer.follow(*{visit.lab.request(use).run for use in given.uses})
     return reply(given)
 

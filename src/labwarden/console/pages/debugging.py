@@ -48,6 +48,7 @@ def steer(visit: Visiting, run: str) -> Response:
         "steer",
         **run_header(visit, outline),
         steering=lab.steering(run),
+        sent=lab.sent(run),
         knobs=lab.knobs(run),
         nudges=lab.nudges(run),
         agents=sorted({node.name for node in outline.nodes.values() if node.kind == "agent"}),
@@ -81,5 +82,7 @@ def forks(visit: Visiting, run: str, other: str = "") -> Response:
 def preview(visit: Visiting, run: str, body: Fork, onto: str = "") -> Response:
     """Part of a page. Its button makes exactly the fork that it describes."""
     edits = body.edits()
+    if body.live:  # the page's box promises it
+        edits["ask_each"] = True
     found = visit.lab.preview(run, **edits)
     return render(visit, "preview", run=visit.lab.get(run), preview=found, edits=edits, onto_morning=onto == "morning")

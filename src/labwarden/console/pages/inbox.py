@@ -22,8 +22,12 @@ def _words(request: Request) -> str:
 
 def _detail(visit: Visit, request: Request) -> dict[str, Any]:
     mine = [one for one in visit.lab.ratings() if (one["request"], one["by"]) == (request.id, visit.person.name)]
+    can_grant = request.state == "open" and request.fields.get("grantable") and request.tool
+    alike = visit.lab.grants.waiting(str(request.tool), campaign=request.fields["campaign"]) if can_grant else []
     return {
         "request": request,
+        "grantable": request.id in {one.id for one in alike},
+        "others": [one for one in alike if one.id != request.id],
         "decisions": visit.lab.decisions(request),
         "budget": {row["unit"]: row for row in visit.lab.budget(request.fields["campaign"])},
         "rating": mine[-1]["score"] if mine else None,
@@ -64,7 +68,10 @@ def inbox(
         "inbox",
         groups=groups,
         left_out=len(listed[MOST_ROWS:]),
+        hidden=len(found) - len(listed),
+        batchable={one.id for one in listed if visit.may("approve") and requests.can_batch(one, visit.person.name)},
         kinds=kinds,
+        campaigns=sorted({request.fields["campaign"] for request in found} | {campaign} - {""}),
         filters={"state": state, "kind": kind, "campaign": campaign, "q": q},
         opened=opened,
         **(_detail(visit, current) if current else {}),

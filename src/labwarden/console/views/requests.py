@@ -96,10 +96,9 @@ def reversibility(offer: Mapping[str, Any]) -> str | None:
     return _REVERSIBILITY.get(offer.get("effect", ""))
 
 
-def can_batch(request: Request) -> bool:
-    return (
-        request.state == "open" and request.kind not in ("question", "in-doubt") and not request.fields.get("options")
-    )
+def can_batch(request: Request, person: str) -> bool:
+    is_plain = request.kind not in ("question", "in-doubt") and not request.fields.get("options")
+    return request.state == "open" and is_plain and person not in request.votes
 
 
 def _rule(bound: Mapping[str, Any]) -> str:

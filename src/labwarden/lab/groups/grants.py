@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import builtins
+import logging
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, suggest
@@ -10,6 +12,7 @@ from labwarden.lab.base import Group
 
 if TYPE_CHECKING:
     from labwarden.trust.grants import Grant
+    from labwarden.trust.requests import Request
 
 
 class Grants(Group):
@@ -21,12 +24,16 @@ class Grants(Group):
         calls: int,
         lasts: str | float,
         max_cost: Mapping[str, float] | None = None,
+        requests: Iterable[str | Request] | None = None,
     ) -> Grant:
         """Approve ahead up to `calls` calls of a tool in a campaign, for a time such as `"8 h"`.
 
-        A call that costs anything is covered only while `max_cost` has room for it in every unit.
+        Of the requests that wait now, it approves exactly `requests`, or else as many as it can, oldest first.
+        A call that costs anything is covered only while `max_cost` has room for it in every unit. A unit that is left
+        out has room for `calls` calls like the dearest of `requests`.
         """
         from labwarden.trust import grants
+        from labwarden.trust.decisions import OpenRequest
         from labwarden.values.units import seconds
 
         try:
@@ -37,9 +44,23 @@ class Grants(Group):
         tools = {name for what, name in chain.versions if what == "tool"}
         if tool not in tools:
             raise BadInput(f"No run in this lab has asked for a tool {tool!r}. {suggest(tool, tools)}")
-        grant_id = grants.give(chain, person, tool, campaign, calls, max_cost or {}, lifetime)
-        grants.cover(chain.refresh(), [request.id for request in self._lab.inbox() if request.tool == tool])
-        return next(grant for grant in self.list() if grant.id == grant_id)
+        grant = grants.draft(person, tool, campaign, calls, max_cost or {}, lifetime)
+        shown = {self._lab.request(one).id: None if isinstance(one, str) else one.shown for one in requests or ()}
+        with self._store.transaction():
+            named = [OpenRequest(self._chain(), request_id, version) for request_id, version in shown.items()]
+            for unit in {unit for opened in named for unit in opened.request.cost}:
+                grant.max_cost.setdefault(unit, calls * max(opened.request.cost.get(unit, 0) for opened in named))
+            waiting = self.waiting(tool, campaign=campaign)
+            grants.give(self._chain(), person, grant, waiting, None if requests is None else named)
+        for problem in grant.shortfalls(waiting[-1]) if waiting else ():
+            logging.getLogger("labwarden").warning("Grant %s covers less than it says: %s.", grant.id, problem)
+        return next(given for given in self.list() if given.id == grant.id)
+
+    def waiting(self, tool: str, *, campaign: str) -> builtins.list[Request]:
+        """The open requests that such a grant could approve, oldest first."""
+        from labwarden.trust.grants import can_be_granted
+
+        return [request for request in self._lab.inbox() if can_be_granted(request, tool, campaign)]
 
     def revoke(self, grant: str) -> None:
         from labwarden.trust import grants
