@@ -168,6 +168,9 @@ def test_an_approval_does_not_cover_a_file_that_changed_after_it(lab, write):
     run = lab.run(makes, {"recipe": write("recipe.txt", "400 K")})
     lab.approve(run.waiting)
     write("recipe.txt", "900 K")
+    assert "recipe.txt has changed since it was approved" in lab.resume(run).requests[0].why[0]
+    lab.approve(run.waiting)
+    write("recipe.txt", "").unlink()
     assert (lab.resume(run).status, run.calls()[0]["error_kind"]) == ("failed", "file")
 
 

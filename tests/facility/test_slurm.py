@@ -252,3 +252,44 @@ def test_accounting_lines_of_long_and_wide_jobs_are_read():
 def test_options_that_cannot_work_are_refused_as_the_workflow_loads(options):
     with pytest.raises(lw.BadInput, match=r"lw\.Slurm"):
         lw.Slurm(**options)
+
+
+@pytest.mark.parametrize(("time", "limit"), [('time="10 min", ', "10:00"), ("", "9:00")])
+def test_what_the_code_says_comes_before_the_environment(slurm, monkeypatch, time, limit):
+    theirs = {"PARTITION": "nowhere", "JOB_NAME": "mine", "ARRAY_INX": "0-3", "TIMELIMIT": "9", "ACCOUNT": "other"}
+    for name, value in theirs.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    slurm.wrap("sbatch", 'echo "$@" > submitted; exec $REAL "$@"')
+    monkeypatch.setenv("PATH", slurm.wrap("squeue", 'echo "$@" >> polls; exec $REAL "$@"')["PATH"])
+    flow = slurm.flow('partition="main", account="ours"')
+    Path("flow.py").write_text(Path("flow.py").read_text().replace('time="10 min", ', time))
+    run = slurm.lab.run(flow, {"cases": ["fine"]})
+    assert all(f"--user={os.getuid()}" in line for line in Path("polls").read_text().splitlines())
+    (job,) = slurm.jobs
+    assert run.result == [f"fine {job}"]
+    assert slurm.cluster.ask("squeue", "-h", "--states=all", "-j", job, "-o", "%l").strip() == limit
+    assert "--account=ours" in Path("submitted").read_text()  # this cluster has no accounts to bill
+
+
+AT_MOST = """
+if [ "$(squeue -h -t pending,running | wc -l)" -ge %d ]; then
+  echo refused >> refusals
+  echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+fi
+exec $REAL "$@"
+"""
+
+
+def test_at_a_submit_limit_further_calls_wait_their_turn(slurm, monkeypatch):
+    monkeypatch.setenv("PATH", slurm.wrap("sbatch", AT_MOST % 1)["PATH"])
+    run = slurm.lab.run(slurm.flow(), {"cases": ["fine", "fine", "fine"]})
+    assert Path("refusals").exists()
+    assert sorted(run.result) == sorted(f"fine {job}" for job in slurm.jobs)
+    assert len(slurm.jobs) == 3
+
+
+def test_a_limit_that_no_job_s_end_can_lift_fails_the_call(slurm, monkeypatch):
+    until(slurm.cluster.is_idle)
+    monkeypatch.setenv("PATH", slurm.wrap("sbatch", AT_MOST % 0)["PATH"])
+    (failure,) = slurm.lab.run(slurm.flow(), {"cases": ["fine"]}).result
+    assert "(NotSubmitted)" in failure and "QOSMaxSubmitJobPerUserLimit" in failure

@@ -240,7 +240,7 @@ def test_a_person_picks_one_of_two_distinct_options_that_each_pass_the_gate(make
         ("synthesize", 0.5, 1),
     ]
     assert request.cost == {"lab_hours": 2}
-    with pytest.raises(lw.BadInput, match="--pick"):
+    with pytest.raises(lw.BadInput, match="Pick one"):
         lab.approve(request)
     lab.approve(request, pick=2)
     assert lab.resume(run).result == ["refused: arguments", "refused: arguments", "refused: limit", "made"]

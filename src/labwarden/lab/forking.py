@@ -52,10 +52,10 @@ class Edits(TypedDict, total=False):
     contract: ContractSource | None
     #: Really make world-changing calls. Otherwise their stand-ins run.
     live: bool
-    #: Have a person approve each of those, even where the contract would not ask.
-    ask_each: bool
     #: Hold the first new call, to go on from there with `step`.
     paused: bool
+    #: Have a person approve each world-changing call, even where the contract would not ask.
+    ask_each: bool
 
 
 class ForkedRun(Run):

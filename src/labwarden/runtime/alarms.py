@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from labwarden.errors import Refused
 from labwarden.runtime.execution import Outcome
 from labwarden.trust.admission import total
-from labwarden.trust.escalation import Alarm, Rules, for_cel
+from labwarden.trust.escalation import Alarm, Rules
 from labwarden.values.decoding import plain
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _facts(
     }
     facts |= {"calls": calls, "failures": failures, "failure_rate": failures / calls if calls else 0.0}
     if "args" in rules.uses:
-        facts["args"] = for_cel(plain(call.args))
+        facts["args"] = plain(call.args)
     if "spend" in rules.uses:
         if promised is None:
             session.recorder.commit()
@@ -44,7 +44,7 @@ def _facts(
         facts["spend"] = {unit: float(spend[unit]) for unit in {*budget, *spend, *cost}}
     if outcome is not None:
         facts["error"] = outcome.error and {"kind": outcome.kind, "message": outcome.error["message"]}
-        facts["result"] = for_cel(plain(outcome.value)) if "result" in rules.uses & outcome.fields.keys() else None
+        facts["result"] = plain(outcome.value) if "result" in rules.uses & outcome.fields.keys() else None
     return facts
 
 

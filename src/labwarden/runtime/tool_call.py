@@ -133,8 +133,10 @@ class ToolCall(Call):
     def take_files_as_they_are(self) -> bool:
         """For a call that a person approves, and so sees. True if an `lw.File` had changed since it was passed."""
         passed = list(tagged(self.args, "file"))
-        states = {decode(file).state() for file in passed}
-        if "changed" not in states or "missing" in states:
+        states = {file.state(): file for file in map(decode, passed)}
+        if "missing" in states:
+            raise Refused("file", f"{self.name} refused: {states['missing']} is missing since the agent passed it.")
+        if "changed" not in states:
             return False
         self.extra.setdefault("passed", passed)
         self.set_args(with_files(self.args, lambda file: encode(File(file["path"]))))

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from labwarden.trust.contract import Contract
-from labwarden.values.canonical import Json
 from labwarden.values.cel import Condition, ConditionError
 
 BEFORE = ("tool", "agent", "args", "cost", "spend", "budget", "calls", "failures", "failure_rate")
@@ -24,17 +22,6 @@ class Alarm(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def compile_rule(source: str, after: bool) -> Condition:
     return Condition(source, AFTER if after else BEFORE)
-
-
-def for_cel(value: Json) -> Json:
-    """CEL refuses a whole map that holds one integer beyond 64 bits."""
-    if isinstance(value, dict):
-        return {key: for_cel(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [for_cel(item) for item in value]
-    if type(value) is int and value.bit_length() > 63:
-        return float(value) if value.bit_length() < 1024 else math.copysign(math.inf, 1 if value > 0 else -1)
-    return value
 
 
 class Rules:

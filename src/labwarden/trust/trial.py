@@ -13,7 +13,7 @@ from labwarden.trust.actions import Actor, Effect, Schema, ToolFacts
 from labwarden.trust.admission import SLACK
 from labwarden.trust.bounds import source_problem
 from labwarden.trust.contract import parse_rate
-from labwarden.trust.escalation import Rules, for_cel
+from labwarden.trust.escalation import Rules
 from labwarden.trust.gate import Gate, Policy
 from labwarden.trust.schedule import next_opening
 from labwarden.values.canonical import Json
@@ -143,7 +143,7 @@ class Trial:
         facts = {
             "tool": call.tool.name,
             "agent": call.actor.name,
-            "args": for_cel(plain(call.args)),
+            "args": plain(call.args),
             "cost": call.cost,
             "budget": gate.budget,
             "spend": {unit: float(spent[unit]) for unit in {*gate.budget, *spent, *call.cost}},
@@ -152,6 +152,6 @@ class Trial:
             "failure_rate": failures / len(outcomes) if outcomes else 0.0,
         }
         if is_after:
-            facts |= {"result": for_cel(plain(call.result)), "error": call.entry.get("error")}
+            facts |= {"result": plain(call.result), "error": call.entry.get("error")}
         for alarm in rules.alarms(facts, has_result="result" in call.entry):
             yield Verdict(_BY_ALARM[alarm.do], alarm.why, (alarm.do, is_after))

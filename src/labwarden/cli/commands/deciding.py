@@ -166,11 +166,11 @@ def add_grant(
     calls: Annotated[int, typer.Option(help="The most calls that it covers.")],
     lasts: Annotated[str, typer.Option("--for", metavar="TIME", help="How long it lasts, such as 8h.")],
     max_cost: MaxCost = None,
+    store: StoreOption = None,
+    as_json: AsJson = False,
     requests: Annotated[
         list[str] | None, typer.Option("--request", metavar="ID|none", help="Of those that wait, cover only these.")
     ] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit, or --request."""
     lab, most = open_lab(store), read_amounts(max_cost, "--max-cost")

@@ -165,6 +165,10 @@ function describeBatch() {
   const parts = [...cost].map(([unit, amount]) => `${+amount.toPrecision(6)} ${unit.replaceAll("_", " ")}`);
   const unpriced = ticked.filter((box) => "unpriced" in box.dataset).length;
   if (unpriced) parts.push(`${unpriced} edited, at a cost not known`);
+  for (const warning of ["out of date", "with a changed tool or file"]) {
+    const count = ticked.filter((box) => box.dataset.warning === warning).length;
+    if (count) parts.push(`${count} ${warning}`);
+  }
   const words = [`${ticked.length} selected`, ...parts, ...(final ? [`${final} cannot be undone`] : [])].join(" · ");
   bar.hidden = !ticked.length;
   bar.querySelector("output").textContent = words;

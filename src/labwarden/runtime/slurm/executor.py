@@ -26,6 +26,13 @@ _RESERVED = {"array", "error", "job-name", "output", "requeue", "wait", "wrap", 
 _KEYWORDS = {"time": "time", "nodes": "nodes", "cpus-per-task": "cpus", "gpus-per-node": "gpus", "mem": "memory"}
 
 
+class _Unsaid(str):
+    """A default, before which the person's own SBATCH_TIMELIMIT comes."""
+
+
+_AN_HOUR = _Unsaid("1 h")
+
+
 def _time_limit(time: str) -> str | int:
     """Slurm's own notation, or minutes."""
     if not isinstance(time, str) or time.strip().replace(".", "").isdecimal():  # minutes, or seconds?
@@ -63,7 +70,7 @@ class Slurm:
     def __init__(
         self,
         *,
-        time: str = "1 h",
+        time: str = _AN_HOUR,
         nodes: int = 1,
         cpus: int = 1,
         gpus: int = 0,
@@ -81,7 +88,8 @@ class Slurm:
             if not all(isinstance(count, int) for count in (nodes, cpus, gpus)) or min(nodes - 1, cpus - 1, gpus) < 0:
                 raise ValueError("nodes and cpus are counts of one or more, and gpus of zero or more")
             options = _sbatch_options({"partition": partition, "account": account, **(sbatch or {})})
-            options |= {"time": _time_limit(time), **({} if memory is None else {"mem": _megabytes(memory)})}
+            options |= {} if time is _AN_HOUR else {"time": _time_limit(time)}
+            options |= {} if memory is None else {"mem": _megabytes(memory)}
             lines = [setup] if isinstance(setup, str) else list(setup)
             rates = None if charge is None else check_amounts(charge)
             script = Script(nodes, cpus, gpus, options, lines, python or shlex.quote(sys.executable), rates)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,10 +76,12 @@ def parse(listing: str) -> list[JobState]:
     return states
 
 
-def _in_queue(option: str) -> list[JobState]:
+def _in_queue(*options: str) -> list[JobState]:
     columns = ("JobID", "State", "TimeUsed", "NumCPUs", "NumNodes", "exit_code", "NodeList", "Name")
     layout = ",".join(f"{column}:|" for column in columns)
-    return parse(_ask("squeue", "--all", "--states=all", "--noheader", f"--Format={layout}", option))
+    # Without a user, squeue fetches the whole cluster's jobs from the controller and picks ours from those.
+    mine = f"--user={os.getuid()}"
+    return parse(_ask("squeue", "--all", "--states=all", "--noheader", mine, f"--Format={layout}", *options))
 
 
 def _in_accounts(ids: Sequence[str]) -> list[JobState]:
@@ -105,6 +108,18 @@ def find_named(names: Sequence[str]) -> dict[str, str]:
     """The ids of queued jobs, by name."""
     batches = (",".join(names[start : start + _BATCH]) for start in range(0, len(names), _BATCH))
     return {state.name: state.id for batch in batches for state in _in_queue(f"--name={batch}")}
+
+
+def submit_limit(refusal: str) -> str | None:
+    """The limit on queued jobs that sbatch names, such as QOSMaxSubmitJobPerUserLimit."""
+    found = re.search(r"\w*(?:Max|Grp)SubmitJob\w*", refusal)
+    return found[0] if found else None
+
+
+def may_make_room(limit: str) -> bool:
+    """Sites also shut an account with a limit of 0, and then no job's end helps."""
+    is_shared = "Grp" in limit or "Account" in limit
+    return is_shared or any(not state.has_ended for state in _in_queue())
 
 
 def cancel(ids: Sequence[str]) -> None:

@@ -11,6 +11,9 @@ from pathlib import Path
 from labwarden.errors import BadInput, needs_extra
 from labwarden.runtime.slurm.queue import JobState
 
+# With these a job would be many, or on another cluster, or run again unasked, or sbatch would not return.
+_UNWANTED = ("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_REQUEUE", "SBATCH_WAIT")
+
 
 def stderr_of(folder: Path, job_id: str) -> Path:
     return folder / f"{job_id}.err"
@@ -41,9 +44,20 @@ class Script:
         # submitit writes its task only after sbatch returns, so a crash between them would leave an empty job.
         # The script therefore becomes our own program before it comes to that task, which is a blank.
         command = f"exec {self.python} -u -m labwarden.runtime.slurm {shlex.quote(str(folder))}"
-        executor = submitit.SlurmExecutor(folder)
+        sizes = {"nodes": self.nodes, "cpus-per-task": self.cpus, **({"gpus-per-node": self.gpus} if self.gpus else {})}
+        said = {"job-name": name, **sizes, **ours, **self.options}
+        words = [f"--{option}" if value is True else f"--{option}={value}" for option, value in said.items()]
+
+        class Executor(submitit.SlurmExecutor):
+            def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+                """SBATCH_ACCOUNT and its kin come before a script's options, and only the command line before them."""
+                unset = [word for variable in _UNWANTED for word in ("-u", variable)]
+                return ["env", *unset, "sbatch", *words, str(submission_file_path)]
+
+        executor = Executor(folder)
         executor.update_parameters(
             job_name=name,
+            time=60,
             nodes=self.nodes,
             cpus_per_task=self.cpus,
             gpus_per_node=self.gpus or None,
@@ -51,6 +65,8 @@ class Script:
             setup=[*self.setup, "", command],
             additional_parameters={**ours, **self.options},
         )
+        for refused in folder.glob(".submission_file_*"):  # of an earlier try, at a submit limit
+            refused.unlink()
         return str(executor.submit(int).job_id)
 
     def rates(self, estimate: Mapping[str, float], state: JobState | None) -> dict[str, float]:

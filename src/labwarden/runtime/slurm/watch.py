@@ -31,6 +31,7 @@ from labwarden.runtime.tools import Tool
 
 _WITHDRAWN = "withdrawn"
 _LAG = 90  # seconds that a shared file system may take to show a job's report, or the accounts to show its end
+_POLLS_WHEN_FULL = 8  # between tries at a submit limit, unless a job of ours ends sooner
 _FAILURES = {
     "NODE_FAIL": ("NodeFailure", "lost its node, through no fault of its own"),
     "BOOT_FAIL": ("NodeFailure", "could not boot its node, through no fault of its own"),
@@ -55,6 +56,9 @@ class Job:
     #: An earlier process may have submitted it, and died before it saved the id.
     may_be_queued: bool
     is_stopping: bool = False
+    #: It met a submit limit, and just then nothing was queued whose end could make room.
+    seemed_shut_out: bool = False
+    note: str = ""
     #: When it was first seen to have completed, or to be forgotten, with no report.
     report_due_since: float | None = None
 
@@ -87,6 +91,8 @@ class Watch:
         self._turn = threading.Lock()
         self._stirred = threading.Event()
         self._is_running = False
+        #: At a submit limit: when to try again, and what to tell of the calls that wait.
+        self._full: tuple[float, str] | None = None
 
     def add(self, job: Job) -> None:
         self._follow(job)
@@ -131,19 +137,42 @@ class Watch:
             if found := job.taken_by or queued.get(job.name):
                 job.is_now(found)
                 continue
+            if self._full and time.monotonic() < self._full[0] and not job.context.cancelled:
+                self._tell_of_wait(job, self._full[1])
+                continue
             try:
                 job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if job.context.cancelled:
                     raise InterruptedError("the call was cancelled first")
                 write_durably(job.folder / PARCEL, pack_call(job.context, job.tool, job.values))
                 job.is_now(self._script.submit(job.name, job.folder))
+                self._tell_of_wait(job, "")
             except Exception as error:
+                if (limit := queue.submit_limit(str(error))) and self._waits_for_room(job, limit):
+                    continue
                 if job.withdraw():  # sbatch can fail after Slurm has accepted the job
                     job.context.charge(dict.fromkeys(job.context.call.estimate, 0))
                     said = " ".join(str(error).split())
                     job.done.set_result(Outcome.failure("NotSubmitted", said, not_done=True))
                 elif not job.taken_by:
                     job.done.set_result(Outcome.failure("JobLost", f"its folder {job.folder} cannot be used: {error}"))
+
+    def _waits_for_room(self, job: Job, limit: str) -> bool:
+        """The last job may have ended since sbatch refused, so an empty queue is believed only the second time."""
+        seemed, job.seemed_shut_out = job.seemed_shut_out, not queue.may_make_room(limit)
+        if seemed and job.seemed_shut_out:
+            return False
+        pause = self._interval * (0.5 if job.seemed_shut_out else _POLLS_WHEN_FULL)
+        self._full = time.monotonic() + pause, f"waits for room in Slurm's queue ({limit})"
+        self._tell_of_wait(job, self._full[1])
+        return True
+
+    @staticmethod
+    def _tell_of_wait(job: Job, note: str) -> None:
+        if job.note != note:
+            job.note = note
+            with contextlib.suppress(Error):
+                job.context.progress(note=note)
 
     def _cancel(self, jobs: list[Job]) -> None:
         # A world-changing call that has started is seen to its end.
@@ -168,6 +197,7 @@ class Watch:
                 except Exception as error:
                     outcome = Outcome.failure("JobFailed", f"the report in {job.folder} cannot be read: {error!r}")
                 job.done.set_result(outcome)
+                self._full = None
 
     def _conclude(self, job: Job, state: JobState | None) -> Outcome:
         context, stderr = job.context, stderr_of(job.folder, str(job.id))
