@@ -1,10 +1,13 @@
 """The inbox and the queue say what is so, and a decision reaches no further than what was shown."""
 
+import asyncio
 import re
 from pathlib import Path
 
 from playwright.sync_api import expect
 from waiting import until
+
+import labwarden as lw
 
 SOON = {"timeout": 20_000}
 
@@ -102,3 +105,35 @@ def test_a_live_fork_asks_as_its_box_says_where_the_contract_would_not(page, pre
     fork = lab.get(page.url.split("/")[-2])
     until(lambda: fork.status in ("waiting", "completed"))
     assert [request.tool for request in fork.requests] == ["open_valve"]
+
+
+def test_a_page_names_no_flag_or_argument(page, owner, start, lab):
+    failing = start("sweep", count=6)
+    for address, body in [
+        ("/api/locate/confirm", {"source": failing.id, "by": "trial", "trials": 0}),
+        (f"/runs/{failing.id}/preview", {"at": "sweep/trial#0"}),
+    ]:
+        assert not re.search("--|`", owner.post(address, json=body).json()["error"])
+    stuck = lab.fork(start("plumb_if"), input={"wanted": True})
+    lab.stop()
+    for run, says in [(stuck, "stand-in"), (start("plumb"), "stopped the lab")]:
+        for address in (f"/runs/{run.id}", f"/?run={run.id}"):
+            page.goto(address)
+            text = page.locator("main").inner_text()
+            assert says in text
+            assert not re.search(" --[a-z]", text)
+
+
+def test_a_batch_s_total_leaves_out_a_call_whose_edit_has_changed_its_cost(page, make_lab, lab):
+    @lw.tool(effect="irreversible", cost=lambda hours: {"lab_hours": hours})
+    def anneal(hours: float) -> None: ...
+
+    @lw.agent
+    async def bake():
+        await asyncio.gather(anneal(1), anneal(2))
+
+    run = make_lab("agents: {bake: {tools: [anneal]}}\ntools: {anneal: {approvals: 2}}").run(bake)
+    lab.acting_as(lab.people.add("Ada", ["view", "approve"])).approve(run.requests[0], edit={"hours": 90})
+    page.goto("/inbox")
+    page.get_by_label("Select all of").check()
+    expect(page.locator("#batch output")).to_contain_text("2 lab hours · 1 edited, at a cost not known", **SOON)

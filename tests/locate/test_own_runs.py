@@ -111,7 +111,7 @@ def test_a_fork_has_the_steps_that_it_reused(lab):
 
 
 def test_one_run_points_to_its_cases(lab):
-    assert "`--by raising`" in lab.locate(lab.run(sweep, input={"agent": "raising"}).id[:6]).verdict
+    assert "(--by raising)" in lab.locate(lab.run(sweep, input={"agent": "raising"}).id[:6]).verdict
 
 
 def test_a_case_that_has_not_ended_is_no_pass(lab):

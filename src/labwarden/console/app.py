@@ -21,6 +21,7 @@ from labwarden.console import api, pages
 from labwarden.console.rendering import load_templates, render_error
 from labwarden.console.safety import READS, Safety
 from labwarden.console.site import SignedOut, Site
+from labwarden.console.wording import on_page
 from labwarden.errors import BadInput, Error, NotOwner, Refused, Unencodable
 
 _STATUS = {SignedOut: 401, Refused: 403, NotOwner: 409, BadInput: 400, Unencodable: 400}
@@ -42,6 +43,8 @@ def _describe(error: Exception) -> tuple[int, dict[str, Any]]:
 
 def _answer_error(request: Request, error: Exception) -> Response:
     status, said = _describe(error)
+    if "authorization" not in request.headers:  # a person at a page, and not a program
+        said["error"] = on_page(said["error"])
     if request.url.path.startswith(("/api/", "/pulse")) or request.method not in READS:
         printable = str(said["error"]).encode(errors="backslashreplace").decode()
         challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None

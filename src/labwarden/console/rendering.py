@@ -18,7 +18,7 @@ from labwarden.console.views import fields, requests
 from labwarden.debug.diff import value_changes
 from labwarden.debug.dry_fork import NewCall
 
-_FILTERS = "ago amounts by_urgency duration exact glance number percent plural tally typed unit_name utc"
+_FILTERS = "ago amounts by_urgency duration exact glance number on_page percent plural tally typed unit_name utc"
 
 
 def url(*parts: str, **query: Any) -> str:

@@ -17,6 +17,14 @@ from labwarden.account.wording import tally as tally
 from labwarden.provenance.metrics.wording import duration as duration
 
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FOR_A_SHELL = re.compile(
+    r" \(--[a-z][^()]*\)| To [a-z ]+: labwarden(?: [\w-]+)+\.?|; go on with `labwarden [^`]+` or `labwarden [^`]+`"
+)
+
+
+def on_page(message: str | None) -> str:
+    """One of our own messages, without its flags in brackets or its command, since a page has fields and buttons."""
+    return _FOR_A_SHELL.sub("", message or "")
 
 
 def visible(text: str) -> str:

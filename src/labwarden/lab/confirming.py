@@ -26,11 +26,13 @@ class Confirming(Forking):
         from labwarden.trust.contract_file import read_narrowing
 
         if type(trials) is not int or trials < 1:
-            raise BadInput(f"--trials is a whole number from 1, not {trials!r}.")
+            raise BadInput(f"The number of failures to try (--trials) is a whole number from 1, not {trials!r}.")
         limits = read_narrowing({"budget": dict(budget or {})}).budget
         own = [run.trace for run in found.runs if run.trace.id and run.trace.source == self._store.location]
         if not own:
-            raise BadInput("--confirm runs a lab's own runs again, and these are traces. Name a run or a campaign.")
+            raise BadInput(
+                "Confirming (--confirm) runs a lab's own runs again, and these are traces. Name a run or a campaign."
+            )
         self._person("run")
         spent = {unit for (unit,) in self._store.query("SELECT DISTINCT unit FROM spent")}
         for unit in limits.keys() - spent:

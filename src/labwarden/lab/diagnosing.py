@@ -94,8 +94,10 @@ class Diagnosing(Labelling, Confirming):
         found.notes[:0] = reading.notes
         if not by and len(reading.traces) < 10 and (agent := worth_splitting(reading.traces)):
             if confirm:  # a search would run the whole campaign again, several times
-                raise BadInput(f"Some calls of {agent} failed and others passed. Add `--by {agent}` to test them.")
-            found.verdict += f" Some calls of {agent} failed: add `--by {agent}` to compare them with the others."
+                raise BadInput(
+                    f"Some calls of {agent} failed and others passed. Compare its calls (--by {agent}) to test them."
+                )
+            found.verdict += f" Some calls of {agent} failed: compare them with its other calls (--by {agent})."
         if judge:
             judge_runs(found, askers[judge])
             self._keep_model_labels(found)

@@ -48,7 +48,7 @@ def locate(
     if outcomes[None]:
         found.notes.append(
             f"{outcomes[None]} of {len(traces)} runs state no outcome. Their steps are ranked as if they had "
-            "failed, but they are not compared. Give outcomes with --outcomes FILE or --fail-when RULE."
+            "failed, but they are not compared. Give their outcomes (--outcomes FILE or --fail-when RULE)."
         )
     with collector_paused():
         if window or formula or count:
@@ -141,7 +141,7 @@ def _by_spectrum(found: Localization, traces: Sequence[Trace], window: Window, f
     spectrum = Spectrum.of(timeline, window)
     scores = spectrum.scores(formula, count)
     if not found.failed:
-        raise BadInput("A spectrum needs a failed run. Give outcomes with --outcomes FILE or --fail-when RULE.")
+        raise BadInput("A spectrum needs a failed run. Give their outcomes (--outcomes FILE or --fail-when RULE).")
     found.method = f"spectrum: window {window}, {formula.lower()}, by {count}"
     ef, ep, _, _ = spectrum.counts()
     p_values = _p_values(spectrum, traces)

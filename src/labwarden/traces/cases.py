@@ -37,7 +37,7 @@ def split_by(traces: Iterable[Trace], agent: str) -> Reading:
             else:
                 reading.traces.append(case)
     if not scopes:
-        raise BadInput("--by needs traces that record sub-agents: spans, or steps with a path. Leave it out.")
+        raise BadInput("Comparing an agent's calls (--by) needs sub-agents in the traces: spans, or steps with a path.")
     if unfinished and not reading.traces:
         raise BadInput(f"No call of {agent} has ended yet. Resume the run, then look again.")
     if not reading.traces:

@@ -126,5 +126,6 @@ def of_knob(knob: Mapping[str, Any]) -> Field:
     if knob["choices"]:
         return of_value("value", {"enum": knob["choices"]}, "New value")
     like = schema_like(knob["value"] if knob["default"] is None else knob["default"])
-    kinds = {"range": {"type": "string", "description": "As LOW to HIGH."}, "float": {"type": "number"}}
-    return of_value("value", kinds.get(knob["type"], like), "New value")
+    if knob["type"] == "range":
+        return of_value("value", {"type": "string"}, "New LOW to HIGH")
+    return of_value("value", {"type": "number"} if knob["type"] == "float" else like, "New value")
