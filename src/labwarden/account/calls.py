@@ -104,7 +104,7 @@ class Calls:
         holds = {
             "rehearsed": entry.get("rehearsed"),
             "undone": entry.get("effect") in WORLD_CHANGING and entry["path"] in self.undone,
-            "edited": entry.keys() & {"edited", "edit", "edited_by"} or by - {"fork"},
+            "edited": entry.keys() & {"edited", "edit", "edited_by", "reworded"} or by - {"fork"},
             "set": "fork" in by,
             "reused": entry.get("reused"),
         }

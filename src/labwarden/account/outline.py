@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.account.calls import Calls, cost_of
-from labwarden.account.wording import exact, glance
+from labwarden.account.wording import exact, glance, said
 from labwarden.ledger.outcomes import OUTCOMES, error_text, most_pressing, outcome_of
 from labwarden.ledger.records import Fields
+from labwarden.runtime.journal import Journal
+from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.values.decoding import plain
 
 SEARCHED = 100_000  # characters of each value
@@ -34,6 +36,7 @@ class Node:
     cost: dict[str, float] = field(default_factory=dict)
     outcomes: Counter[str] = field(default_factory=Counter)
     words: str | None = None
+    journal: Journal | None = None
 
     @property
     def calls(self) -> int:
@@ -55,18 +58,24 @@ class Node:
         """What tells this row from its neighbours."""
         if self.kind in ("reason", "checkpoint"):
             return glance(self.entry.get("summary") or self.entry.get("text"), 140)
+        if self.kind == "model" and self.journal:
+            turn = latest_turn(self.journal, self.entry)
+            tools = dict.fromkeys(str(one.get("name")) for one in turn["messages"] if one["role"] == "tool")
+            asked = next(map(said, reversed(prompts_of(turn))), f"the result of {', '.join(tools)}" * bool(tools))
+            reply = self.error or said(plain(self.journal.unpack(self.ending.get("result") or "…")))
+            return f"{glance(asked, 48)} → {glance(reply.removeprefix('→ '), 100)}"
         args = plain(self.entry.get("args", self.entry.get("input")) or {})
         if self.label and self.ending:  # the label already says what it was given
             result = plain(self.ending.get("result"))
             if isinstance(result, dict):
-                said = self.label.split()
-                result = {name: value for name, value in result.items() if value not in said} or result
+                words = self.label.split()
+                result = {name: value for name, value in result.items() if value not in words} or result
             return glance(self.error or result, 140)
         if self.parent and (said_last := next((one for one in reversed(self.children) if one.kind == "reason"), None)):
             return said_last.gist
         if self.kind == "message":
             body = plain(self.entry["result"]) if self.entry.get("result") is not None else args.get("body")
-            return f"to {args.get('to') or args.get('group')}: {glance(body, 140)}"
+            return f"{self.entry['agent']} to {args.get('to') or args.get('group') or '…'}: {glance(body, 140)}"
         if self.kind == "knob" and self.outcome == "ok":
             return f"{args.get('name')} = {glance(plain(self.entry.get('result')))}"
         return glance(args.get("question", args) if self.kind == "question" else args, 140)
@@ -105,7 +114,7 @@ class Outline:
         while above and above not in self.nodes:
             above = above.rpartition("/")[0]
         parent = self.nodes.get(above, self.root)
-        node = Node(entry["path"], kind, name, outcome, entry, parent)
+        node = Node(entry["path"], kind, name, outcome, entry, parent, journal=self.journal)
         parent.children.append(node)
         self.nodes.setdefault(node.path, node)
         return node
@@ -175,9 +184,10 @@ class Outline:
 
     def _words(self, node: Node) -> str:
         if node.words is None:
-            # A model's input repeats the whole conversation, whose parts are each found where they arose.
-            parts = ("result",) if node.kind == "model" else ("args", "result")
-            values = [exact(self.value(node, part))[:SEARCHED] for part in parts]
+            # A model's input repeats the whole conversation, whose earlier parts are each found where they arose.
+            is_model = node.kind == "model"
+            given = prompts_of(latest_turn(self.journal, node.entry)) if is_model else self.value(node, "args")
+            values = [exact(value)[:SEARCHED] for value in (given, self.value(node, "result"))]
             about = [node.path.rpartition("/")[2], node.label, node.outcome, node.error, node.entry.get("summary")]
             node.words = " ".join(filter(None, [*about, *node.marks, *values])).casefold()
         return node.words
@@ -187,7 +197,7 @@ class Outline:
         words = text.casefold().split()
         return [
             node
-            for node in self.root.walk()
+            for node in (self.nodes.values() if only in ("message", "model") else self.root.walk())  # as they were said
             if (only in ("", node.kind, *node.marks) or (only == node.outcome and only not in _below(node)))
             and all(word in self._words(node) for word in words)
         ]

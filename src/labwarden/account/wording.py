@@ -61,3 +61,17 @@ def glance(value: Any, widest: int = 90, top: bool = True) -> str:
     else:
         text = f"{value:.4g}" if isinstance(value, float) else exact(value)
     return text if len(text) <= widest else text[: widest - 1] + "…"
+
+
+def said(value: Any) -> str:
+    """Text as it is, a model's reply with its tool calls and files named, and anything else as JSON."""
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        return exact(value) if value[1:] else value[0]
+    if not (isinstance(value, dict) and value.keys() - {"text"} and value.keys() <= {"text", "tool_calls", "files"}):
+        return value if isinstance(value, str) else exact(value)
+    try:
+        calls = [f"→ {call['name']} {exact(call.get('args', {}))}" for call in value.get("tool_calls", ())]
+        files = [f"[{file['media_type']}]" for file in value.get("files", ())]
+    except (TypeError, KeyError):
+        return exact(value)
+    return "\n".join(filter(None, [value.get("text") and said(value["text"]), *files, *calls]))

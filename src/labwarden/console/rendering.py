@@ -15,7 +15,7 @@ from markupsafe import Markup
 from labwarden.console import wording
 from labwarden.console.site import Visit
 from labwarden.console.views import fields, requests
-from labwarden.debug.diff import value_changes
+from labwarden.debug.diff import words_of
 from labwarden.debug.dry_fork import NewCall
 
 _FILTERS = "ago amounts by_urgency duration exact glance number on_page percent plural tally typed unit_name utc"
@@ -69,7 +69,7 @@ def load_templates() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters |= {name: getattr(wording, name) for name in _FILTERS.split()}
-    environment.filters |= {"alike": _alike, "changes": value_changes}
+    environment.filters |= {"alike": _alike, "words": words_of}
     environment.tests |= {"table": _is_table, "holds": operator.contains}
     environment.globals |= {"url": url, "fields": fields, "requests": requests}
     return environment

@@ -7,17 +7,25 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from labwarden.account.wording import exact, said
+from labwarden.account.words import Piece, changed_words
 from labwarden.debug.preview import OriginalCosts, added
+from labwarden.ledger.index import ENDED
+from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
+from labwarden.runtime.models.recorded import whole_request
 from labwarden.values.decoding import plain
 
+_SHORT = 24  # characters
 _NOT_COMPARED = ("timer", "clock")
+#: Of a step that the second run may still come to, or is in the middle of.
+NOT_YET = ("not reached yet", "not finished yet")
 
 
 @dataclass
 class Step:
-    """`change` is same, moved, arguments, result, added or removed. `a` and `b` are each run's side of it."""
+    """`change` is same, moved, arguments, result, added, removed or one of `NOT_YET`. `a` and `b` are its sides."""
 
     path: str
     kind: str
@@ -25,6 +33,33 @@ class Step:
     change: str
     a: dict[str, Any] | None
     b: dict[str, Any] | None
+
+    @property
+    def differs(self) -> bool:
+        return self.change not in ("same", "moved", *NOT_YET)
+
+    def changes(self) -> list[dict[str, Any]]:
+        """Where its two sides differ."""
+        if not (self.a and self.b and self.differs):
+            return []
+        found = value_changes(self._compared(self.a), self._compared(self.b))
+        is_open = self.change == "arguments" and "unfinished" in (self.a["status"], self.b["status"])
+        return [one for one in found if not is_open or one["field"].startswith(("args", "prompt"))]
+
+    def _compared(self, side: dict[str, Any]) -> dict[str, Any]:
+        compared = {name: side.get(name) for name in ("args", "outcome", "error", "result")}
+        if self.kind == "model":  # a change earlier in the conversation shows at its own step
+            args = dict(side["args"])
+            messages = args.pop("messages")
+            since = max((n + 1 for n, one in enumerate(messages) if one["role"] == "assistant"), default=0)
+            prompt = "\n".join(said(one["content"]) for one in messages[since:])
+            reply = side["result"] and said(compared.pop("result"))
+            return {"prompt": prompt, **compared, "args": args, "reply": reply}
+        if self.kind == "message" and all(
+            one and one["status"] == "ok" for one in (self.a, self.b)
+        ):  # its result is what was delivered
+            return {"to": side["args"].get("to") or side["args"].get("group"), "message": side["result"]}
+        return compared
 
 
 def value_changes(before: Any, after: Any, field: str = "") -> Iterator[dict[str, Any]]:
@@ -39,6 +74,13 @@ def value_changes(before: Any, after: Any, field: str = "") -> Iterator[dict[str
         yield {"field": field, "a": before, "b": after}
 
 
+def words_of(change: dict[str, Any]) -> list[Piece] | None:
+    """The words that changed. None for two short values, which read best whole."""
+    a, b = (value if isinstance(value, str) else exact(value) for value in (change["a"], change["b"]))
+    are_alike = type(change["a"]) is type(change["b"]) and isinstance(change["a"], str | list)
+    return changed_words(a, b) if are_alike and max(len(a), len(b)) > _SHORT else None
+
+
 @dataclass
 class Diff:
     #: Each run's id, status, input, result, `cost` (with what it reused) and `spent` (without).
@@ -48,7 +90,7 @@ class Diff:
 
     @property
     def first_divergence(self) -> Step | None:
-        return next((step for step in self.steps if step.change not in ("same", "moved")), None)
+        return next((step for step in self.steps if step.differs), None)
 
     @property
     def cost_change(self) -> dict[str, float]:
@@ -56,14 +98,17 @@ class Diff:
         return {unit: round(after.get(unit, 0) - before.get(unit, 0), 12) for unit in {**before, **after}}
 
     def changes(self, part: str) -> list[dict[str, Any]]:
-        return list(value_changes(self.a[part], self.b[part]))
+        is_to_come = part == "result" and self.b["status"] not in ENDED
+        return [] if is_to_come else list(value_changes(self.a[part], self.b[part]))
 
     def to_json(self) -> dict[str, Any]:
         first = self.first_divergence
         return {
             "a": self.a,
             "b": self.b,
-            "same": first is None and not self.changes("result") and self.a["status"] == self.b["status"],
+            "same": all(step.change in ("same", "moved") for step in self.steps)
+            and not self.changes("result")
+            and self.a["status"] == self.b["status"],
             "first_divergence": first and asdict(first),
             "input_changes": self.changes("input"),
             "result_changes": self.changes("result"),
@@ -91,24 +136,39 @@ def _summary(journal: Journal) -> dict[str, Any]:
 
 
 def _outcome(entry: Fields) -> tuple[Any, ...]:
-    return entry["status"], entry.get("outputs_digest"), entry.get("error", {}).get("kind"), "rehearsed" in entry
+    return outcome_of(entry), entry.get("outputs_digest"), entry.get("error", {}).get("kind"), "rehearsed" in entry
 
 
-def _change(a: Fields | None, b: Fields | None) -> str:
-    if a is None or b is None:
-        return "added" if a is None else "removed"
+def _may_come_to(journal: Journal, path: str) -> bool:
+    """Unless the run has ended, or an agent that the step lies within has returned."""
+    while (path := path.rpartition("/")[0]) and (path, "return") not in journal.notes:
+        pass
+    return not (path or journal.ended)
+
+
+def _change(a: Fields | None, b: Fields | None, second: Journal) -> str:
+    if a is None:
+        return "added"
+    if b is None:
+        return NOT_YET[0] if _may_come_to(second, a["path"]) else "removed"
     if a["inputs_hash"] != b["inputs_hash"]:
         return "arguments"
+    if b["status"] == "unfinished" != a["status"] and not second.ended:
+        return NOT_YET[1]
     return "result" if _outcome(a) != _outcome(b) else "same" if a["path"] == b["path"] else "moved"
 
 
-def _side(journal: Journal, entry: Fields | None, in_full: bool) -> dict[str, Any] | None:
+def _side(
+    journal: Journal, entry: Fields | None, in_full: bool, talks: dict[str | None, list[Fields]]
+) -> dict[str, Any] | None:
     if entry is None:
         return None
-    side = {"path": entry["path"], "status": entry["status"]}
+    side = {"path": entry["path"], "status": entry["status"], "outcome": outcome_of(entry)}
     side |= {flag: True for flag in ("reused", "rehearsed", "edited") if entry.get(flag)}
     if in_full:
-        side |= {name: plain(journal.unpack(entry.get(name))) for name in ("args", "result")}
+        is_model = entry["type"] == "model"
+        side["args"] = whole_request(journal, entry, talks) if is_model else plain(journal.unpack(entry["args"]))
+        side["result"] = plain(journal.unpack(entry.get("result")))
         side["error"] = entry.get("error", {}).get("message")
     return side
 
@@ -139,10 +199,11 @@ def compare(a: Journal, b: Journal) -> Diff:
         rows.append((place[partner["path"]] if partner else latest + 0.5, partner, entry))
     paired = {partner["path"] for partner in pairs.values()}
     rows += [(place[entry["path"]], entry, None) for entry in ours if entry["path"] not in paired]
-    steps = []
+    steps, talks = [], dict[str | None, list[Fields]]()
     for _, before, after in sorted(rows, key=lambda row: row[0]):
-        change, either = _change(before, after), after or before
+        change, either = _change(before, after, b), after or before
         assert either is not None
-        sides = _side(a, before, change not in ("same", "moved")), _side(b, after, change not in ("same", "moved"))
+        in_full = change not in ("same", "moved", NOT_YET[0])
+        sides = _side(a, before, in_full, talks), _side(b, after, in_full, talks)
         steps.append(Step(either["path"], either["type"], either["name"], change, *sides))
     return Diff(_summary(a), _summary(b), steps)

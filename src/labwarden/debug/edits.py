@@ -17,6 +17,7 @@ from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.knobs import check_knob, fit_knob, turned_knobs
+from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.runtime.reuse_rules import lineage, with_changes
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import WORLD_CHANGING, field_schemas, field_values
@@ -225,9 +226,13 @@ class EditReader:
 
     def _models(self, edits: Edits, set_on_models: Mapping[str, Any]) -> Fields:
         given: dict[str, Any] = {}
+        prompts: dict[str, str] = {}
         for field, chosen in (("model", edits.get("model")), ("instructions", edits.get("prompt"))):
             for who, text in ({"*": chosen} if isinstance(chosen, str) else chosen or {}).items():
-                given.setdefault(who, {})[field] = text
+                if field == "instructions" and "/" in who:
+                    prompts[who] = text
+                else:
+                    given.setdefault(who, {})[field] = text
         for name, value in set_on_models.items():
             who, _, field = name.partition(".")
             read = read_like(value, "" if field in ("model", "instructions") else 0.0)
@@ -249,7 +254,24 @@ class EditReader:
             # A model on one's own server needs no provider in its name.
             if "model" in changes and all(":" in call["version"] for call in self._model_calls):
                 check_name(changes["model"], None)
-        return {"models": models, "new_models": sorted(given)}
+        return {"models": models, "new_models": sorted(given), "new_prompts": self._reword(prompts, models)}
+
+    def _reword(self, prompts: Mapping[str, str], models: Fields) -> dict[str, list[str]]:
+        """Adds each to `models`, by the words that the agent's code gives. Returns those words, by agent."""
+        calls, changed = {call["path"]: call for call in self._model_calls}, dict[str, list[str]]()
+        for path, text in prompts.items():
+            if path not in calls:
+                raise BadInput(f"Run {self._parent.run} has no model call {path!r}. {suggest(path, calls)}")
+            sent, agent = prompts_of(latest_turn(self._parent, calls[path]))[-1:], calls[path]["agent"]
+            if not (sent and isinstance(sent[0], str)):
+                raise BadInput(f"{path} added no text prompt to its conversation. Edit the step that it answers.")
+            if not (isinstance(text, str) and text.strip()):
+                raise BadInput(f"The prompt for {path} is empty, or is not text. Write what the model is to be asked.")
+            earlier = decode(models.get(agent, {}).get("prompts", {}))
+            own = next((old for old, new in earlier.items() if new == sent[0]), sent[0])
+            models[agent] = models.get(agent, {}) | {"prompts": encode(earlier | {own: str(text)})}
+            changed.setdefault(agent, []).append(own)
+        return changed
 
 
 def _reply(request: Fields, value: Any) -> Json:

@@ -17,6 +17,7 @@ from labwarden.ledger.records import timestamp
 
 if TYPE_CHECKING:
     from labwarden.account.outline import Outline
+    from labwarden.account.transcript import Transcript
     from labwarden.lab.morning import Morning
     from labwarden.ledger.verification import Verification
 
@@ -39,6 +40,20 @@ class Inspecting(LabBase):
     def log(self, run: str | Run, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
         """As `Run.calls`."""
         return self.get(run).calls(failed=failed, effects=effects)
+
+    def transcript(self, run: str | Run, *, skip: int = 0, limit: int | None = None) -> Transcript:
+        """The conversation of a run or an imported trace, in order. A negative `skip` counts from the end."""
+        from labwarden.account.transcript import Conversation, of_trace
+        from labwarden.traces.imports import Imports
+
+        try:
+            found = self.get(run)
+        except BadInput:
+            imports = Imports(self._store)
+            if len(ids := imports.ids(str(run).strip().lower())) != 1:
+                raise
+            return of_trace(imports.trace(ids[0]), skip, limit)
+        return Conversation(found._calls).read(skip, limit)
 
     def morning(
         self, campaign: str | None = None, *, run: str | Run | None = None, everything: bool = False

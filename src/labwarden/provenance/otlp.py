@@ -17,7 +17,8 @@ from labwarden.values.decoding import plain
 
 _INTERNAL, _CLIENT = 1, 3
 _OK, _ERROR = 1, 2
-_OURS = ("path", "label", "effect", "status", "reused", "rehearsed", "edited", "inputs_hash", "outputs_digest")
+_OURS: tuple[str, ...] = ("path", "label", "effect", "status", "outcome", "reused", "rehearsed", "edited", "undone_by")
+_OURS += ("inputs_hash", "outputs_digest")
 # pydantic-ai's names for providers that the conventions call something else.
 _PROVIDERS = {"bedrock": "aws.bedrock", "azure": "azure.ai.openai", "mistral": "mistral_ai", "xai": "x_ai"}
 _PROVIDERS |= {"google-gla": "gcp.gemini", "google": "gcp.gemini", "google-vertex": "gcp.vertex_ai"}
@@ -162,6 +163,7 @@ class _Trace:
             about |= {"gen_ai.tool.call.id": call["path"], "gen_ai.tool.call.arguments": as_json(call["args"])}
             about["gen_ai.tool.call.result"] = as_json(call["result"]) if call["outputs_digest"] else None
         about |= {"gen_ai.agent.name": call["agent"]} | {f"labwarden.{key}": call[key] for key in _OURS}
+        about["labwarden.marks"] = tuple(call["marks"]) or None
         about |= {f"labwarden.cost.{unit}": float(amount) for unit, amount in call["cost"].items()}
         error = {"kind": call["error_kind"], "message": call["error"]} if call["error"] else None
         subject = about.get("gen_ai.request.model") or call["tool"]

@@ -110,6 +110,8 @@ class ReuseRules:
                 return "the tool's version changed"
             if call.kind == "model" and set(model_names(call)) & set(self._start.get("new_models", ())):
                 return "the fork changes its model or prompt"
+            if (prompts := self._start.get("new_prompts", {}).get(call.scope.actor.name)) and call.has_prompt(prompts):
+                return "the fork changes a prompt in its conversation"
             if tool.name in self._start.get("newly_set", ()) and self._set_changes(tool, entry):
                 return "--set changes its arguments"
         if entry.get("files"):

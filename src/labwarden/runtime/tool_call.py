@@ -119,6 +119,10 @@ class ToolCall(Call):
         values: dict[str, Any] = decode(self.args, may_import=True)
         return values
 
+    def has_prompt(self, among: Sequence[str]) -> bool:
+        """Only a model's call has prompts."""
+        return False
+
     def become(self, tool: Tool[Any], args: Json) -> None:
         self.tool, self.name, self.extra["version"] = tool, tool.name, tool.version
         self.set_args(args)

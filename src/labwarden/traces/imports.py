@@ -10,7 +10,7 @@ from typing import Any
 from labwarden.errors import BadInput, Unencodable
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
-from labwarden.traces.model import Reading, Step, Trace, count_messages
+from labwarden.traces.model import Reading, Step, Trace, count_messages, title_of
 from labwarden.values.canonical import TAG, Json, stored_text, text_digest
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
@@ -36,9 +36,15 @@ class Imports:
 
     def rows(self) -> list[Fields]:
         return [
-            {name: value for name, value in entry.items() if name != "steps"} | {"imported": True}
+            {name: value for name, value in entry.items() if name != "steps"}
+            | {"title": entry.get("title") or self._title(entry), "imported": True}
             for entry in self._entries.values()
         ]
+
+    def _title(self, entry: Fields) -> str:
+        """An entry of the first release has none, but its steps begin with the question."""
+        question, _ = json.JSONDecoder().raw_decode(self._store.blob(entry["steps"]["digest"]), 1)
+        return title_of(question, entry["name"])
 
     def add(self, traces: Iterable[Trace], campaign: str, by: Fields, redact: Callable[[Json], Json]) -> Fields:
         """A trace is known by its name, task and steps. A second import can only give it a new outcome."""
@@ -94,5 +100,6 @@ def _entry(trace: Trace, campaign: str, blobs: dict[str, str], redact: Callable[
     steps = _keep(redact(content), blobs)
     identity = text_digest(stored_text([trace.name, trace.task, steps])).rpartition(":")[2][:_ID]
     about = {"name": trace.name, "campaign": campaign, "task": trace.task, "outcome": trace.outcome}
+    about["title"] = title_of(redact(trace.question), trace.name)
     sizes = {"n_steps": count_messages(trace.steps), "tokens": trace.tokens}
     return {"id": identity, **redact(about | {"source": trace.source}), **sizes, "steps": steps}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, overload
@@ -53,6 +54,16 @@ class Trace:
     unfinished: frozenset[str] = frozenset()
     #: A denial, an expiry or a spent budget kept it from passing or failing.
     stopped: bool = False
+
+    @property
+    def title(self) -> str:
+        """For people. `name` is what labels and outcomes know it by, and is often only a file's number."""
+        return title_of(self.question, self.name)
+
+
+def title_of(question: str, name: str) -> str:
+    words = " ".join(question[:400].split())
+    return (textwrap.wrap(words, 80)[0] + " …" if len(words) > 80 else words) or name
 
 
 @dataclass(slots=True)

@@ -18,11 +18,11 @@ from labwarden.cli.common import (
     keep_stdout_for_json,
     open_lab,
     print_json,
-    print_table,
     say,
 )
 from labwarden.cli.views import amounts, compact
 from labwarden.errors import BadInput
+from labwarden.ledger.index import ENDED
 
 if TYPE_CHECKING:
     from labwarden.debug.diff import Step
@@ -122,19 +122,24 @@ def graph(
     return print_json({"output": str(output), **counts}) if as_json else say(said)
 
 
+def _change_text(change: dict[str, Any]) -> str:
+    from labwarden.debug.diff import words_of
+
+    if (words := words_of(change)) is None:
+        return f"{compact(change['a'], 50)} -> {compact(change['b'], 50)}"
+    marked = {"removed": "[-{}-]", "added": "{{+{}+}}"}  # as git's word diff has them
+    return "".join(marked.get(kind, "{}").format(text) for kind, text in words).replace("\n", "\\n")
+
+
 def changes_text(changes: Sequence[dict[str, Any]], most: int = 3) -> str:
-    parts = [f"{c['field']}: {compact(c['a'], 50)} -> {compact(c['b'], 50)}".lstrip(": ") for c in changes[:most]]
+    parts = [f"{c['field']}: " * bool(c["field"]) + _change_text(c) for c in changes[:most]]
     return "; ".join(parts) + (f"; and {len(changes) - most} more" if len(changes) > most else "")
 
 
 def step_text(step: Step) -> str:
-    from labwarden.debug.diff import value_changes
-
     if step.a is None or step.b is None:
         return "" if step.kind == "model" else compact((step.a or step.b or {})["args"])
-    parts = ("args",) if step.change == "arguments" else ("status", "error", "result", "rehearsed")
-    a, b = ({name: side.get(name) for name in parts} for side in (step.a, step.b))
-    return changes_text(list(value_changes(a, b)))
+    return changes_text(step.changes()) or "only the conversation before it" * (step.kind == "model")
 
 
 @app.command(rich_help_panel="Rewind and steer")
@@ -153,12 +158,14 @@ def diff(
     say(f"Steps:   {', '.join(f'{count} {change}' for change, count in counts.items()) or 'none'}")
     say(f"Status:  {found.a['status']} -> {found.b['status']}")
     for part in ("input", "result"):
-        say(f"{part.capitalize() + ':':<9}{changes_text(found.changes(part), 6) or 'the same'}")
+        unchanged = "none yet" if part == "result" and found.b["status"] not in ENDED else "the same"
+        say(f"{part.capitalize() + ':':<9}{changes_text(found.changes(part), 6) or unchanged}")
     before, after, spent = (amounts(c) or "nothing" for c in (found.a["cost"], found.b["cost"], found.b["spent"]))
     say(f"Cost:    {before} -> {after}" + (f", of which {found.b['run']} spent {spent}" if spent != after else ""))
-    if changed := [step for step in found.steps if step.change not in ("same", "moved")]:
+    if changed := [step for step in found.steps if step.differs]:
         say()
-        print_table(["path", "change", "what"], [(s.path, s.change, step_text(s)) for s in changed[: 2 * _MOST_ROWS]])
+        for step in changed[: 2 * _MOST_ROWS]:
+            say(f"{step.path} ({step.change}) {step_text(step)}")
     if len(changed) > 2 * _MOST_ROWS:
         say(f"and {len(changed) - 2 * _MOST_ROWS} more, which --json lists")
     return None

@@ -51,12 +51,14 @@ def read_results(paths: Sequence[str] | None, texts: Sequence[str] | None) -> di
 
 
 def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:
-    """`planner=TEXT` is for one agent, and `TEXT` for all. `@FILE` stands for a file's text."""
+    """`planner=TEXT` is for one agent, `PATH=TEXT` for one call, and `TEXT` for all. `@FILE` is a file's text."""
     from labwarden.values.text import read_text
 
     found = {}
     for given in texts or ():
-        agent, text = named.groups() if (named := re.fullmatch(r"([\w*-]+)=(.*)", given, re.S)) else ("*", given)
+        agent, text = (
+            named.groups() if (named := re.fullmatch(r"([\w*-]+(?:/[^\s=]+#\d+)?)=(.*)", given, re.S)) else ("*", given)
+        )
         found[agent] = read_text(text[1:]) if text.startswith("@") else text
     return found
 
@@ -75,7 +77,8 @@ def fork(
     seed: Annotated[int | None, typer.Option(help="Another seed for lw.random.")] = None,
     model: Annotated[list[str] | None, typer.Option(metavar="[AGENT=]MODEL", help="Another model.")] = None,
     prompt: Annotated[
-        list[str] | None, typer.Option(metavar="[AGENT=]TEXT", help="Other instructions for the model, or @FILE.")
+        list[str] | None,
+        typer.Option(metavar="[AGENT=]TEXT", help="Other instructions, or with PATH= a call's prompt. Or @FILE."),
     ] = None,
     contract: Annotated[str | None, typer.Option(metavar="FILE", help="Another contract.")] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Only say what would run, and the cost.")] = False,

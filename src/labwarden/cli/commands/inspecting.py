@@ -9,6 +9,7 @@ import typer
 
 from labwarden.account.wording import tally
 from labwarden.cli.common import AsJson, RunArgument, StoreOption, open_lab, print_json, print_table, say
+from labwarden.cli.transcript import print_transcript
 from labwarden.cli.views import amounts, command, compact, print_inbox, print_standing
 from labwarden.errors import BadInput
 
@@ -105,11 +106,19 @@ def log(
     run: RunArgument,
     failed: Annotated[bool, typer.Option("--failed", help="Only calls that failed or were not permitted.")] = False,
     effects: Annotated[bool, typer.Option("--effects", help="Also model calls, questions and messages.")] = False,
+    transcript: Annotated[
+        bool, typer.Option("--transcript", help="The conversation in order, of an imported trace too.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help=f"More than the last {_LONG_LOG} rows.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """A run's tool calls."""
+    """A run's tool calls, or its conversation."""
+    if transcript:
+        if failed:
+            raise BadInput("A transcript has every turn. Leave out --failed, or --transcript.")
+        talk = open_lab(store).transcript(run, skip=0 if everything or as_json else -_LONG_LOG)
+        return print_json(talk.to_json()) if as_json else print_transcript(talk, everything)
     calls = open_lab(store).log(run, failed=failed, effects=effects)
     if as_json:
         return print_json(calls)

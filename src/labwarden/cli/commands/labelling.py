@@ -50,8 +50,9 @@ def imports(
         return print_json(rows)
     if not rows:
         return say("No traces have been imported. `labwarden import FILE` keeps some.")
-    columns = ("id", "campaign", "name", "outcome", "n_steps", "source")
-    header = ["ID", "CAMPAIGN", "NAME", "OUTCOME", "STEPS", "IMPORTED FROM"]
+    columns = ("id", "campaign", "name", "outcome", "n_steps", "source", "title")
+    header = ["ID", "CAMPAIGN", "NAME", "OUTCOME", "STEPS", "IMPORTED FROM", "QUESTION"]
+    rows = [row | {"title": None} if row["title"] == row["name"] else row for row in rows]
     return print_table(header, [["-" if row[name] is None else row[name] for name in columns] for row in rows])
 
 

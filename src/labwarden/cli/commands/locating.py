@@ -193,7 +193,8 @@ def _print_localization(found: Localization) -> None:
     ranked = [run for run in found.runs if run.indexes]
     runs_shown = 1 if causes else 3
     for run in ranked[:runs_shown]:
-        say(f"\n{run.trace.name} ({run.n_steps} steps), most suspicious first:")
+        named = ": ".join(dict.fromkeys([run.trace.name, run.trace.title]))
+        say(f"\n{named} ({run.n_steps} steps), most suspicious first:")
         for step, score, evidence in run.short_list(5 if len(ranked) == 1 else 3):
             why = "; ".join(evidence)
             say(f"  step {step.index}  {step.agent}/{step.action}  {score:.2f}  {why}".rstrip())

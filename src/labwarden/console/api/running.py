@@ -100,6 +100,12 @@ def log(
     return as_csv(visit.lab.get(run).id, _COLUMNS, rows) if format == "csv" else reply(rows)
 
 
+@router.get("/runs/{run}/transcript")
+def transcript(visit: Visiting, run: str, skip: int = 0, limit: int | None = None) -> Response:
+    """The conversation of a run or an imported trace, in order."""
+    return reply(visit.lab.transcript(run, skip=skip, limit=limit).to_json())
+
+
 @router.get("/runs/{run}/export")
 def export(visit: Visiting, run: str, format: str = "ro-crate") -> Response:
     """The run as a file to download: `ro-crate` as a zip, `prov`, `otlp`, `csv` or `html`."""

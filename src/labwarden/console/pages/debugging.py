@@ -73,7 +73,7 @@ def forks(visit: Visiting, run: str, other: str = "") -> Response:
         fates=minimap.FATES,
         kin=kin,
         other=other,
-        diff=lab.diff(*pair).to_json() if other != run else None,
+        diff=lab.diff(*pair) if other != run else None,
         most=MOST_DIFFERENCES,
     )
 

@@ -70,7 +70,9 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
 def traces(visit: Visiting, q: str = "", skip: int = 0) -> Response:
     words, skip = q.casefold(), max(skip, 0)
     rows = [
-        row for row in visit.lab.imports() if words in f"{row['name']} {row['campaign']} {row['outcome']}".casefold()
+        row
+        for row in visit.lab.imports()
+        if words in f"{row['title']} {row['name']} {row['campaign']} {row['outcome']}".casefold()
     ]
     return render(visit, "traces", rows=rows[skip : skip + PAGE], q=q, skip=skip, page=PAGE, total=len(rows))
 

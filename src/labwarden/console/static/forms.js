@@ -88,7 +88,9 @@ async function submit(form, submitter) {
   const response = await post(api, body);
   if (into) {
     const place = document.getElementById(into);
-    place.replaceChildren(...new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (bodyOf(form, submitter) !== body) return;
+    place.replaceChildren(...page.body.childNodes);
     return place.scrollIntoView({ block: "nearest" });
   }
   const reply = await response.json();
@@ -148,9 +150,16 @@ function guardApproval() {
 document.addEventListener("toggle", guardApproval, true);
 document.addEventListener("refreshed", guardApproval);
 
-// A preview is of the values that it was made from.
-document.addEventListener("input", ({ target }) => {
-  if (target.form?.dataset.into) document.getElementById(target.form.dataset.into).replaceChildren();
+// A preview is of the values that it was made from. A form with `data-eager` asks for one when typing pauses.
+const pauses = new WeakMap();
+function previewSoon(form) {
+  const ask = () => (form.hasAttribute("aria-busy") ? previewSoon(form) : form.requestSubmit(form.querySelector("button")));
+  clearTimeout(pauses.get(form));
+  pauses.set(form, setTimeout(ask, 600));
+}
+document.addEventListener("input", ({ target: { form } }) => {
+  if (form?.dataset.into) document.getElementById(form.dataset.into).replaceChildren();
+  if (form && "eager" in form.dataset) previewSoon(form);
 });
 
 function describeBatch() {

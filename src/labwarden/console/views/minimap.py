@@ -41,7 +41,7 @@ def _fate(node: Node) -> str:
 def columns(outlines: Sequence[Outline]) -> tuple[list[Column], int]:
     """Also gives their height."""
     steps = [
-        [node for node in outline.root.walk() if node.kind in ("tool", "model", "message", "question", "plan")]
+        [node for node in outline.nodes.values() if node.kind in ("tool", "model", "message", "question", "plan")]
         for outline in outlines
     ]
     places = {path: place for place, path in enumerate(dict.fromkeys(node.path for run in steps for node in run))}

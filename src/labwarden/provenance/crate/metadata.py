@@ -20,6 +20,12 @@ _SCHEMA = "http://schema.org/"
 _NOT_IN_SCHEMA = {"File": f"{_SCHEMA}MediaObject", "conformsTo": "http://purl.org/dc/terms/conformsTo"}
 _STATES = {"ok": "Completed", "completed": "Completed", "running": "Active", "waiting": "Potential"}
 _STATES |= dict.fromkeys(("paused", "in-doubt", "interrupted"), "Active")
+_MARKS = {
+    "rehearsed": "REHEARSED: a stand-in ran, and nothing happened in the world.",
+    "edited": "EDITED: its arguments or its result are not the agent's and the tool's own.",
+    "set": "A fork set its arguments.",
+    "reused": "Reused from an ancestor.",
+}
 _LONGEST_VALUE = 2000
 _MEDIA = {".jsonl": "application/jsonl", ".yaml": "application/yaml", ".pem": "application/x-pem-file"}
 
@@ -102,8 +108,8 @@ class _Graph:
     def add_call(self, call: Fields, given: list[Fields], made: list[Fields]) -> None:
         run, path = self._account.run, call["path"]
         said = [f"Called by the agent {call['agent']}.", call["reason"]]
-        said += ["REHEARSED: a stand-in ran, and nothing happened in the world." * call["rehearsed"]]
-        said += ["EDITED: a person supplied this result." * call["edited"], "Reused from an ancestor." * call["reused"]]
+        said += [_MARKS.get(mark, mark.upper() + ".") for mark in call["marks"]]
+        said += [f"Its outcome: {call['outcome']}."] * (call["outcome"] not in ("ok", "rehearsed"))
         self._action(
             _local("call", path),
             "CreateAction",

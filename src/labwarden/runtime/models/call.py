@@ -250,11 +250,12 @@ class ModelCall(ToolCall):
         settings = {**self._described.get("settings", {}), **self.changes.get("settings", {})}
         self._described |= self.changes | ({"settings": settings} if settings else {})
         if self._described.pop("prompts", None):
-            said = map(decode, self._transcript.conversation)
-            reworded = (
-                one | {"content": self.reworded(one["content"])} if one["role"] == "user" else one for one in said
-            )
-            self._transcript = Transcript().plus(self.session, reworded)
+            said = [decode(message) for message in self._transcript.conversation]
+            for message in (one for one in said if one["role"] == "user"):
+                old, message["content"] = message["content"], self.reworded(message["content"])
+                if message is said[-1] and old != message["content"]:
+                    self.extra["reworded"] = True
+            self._transcript = Transcript().plus(self.session, said)
         self.set_args(self._read((), {}))
 
     def reworded(self, prompt: Any) -> Any:

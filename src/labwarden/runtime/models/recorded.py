@@ -4,17 +4,38 @@ from __future__ import annotations
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
-from labwarden.values.canonical import TAG, parse_stored
+from labwarden.values.canonical import TAG, Json, parse_stored
 from labwarden.values.decoding import plain
+
+
+def _arguments(journal: Journal, entry: Fields) -> Fields:
+    args: Fields = entry["args"]
+    return parse_stored(journal.store.blob(args["digest"])) if args.get(TAG) == "blob" else args
+
+
+def whole_request(journal: Journal, entry: Fields, known: dict[str | None, list[Fields]]) -> Fields:
+    """`known` gathers conversations by their last link, so that many requests of one read each message once."""
+    args, added = _arguments(journal, entry), list[Fields]()
+    head = last = args["messages"]["head"]
+    while head and head not in known:
+        link = parse_stored(journal.store.blob(head))
+        head, added = link["head"], added + plain(link["tail"])
+    known[last] = known.get(head, []) + added[::-1]
+    return {**plain(journal.unpack({**args, "messages": []})), "messages": known[last]}
 
 
 def latest_turn(journal: Journal, entry: Fields) -> Fields:
     """The arguments, with `messages` from the model's last reply on. Each request repeats all the earlier ones."""
-    args = entry["args"]
-    args = parse_stored(journal.store.blob(args["digest"])) if args.get(TAG) == "blob" else args
+    args = _arguments(journal, entry)
     link, messages = args["messages"], list[Fields]()
     while link["head"] and not (messages and messages[-1]["role"] == "assistant"):
         link = parse_stored(journal.store.blob(link["head"]))
         messages += link["tail"]  # a conversation has one message a link
     turn: Fields = plain(journal.unpack({**args, "messages": messages[::-1]}))
     return turn
+
+
+def prompts_of(turn: Fields) -> list[Json]:
+    """What the agent's own code added to the conversation."""
+    asked = (message for message in turn["messages"] if message["role"] not in ("system", "assistant", "tool"))
+    return [{"text": one["content"], "files": one["files"]} if "files" in one else one["content"] for one in asked]
