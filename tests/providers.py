@@ -28,7 +28,7 @@ class Say:
     end: str | None = None
     usage: dict = field(default_factory=dict)
     more: dict = field(default_factory=dict)
-    #: Fail with this status, and Retry-After: 7.
+    #: Fail with this status, and Retry-After: 7. With `text`, the error quotes the request.
     status: int = 200
 
 
@@ -243,6 +243,7 @@ class Gemini(Dialect):
             "modelVersion": self.model,
             "responseId": f"r{self.number}",
             "usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 20, "totalTokenCount": 120, **say.usage},
+            **say.more,
         }
 
 
@@ -259,7 +260,9 @@ class Handler(BaseHTTPRequestHandler):
             if (status := say.status) == 200:
                 body = dialect(server, asked, model).reply(path.split("/")[1], say)
             else:
-                body = {"error": {"code": status, "message": "busy"}}
+                body = {
+                    "error": {"code": status, "message": say.text or "busy", **({"input": asked} if say.text else {})}
+                }
             server.script.pop(0)
         except Invalid as error:
             server.rejected.append(str(error))

@@ -228,3 +228,31 @@ def test_steps_that_a_fork_has_not_come_to_are_not_removed(lab):
     waiting = lab.diff(run, lab.fork(run, input={"ask": True}))
     assert [step.change for step in waiting.steps] == ["same", "added", "not reached yet"]
     assert [step.change for step in lab.diff(run, lab.fork(run, input={"stop": True})).steps] == ["same", "removed"]
+
+
+def test_questions_failures_and_a_persons_message_are_turns_too(lab):
+    @lw.tool(effect="sandboxed")
+    def broken():
+        raise RuntimeError("node down")
+
+    @lw.agent
+    async def work():
+        lw.reason("Ask first.")
+        await lw.ask("Which metal?")
+        await lw.send("work", (await lw.receive()).body)
+        await broken()
+
+    run = lab.run(work)
+    assert lab.transcript(run).turns[-1].outcome == "waiting"
+    lab.send(run, "Hurry.", to="work")
+    lab.answer(lab.inbox()[0].id, "Cu")
+    turns = lab.transcript(lab.resume(run)).turns[1:]
+    assert [(turn.sender.partition(":")[0], turn.outcome, said(turn)) for turn in turns] == [
+        ("work", "note", {"reason": "Ask first."}),
+        ("person", "ok", {"message": "Hurry."}),
+        ("work", "ok", {"question": "Which metal?", "answer": "Cu"}),
+        ("work", "ok", {"message": "Hurry."}),
+        ("work", "failed", {}),
+        ("work", "failed", {}),
+    ]
+    assert "node down" in turns[-2].error

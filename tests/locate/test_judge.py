@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+from decimal import Decimal
 
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import RequestUsage
 
 from labwarden.locate import locate
 from labwarden.locate.asking import Asker
@@ -71,6 +73,14 @@ def test_the_judge_stops_before_passing_either_cap(tmp_path):
         assert 0 < getattr(asker, spent) <= cap
         assert 0 < sum(bool(run.judged_by) for run in found.runs) < 20
         assert f"--{option.replace('_', '-')}" in found.notes[0]
+
+
+def test_the_judge_counts_what_the_provider_says_it_cost(tmp_path):
+    usage = RequestUsage(input_tokens=10, output_tokens=5, cost=Decimal("0.25"))
+    reply = ModelResponse([TextPart('{"reason": "scripted", "choice": 3}')], usage=usage)
+    asker = Asker(FunctionModel(lambda messages, info: reply, model_name="gpt-4o"), cache=tmp_path)
+    judge_runs(locate([failed(4, needle=3)]), asker)
+    assert asker.cost == 0.25
 
 
 def test_it_can_be_asked_where_a_loop_is_running_as_in_a_notebook(tmp_path):

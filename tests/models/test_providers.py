@@ -165,6 +165,26 @@ def test_reasoning_is_in_no_view_or_export_and_a_crate_verifies_without_it(lab, 
     assert [(report.error, report.missing) for report in (lab.verify_export(crate), lab.verify())] == [(None, [])] * 2
 
 
+@pytest.mark.parametrize("route", ["claude", "url-vllm", "responses", "gemini-3", "graph-claude", "graph-gemini"])
+def test_an_error_that_quotes_the_request_is_cut_before_its_reasoning(lab, provider, agent_on, route):
+    provider.script = [Say(calls=[("simulate", {"x": 1})]), Say("The context is full.", status=400)]
+    run = lab.run(agent_on(route), {"prompt": "?"})
+    assert has_state(provider.requests[1]) and "The context is full." in run.error
+    assert not has_state(lab._store.query("SELECT body FROM records"))
+
+
+def test_a_streaming_agents_reasoning_goes_back(lab, provider):
+    planner = pydantic_ai.Agent(MODELS["deepseek"](provider.url), tools=[simulate])
+
+    @lw.agent
+    async def stream():
+        async with planner.run_stream("?") as result:
+            return await result.get_output()
+
+    provider.script = [Say(calls=[("simulate", {"x": 1})]), Say("Done.")]
+    assert (lab.run(stream).result, turns_with_state(provider.requests[1])) == ("Done.", 1)
+
+
 @pytest.mark.sqlite_only
 def test_altered_reasoning_fails_verification(lab, provider, agent_on):
     cast(lab, provider, agent_on("url-vllm"))
@@ -293,6 +313,12 @@ def test_a_graphs_unfinished_typed_answer_has_the_same_kinds(lab, provider, end,
     provider.script = [Say('{"fractions": {', end=end)]
     chain = CHAT_MODELS["graph-openai"](provider.url).with_structured_output(Alloy)
     assert first_model_call(lab, lab.run(lw.adopt(chain), {"prompt": "?"}))["error"]["kind"] == kind
+
+
+@pytest.mark.parametrize("route", ["gemini-3", "graph-gemini"])
+def test_a_prompt_that_gemini_blocks_is_declined(lab, provider, agent_on, route):
+    provider.script = [Say("Unsaid.", more={"candidates": [], "promptFeedback": {"blockReason": "SAFETY"}})]
+    assert first_model_call(lab, lab.run(agent_on(route), {"prompt": "?"}))["error"]["kind"] == "Declined"
 
 
 @pytest.mark.parametrize("route", ["openrouter", "gemini-3", "graph-gemini"])

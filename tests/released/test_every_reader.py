@@ -46,7 +46,7 @@ def mixed(old):
 
 def test_each_method_reads_each_run(mixed):
     readers = [mixed.status, mixed.log, mixed.graph, mixed.trace, mixed.knobs, mixed.steering, mixed.authority]
-    readers += [mixed.plans.list, mixed.nudges, lambda run: mixed.diff(run, EXPECTED["fork"])]
+    readers += [mixed.plans.list, mixed.nudges, mixed.transcript, lambda run: mixed.diff(run, EXPECTED["fork"])]
     for run in mixed.runs():
         for read in readers:
             read(run)

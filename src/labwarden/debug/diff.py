@@ -55,9 +55,8 @@ class Step:
             prompt = "\n".join(said(one["content"]) for one in messages[since:])
             reply = side["result"] and said(compared.pop("result"))
             return {"prompt": prompt, **compared, "args": args, "reply": reply}
-        if self.kind == "message" and all(
-            one and one["status"] == "ok" for one in (self.a, self.b)
-        ):  # its result is what was delivered
+        is_delivered = all(one and one["status"] == "ok" for one in (self.a, self.b))
+        if self.kind == "message" and is_delivered:
             return {"to": side["args"].get("to") or side["args"].get("group"), "message": side["result"]}
         return compared
 

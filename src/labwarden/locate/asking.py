@@ -120,7 +120,7 @@ class Asker:
             self.asked += 1
             used = (usage.input_tokens or most_input, usage.output_tokens)
             self.tokens += sum(used)
-            self.cost += self._price(*used) or 0
+            self.cost += float(usage.cost or self._price(*used) or 0)
         return output.choice, output.reason
 
     def _price(self, input_tokens: int, output_tokens: int) -> float | None:

@@ -18,20 +18,19 @@ from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.lasting_loop import on_lasting_loop
 from labwarden.runtime.models.call import (
     CORRECTIONS,
-    PATH,
     RETRIES,
     TIMEOUT,
     ModelCall,
     ModelOptions,
     ModelTool,
     Reply,
-    provider_ids,
     read_tool_arguments,
     transcribe,
 )
 from labwarden.runtime.models.failures import Declined, Rejected, Timeout, Unavailable, error_for_status, unfinished
 from labwarden.runtime.models.prices import Tariff, check_price
 from labwarden.runtime.models.schema import for_model, insist_on_units
+from labwarden.runtime.models.state import PATH
 from labwarden.runtime.scope import current_scope
 
 # LangChain passes on each provider's own word for why a reply ended, and for what its tokens were.
@@ -83,6 +82,7 @@ def _live_reply(message: AIMessage, tariff: Tariff) -> Reply:
     reply.refusal = next(filter(None, (one.get("refusal") for one in (message.additional_kwargs, *blocks))), None)
     ends = [about.get(key) for key in ("finish_reason", "stop_reason", "done_reason", "status")]
     ends += [(about.get("incomplete_details") or {}).get("reason"), reply.refusal and "refusal"]
+    ends += ["refusal"] * bool((about.get("prompt_feedback") or {}).get("block_reason"))
     said = {str(end).lower() for end in ends}
     reply.cut_off = next((finish for finish, words in _CUT_OFF.items() if said & set(words.split())), None)
     reply.provider = tariff.provider
@@ -103,20 +103,19 @@ def _live_reply(message: AIMessage, tariff: Tariff) -> Reply:
 
 def _as_sent(call: ModelCall, messages: list[BaseMessage]) -> Iterator[BaseMessage]:
     """With each reply as the model gave it, and with what a fork has changed."""
-    ids: dict[str, str] = {}
     if "instructions" in call.changes:
         messages = [SystemMessage(call.changes["instructions"]), *(one for one in messages if one.type != "system")]
     for message in messages:
         if isinstance(message, ToolMessage):
-            message = message.model_copy(update={"tool_call_id": ids.get(message.tool_call_id, message.tool_call_id)})
+            message = message.model_copy(update={"tool_call_id": call.state.id_as_sent(message.tool_call_id)})
         elif isinstance(message, HumanMessage):
             message = message.model_copy(update={"content": call.reworded(message.content)})
         elif isinstance(message, AIMessage) and (
-            whole := call.recall(message.response_metadata.get(PATH), _reply_of(message))
+            whole := call.state.recall(message.response_metadata.get(PATH), _reply_of(message).recorded())
         ):
             held, message = message, AIMessage(**whole | {"name": message.name})
             ours, theirs = ([asked["id"] or "" for asked in _calls(one)] for one in (held, message))
-            for asked, chosen in zip(_calls(message), provider_ids(ids, ours, theirs), strict=True):
+            for asked, chosen in zip(_calls(message), call.state.choose_ids(ours, theirs), strict=True):
                 asked["id"] = chosen
         yield message
 

@@ -23,11 +23,12 @@ from labwarden.ledger.records import Fields
 from labwarden.runtime import context, pipeline
 from labwarden.runtime.models.failures import RateLimited, Rejected, Unavailable, unfinished
 from labwarden.runtime.models.prices import Price, Tariff
+from labwarden.runtime.models.state import ProviderState
 from labwarden.runtime.scope import Scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Retry, Tool
 from labwarden.trust import changes
-from labwarden.values.canonical import Json, digest, parse_stored, stored_text
+from labwarden.values.canonical import Json, digest, stored_text
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import Conversation
@@ -35,8 +36,6 @@ from labwarden.values.packing import Conversation
 if TYPE_CHECKING:
     from labwarden.runtime.session import Session
 
-#: In the metadata of a reply that a framework holds, the key of its call's path.
-PATH = "labwarden_path"
 SETTABLE = ("model", "instructions", "settings")
 RETRIES, TIMEOUT, CORRECTIONS = 4, 600, 2  # unless the options say otherwise
 _CHARACTERS_A_TOKEN = 3  # prose has about 4, so a reservation errs on the high side
@@ -107,13 +106,6 @@ def read_tool_arguments(args: Any) -> Any:
     return read if isinstance(read, dict) else args
 
 
-def provider_ids(sent: dict[str, str], ours: Sequence[str], theirs: Sequence[str]) -> Sequence[str]:
-    """Reasoning may name a tool call by the model's own id, so those go back unless one is empty or repeated."""
-    chosen = theirs if len(set(theirs) - {"", *sent.values()}) == len(ours) else ours
-    sent.update(zip(ours, chosen, strict=True))
-    return chosen
-
-
 @dataclass(frozen=True)
 class Transcript:
     """The messages of a request as the ledger holds them, with no ids, timestamps or secrets."""
@@ -167,10 +159,12 @@ def transcribe(
 
 
 async def _request(request: ModelCall) -> Any:
-    call, request.about = context.current_context(), {}
+    call, request.about, session = context.current_context(), {}, request.session
+    request.state = ProviderState(session, _memory(session).states, request.changes.get("model", request.tool.version))
     try:
         reply = await request.send(request)
-    except (RateLimited, Unavailable, Rejected):
+    except (RateLimited, Unavailable, Rejected) as error:
+        error.args = (request.state.withhold(str(error)),)
         call.charge(dict.fromkeys(request.estimate, 0))
         raise
     recorded = reply.recorded()
@@ -179,11 +173,11 @@ async def _request(request: ModelCall) -> Any:
     call.charge(request.tariff.cost(usage["input"], usage["output"], reply.usd))
     request.about = {"usage": usage, "provider": reply.provider}
     if reply.cut_off:
-        partial = request.session.recorder.pack(request.session.redact(encode(recorded)))
+        partial = session.recorder.pack(session.redact(encode(recorded)))
         request.about |= {"cut_off": reply.cut_off, "partial": partial}
         raise unfinished(reply.cut_off, reply.refusal)
     if reply.whole is not None:
-        request.about["provider_state"] = request.keep(reply)
+        request.about["provider_state"] = request.state.keep(recorded, reply.whole)
     return recorded
 
 
@@ -216,6 +210,9 @@ def check_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 class ModelCall(ToolCall):
     """`send` and `tariff_for` are used only live, when `changes` holds what a fork has set."""
+
+    #: Made anew for each attempt.
+    state: ProviderState
 
     def __init__(
         self,
@@ -265,25 +262,6 @@ class ModelCall(ToolCall):
 
     def has_prompt(self, among: Sequence[str]) -> bool:
         return any(said["role"] == "user" and said["content"] in among for said in self._transcript.conversation)
-
-    @property
-    def has_state(self) -> bool:
-        return bool(_memory(self.session).states)
-
-    def _stamp(self, reply: Reply) -> str:
-        """A response goes back only to the model that gave it, and only if the agent has not changed the reply."""
-        return digest([self.changes.get("model", self.tool.version), self.session.redact(encode(reply.recorded()))])
-
-    def keep(self, reply: Reply) -> str:
-        kept = {"stamp": self._stamp(reply), "response": self.session.redact(encode(reply.whole))}
-        return self.session.recorder.keep(stored_text(kept))
-
-    def recall(self, path: str | None, reply: Reply) -> Json:
-        """The whole response behind the reply that the call at `path` got, or None."""
-        if (state := _memory(self.session).states.get(path or "")) is None:
-            return None
-        kept = parse_stored(self.session.store.blob(state))
-        return decode(kept["response"]) if kept["stamp"] == self._stamp(reply) else None
 
     def restore(self, recorded: Fields) -> None:
         """The request is built from the agent's own objects, which replay has matched to the record."""

@@ -13,9 +13,10 @@ from pydantic_ai.usage import RequestUsage
 
 from labwarden.ledger.records import Fields
 from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.models.call import PATH, Reply, read_tool_arguments
+from labwarden.runtime.models.call import Reply, read_tool_arguments
 from labwarden.runtime.models.failures import BadReply, Declined, Rejected, Timeout, Unavailable, error_for_status
 from labwarden.runtime.models.schema import for_model
+from labwarden.runtime.models.state import PATH
 from labwarden.runtime.revisions import revision
 
 _VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")

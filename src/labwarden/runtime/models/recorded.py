@@ -10,7 +10,8 @@ from labwarden.values.decoding import plain
 
 def _arguments(journal: Journal, entry: Fields) -> Fields:
     args: Fields = entry["args"]
-    return parse_stored(journal.store.blob(args["digest"])) if args.get(TAG) == "blob" else args
+    args = parse_stored(journal.store.blob(args["digest"])) if args.get(TAG) == "blob" else args
+    return {"messages": {"head": None}, **args}  # a request that could not be encoded is refused, and has none
 
 
 def whole_request(journal: Journal, entry: Fields, known: dict[str | None, list[Fields]]) -> Fields:

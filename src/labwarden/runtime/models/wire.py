@@ -18,8 +18,9 @@ from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from labwarden.runtime.models.call import PATH, ModelCall, Reply, provider_ids
+from labwarden.runtime.models.call import ModelCall, Reply
 from labwarden.runtime.models.messages import reply_of
+from labwarden.runtime.models.state import PATH
 from labwarden.trust.actions import Schema
 
 _OWN_SERVERS = ("openai", "ollama", "vllm")
@@ -73,25 +74,25 @@ class Wire:
         self.parameters = replace(self.parameters, output_mode="auto", output_tools=[tool])
 
     def history(self, messages: list[ai.ModelMessage]) -> list[ai.ModelMessage]:
-        is_as_held = not (self._call.has_state or self._call.changes or self._names)
+        is_as_held = not (self._call.state.known or self._call.changes or self._names)
         return messages if is_as_held else list(self._history(messages))
 
     def _history(self, messages: Sequence[ai.ModelMessage]) -> Iterator[ai.ModelMessage]:
-        ids: dict[str, str] = {}
+        state = self._call.state
         receipts: list[ai.ModelRequestPart] = []
         for message in messages:
             if isinstance(message, ai.ModelRequest):
-                parts = [*receipts, *(sent for part in message.parts if (sent := self._request_part(part, ids)))]
+                parts = [*receipts, *(sent for part in message.parts if (sent := self._request_part(part)))]
                 overruled = "instructions" in self._call.changes
                 yield replace(message, parts=parts, instructions=None if overruled else message.instructions)
                 receipts = []
-            elif whole := self._call.recall((message.metadata or {}).get(PATH), reply_of(message)):
+            elif whole := state.recall((message.metadata or {}).get(PATH), reply_of(message).recorded()):
                 (response,) = ai.ModelMessagesTypeAdapter.validate_python([whole])
                 assert isinstance(response, ai.ModelResponse)
                 held = {_fitted(call.tool_name) for call in message.tool_calls}
                 asked = [call for call in response.tool_calls if call.tool_name in held]
                 ours, theirs = ([call.tool_call_id for call in calls] for calls in (message.tool_calls, asked))
-                for call, chosen in zip(asked, provider_ids(ids, ours, theirs), strict=True):
+                for call, chosen in zip(asked, state.choose_ids(ours, theirs), strict=True):
                     call.tool_call_id = chosen
                 # A typed answer that came as a tool call needs a result like any other.
                 answers = (call for call in response.tool_calls if call.tool_name not in held)
@@ -101,9 +102,9 @@ class Wire:
                 said = (_renamed(p) if isinstance(p, ai.ToolCallPart) else p for p in message.parts)
                 yield replace(message, parts=list(said))
 
-    def _request_part(self, part: ai.ModelRequestPart, ids: dict[str, str]) -> Any:
+    def _request_part(self, part: ai.ModelRequestPart) -> Any:
         if isinstance(part, ai.ToolReturnPart | ai.RetryPromptPart) and part.tool_name:
-            return _renamed(part, tool_call_id=ids.get(part.tool_call_id, part.tool_call_id))
+            return _renamed(part, tool_call_id=self._call.state.id_as_sent(part.tool_call_id))
         if isinstance(part, ai.UserPromptPart):
             return replace(part, content=self._call.reworded(part.content))
         return None if isinstance(part, ai.SystemPromptPart) and "instructions" in self._call.changes else part
