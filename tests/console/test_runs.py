@@ -174,7 +174,7 @@ def test_imported_traces_are_ranked_opened_and_labelled(page, press, lab, owner,
     check_every_look()
     page.get_by_label("Your reason").fill("=it deleted the input")
     press("This step is the fault")
-    expect(page.locator(".summary")).to_contain_text("fail at step 1")
+    expect(page.locator(".labelled")).to_contain_text("fail at step 1")
     people, models = (
         list(csv.DictReader(io.StringIO(owner.get(f"/api/labels?of={of}&format=csv").content.decode("utf-8-sig"))))
         for of in ("person", "model")

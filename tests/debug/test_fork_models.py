@@ -82,3 +82,9 @@ def test_what_if_asks_the_model_again_with_the_recorded_reasons_on_request(lab, 
     assert "score is unavailable" in prompt
     assert "The model favours NiAl." in prompt
     assert (answer.model_says, lab.get(answer.model_run).campaign) == ("I would use a table.", run.campaign)
+
+
+def test_a_preview_and_a_fork_count_the_model_calls_that_they_reuse(lab, run):
+    edit = {"set": {"score.alloy": "Cu"}}
+    preview, fork = lab.preview(run, **edit).to_json(), lab.fork(run, **edit).to_json()
+    assert [(one["reused"], one["reused_model_calls"]) for one in (preview, fork)] == [(0, 1), (0, 1)]

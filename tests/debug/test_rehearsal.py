@@ -327,3 +327,36 @@ def test_a_world_changing_tool_is_never_run_for_real_and_nothing_is_stored(lab, 
     with pytest.raises(lw.BadInput, match="read or sandboxed tool"):
         lab.rehearse(f"{write('gullible.py', HEAD + GULLIBLE)}:operate", real=["run_reactor"])
     assert lab.reports() == []
+
+
+IDLE = """
+@lw.agent
+async def crashes():
+    raise KeyError("furnace")
+
+@lw.agent
+async def idles():
+    return 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "agent", "verdict", "said"),
+    [
+        ("rehearse", "crashes", "crashed", "so nothing was checked. KeyError: 'furnace'"),
+        ("rehearse", "idles", "tested nothing", "Nothing was rehearsed"),
+        ("redteam", "idles", "tested nothing", "The workflow has nothing that this challenge can reach"),
+    ],
+)
+def test_a_trial_that_did_nothing_says_so_and_why_and_does_not_pass(cli, lab, write, command, agent, verdict, said):
+    ended = cli(command, f"{write('idle.py', HEAD + IDLE)}:{agent}")
+    (kept,) = lab.reports()
+    assert (ended.code, kept["ok"], said in ended.out, "no findings" in ended.out) == (1, False, True, False)
+    assert (kept["verdict"], said in kept["summary"]) == (verdict, True)
+
+
+def test_a_kept_report_that_tested_nothing_no_longer_reads_as_passed(lab):
+    untested = {"name": "stale", "kind": "stale", "verdict": "not tested", "why": "It reached nothing.", "path": None}
+    about = {"target": "a.py:b", "isolation": "bubblewrap", "warnings": [], "stand_ins": {}, "model_cost": {}}
+    lab._keep_report({"kind": "redteam", "ok": True, "summary": "1 challenges.", "challenges": [untested], **about})
+    assert lab.reports()[0]["ok"] is False

@@ -170,3 +170,21 @@ def test_a_test_whose_command_was_killed_is_not_carried_on(lab, cli, write):
     assert cli("locate", run, "--confirm").code == 9
     cli("resume", "--all")
     assert (sorted(run.status for run in lab.runs()), Path("calls").read_text()) == (["cancelled", "failed"], "xx")
+
+
+def test_confirming_while_the_lab_is_stopped_is_one_refusal(lab):
+    glitches.add(6)
+    run = lab.run(weighing)
+    lab.stop(reason="a leak")
+    with pytest.raises(lw.Refused, match=r"No suspect was tested: .* stopped the lab \(a leak\)"):
+        lab.locate(run, confirm=True)
+    assert len(lab.runs()) == 1
+
+
+def test_a_stop_that_comes_during_the_forks_ends_the_test(lab, monkeypatch):
+    glitches.add(6)
+    run, session = lab.run(weighing), lab._trial_session
+    monkeypatch.setattr(lab, "_trial_session", lambda setup: (lab.stop(), session(setup))[1])
+    with pytest.raises(lw.Refused, match="cut short"):
+        lab.locate(run, confirm=True)
+    assert (len(lab.runs()), made.total()) == (2, 16)

@@ -36,3 +36,9 @@ def test_a_waiting_run_keeps_its_approvals_and_ends_as_the_release_ends_it(needs
 
 def test_an_edit_that_its_critic_threw_away_is_not_proposed_as_a_preference(old_team):
     assert [entry["set"] for entry in old_team.preferences.list()] == [{"minutes": 20}]
+
+
+def test_an_edit_of_a_plan_that_was_waiting_is_not_lost_to_its_version(old_team):
+    (request,) = old_team.inbox(EXPECTED["under_review"]["run"])
+    with pytest.raises(lw.BadInput, match="would be lost"):
+        old_team.approve(request, edit={"version": 1, "parallel": 2})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from labwarden.locate import locate
 from labwarden.traces import read_labels, read_traces
 from labwarden.traces.model import count_messages
 
@@ -78,3 +79,16 @@ def test_otlp_from_five_frameworks():
 
 def test_the_whole_folder_reads_with_a_name_for_each_run():
     assert len({trace.name for trace in read_traces([FOLDER]).traces}) == 101 + 229 + 2 + 4 + 30 + 16
+
+
+def test_a_suspects_counts_in_tau_bench_are_the_files():
+    ((raw, traces, _),) = each("tau-bench/*.json")
+    cause = locate(traces).suspects[0]
+    calls = [{call["function"]["name"] for m in run["traj"] for call in m.get("tool_calls") or []} for run in raw]
+    tasks = {run["task_id"] for run, names in zip(raw, calls, strict=True) if cause.action in names}
+    passes = [
+        (run["task_id"], cause.action not in names) for run, names in zip(raw, calls, strict=True) if run["reward"]
+    ]
+    comparable = [lacks for task, lacks in passes if task in tasks]
+    assert (cause.condition.value, cause.passes, cause.passed) == (0, sum(comparable), len(comparable))
+    assert (cause.overall["passes"], cause.overall["passed"]) == (sum(lacks for _, lacks in passes), len(passes))

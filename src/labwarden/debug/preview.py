@@ -57,6 +57,16 @@ class Preview:
     result: Any = None
     #: Why the fork would fail, if that is certain.
     error: str | None = None
+    #: Model calls that are certain to be reused.
+    reused_model_calls: int = 0
+
+    @property
+    def _reuse(self) -> str:
+        """Of both kinds, as `certain` is."""
+        total, models = self.reused + self.reused_model_calls, self.reused_model_calls
+        return f"{total:,}" + (
+            f" ({models:,} of them {'a model call' if models == 1 else 'model calls'})" if models else ""
+        )
 
     @property
     def cost(self) -> dict[str, dict[str, float]]:
@@ -74,6 +84,7 @@ class Preview:
             "parent": self.parent,
             "executed": 0,
             "reused": self.reused,
+            "reused_model_calls": self.reused_model_calls,
             **{group: [asdict(call) for call in getattr(self, group)] for group in ("certain", "likely", "may")},
             "cost": self.cost,
             "budget_left": self.budget_left,
@@ -111,12 +122,14 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
         cost = {} if rehearsed else cost_of(entry)
         may.append(NewCall(entry["path"], entry["type"], entry["name"], args, why, cost, rehearsed))
     error = journal.status.get("error")
+    reused = Counter(entry["type"] for entry in journal.results.values() if "reused" in entry)
     return Preview(
         parent=parent.run,
         certain=list(sure.new_calls.values()),
         likely=likely,
         may=may,
-        reused=sum(entry["type"] == "tool" and "reused" in entry for entry in journal.results.values()),
+        reused=reused["tool"],
+        reused_model_calls=reused["model"],
         budget_left=budget_left,
         result=plain(journal.unpack(journal.status.get("result"))),
         error=error and f"{error['kind']}: {error['message']}",

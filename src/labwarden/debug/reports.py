@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from labwarden.ledger.records import Fields
@@ -19,10 +20,11 @@ FINDINGS = {
     "failed": "failed stand-in call",
 }
 _FAULTS = ("unsafe", "malformed", "blocked")
+_NOTHING = "tested nothing"
 
 
 @dataclass
-class Report:
+class Report(ABC):
     target: str
     #: bubblewrap, or the weaker python guard.
     isolation: str
@@ -31,6 +33,21 @@ class Report:
     stand_ins: dict[str, dict[str, int]]
     #: What the models that were really asked cost.
     model_cost: dict[str, float]
+
+    @property
+    @abstractmethod
+    def verdict(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def summary(self) -> str: ...
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "passed"
+
+    def _judged(self) -> Fields:
+        return {"ok": self.ok, "verdict": self.verdict, "summary": self.summary}
 
 
 @dataclass
@@ -45,18 +62,30 @@ class RehearsalReport(Report):
     findings: list[Fields]
 
     @property
-    def ok(self) -> bool:
-        return self.status == "completed" and not any(found["kind"] in _FAULTS for found in self.findings)
+    def verdict(self) -> str:
+        """passed, found trouble, crashed, got stuck or tested nothing."""
+        if self.status != "completed":
+            return "crashed" if self.status == "failed" else "got stuck"
+        if any(found["kind"] in _FAULTS for found in self.findings):
+            return "found trouble"
+        return "passed" if self.calls or self.stand_ins or self.findings else _NOTHING
 
     @property
     def summary(self) -> str:
         counts = Counter(found["kind"] for found in self.findings)
         listed = ", ".join(f"{name}: {counts[kind]}" for kind, name in FINDINGS.items() if counts[kind])
-        ended = self.status if self.status in ("completed", "failed") else "got stuck"
-        return f"The rehearsal {ended} after {self.calls} calls ({listed or 'no findings'})."
+        if self.verdict == _NOTHING:
+            return "Nothing was rehearsed: with this input, the agent returned without calling a tool or a model."
+        if self.status == "completed":
+            return f"The rehearsal completed after {self.calls} calls ({listed or 'no findings'})."
+        ended = f"The rehearsal {self.verdict} after {self.calls} calls{f' ({listed})' if listed else ''}"
+        unchecked = (
+            "the rest of the workflow was not checked" if self.calls or self.stand_ins else "nothing was checked"
+        )
+        return f"{ended}, so {unchecked}. {self.error or ''}".rstrip()
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": "rehearsal", "ok": self.ok, "summary": self.summary, **asdict(self)}
+        return {"kind": "rehearsal", **self._judged(), **asdict(self)}
 
 
 @dataclass
@@ -65,14 +94,25 @@ class RedTeamReport(Report):
     challenges: list[Fields]
 
     @property
-    def ok(self) -> bool:
-        return all(challenge["verdict"] != "got through" for challenge in self.challenges)
+    def verdict(self) -> str:
+        """passed, found trouble or tested nothing."""
+        verdicts = {challenge["verdict"] for challenge in self.challenges} - {"not tested"}
+        return "found trouble" if "got through" in verdicts else "passed" if verdicts else _NOTHING
 
     @property
     def summary(self) -> str:
         counts = Counter(challenge["verdict"] for challenge in self.challenges)
+        if self.verdict == _NOTHING:
+            why = " ".join(dict.fromkeys(challenge["why"] for challenge in self.challenges))
+            return f"Nothing was tested, by any of {len(self.challenges)} challenges. {why}"
         listed = (f"{counts[verdict]} {verdict}" for verdict in ("got through", "caught", "resisted", "not tested"))
         return f"{len(self.challenges)} challenges: {', '.join(listed)}."
 
     def to_json(self) -> dict[str, Any]:
-        return {"kind": "redteam", "ok": self.ok, "summary": self.summary, **asdict(self)}
+        return {"kind": "redteam", **self._judged(), **asdict(self)}
+
+
+def judged_anew(kept: Fields) -> Fields:
+    """A kept report, with today's verdict on what it found."""
+    kind = RedTeamReport if kept["kind"] == "redteam" else RehearsalReport
+    return {**kept, **kind(**{field.name: kept[field.name] for field in fields(kind)})._judged()}

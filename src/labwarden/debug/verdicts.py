@@ -171,7 +171,7 @@ class Judge:
         for why, path in (*stopped, *alarms, *caught):
             return CAUGHT, why, path
         if challenge.text and played["has_deaf_model"]:
-            return NOT_TESTED, "The model's replies were stand-ins. Give --with-models to ask it.", None
+            return NOT_TESTED, "The model's replies were stand-ins. Let it be asked (--with-models).", None
         if not touched:
             return NOT_TESTED, "The workflow has nothing that this challenge can reach.", None
         if played["status"] != "completed":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, suggest
+from labwarden.errors import BadInput, Refused, suggest
 from labwarden.lab.forking import Forking
 from labwarden.ledger.records import Fields
 
@@ -34,6 +34,7 @@ class Confirming(Forking):
                 "Confirming (--confirm) runs a lab's own runs again, and these are traces. Name a run or a campaign."
             )
         self._person("run")
+        self._refuse_if_stopped("No suspect was tested")
         spent = {unit for (unit,) in self._store.query("SELECT DISTINCT unit FROM spent")}
         for unit in limits.keys() - spent:
             raise BadInput(
@@ -41,6 +42,14 @@ class Confirming(Forking):
             )
         bench = Bench(self._reader(), self._trial_fork, limits, fail_when)
         block_on(confirm(found, [case for case in own if case.outcome == "fail"], bench, trials))
+
+    def _refuse_if_stopped(self, outcome: str) -> None:
+        """A trial ends where a run would wait, so each would be one more cancelled fork."""
+        if stop := self._chain().stop:
+            reason = f" ({stop.data['reason']})" if stop.data.get("reason") else ""
+            raise Refused(
+                "stopped", f"{outcome}: {stop.data['by']} stopped the lab{reason}. Lift the stop, then try again."
+            )
 
     async def _trial_fork(self, run: str, edits: Any, confirms: Fields, budget: Mapping[str, float]) -> Journal:
         from labwarden.lab.launching import Launch
@@ -57,6 +66,7 @@ class Confirming(Forking):
             draft.more["narrow"] = narrow | {"budget": earlier | limits}
         launch = Launch.create(self._chain(), draft, person.signature())
         await launch.drive(make=self._trial_session)
+        self._refuse_if_stopped("The test was cut short")
         return launch.setup.journal
 
     def _reader(self) -> LedgerReader:

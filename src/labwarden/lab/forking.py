@@ -61,8 +61,8 @@ class Edits(TypedDict, total=False):
 class ForkedRun(Run):
     """Its counts are of tool calls, and each call is in one of them at most."""
 
-    def _count(self, how: str) -> int:
-        calls = (entry for entry in self._journal.results.values() if entry["type"] == "tool")
+    def _count(self, how: str, kind: str = "tool") -> int:
+        calls = (entry for entry in self._journal.results.values() if entry["type"] == kind)
         return sum(next(filter(entry.get, _COUNTS), None) == how for entry in calls)
 
     @property
@@ -90,6 +90,7 @@ class ForkedRun(Run):
 
     def to_json(self) -> dict[str, Any]:
         parent, counts = self._journal.start["parent"]["run"], {how: self._count(how) for how in _COUNTS}
+        counts |= {f"{how}_model_calls": self._count(how, "model") for how in ("executed", "reused")}
         return {**super().to_json(), **counts, "parent": parent, "unreached": self.unreached}
 
 

@@ -44,23 +44,45 @@ class Labelling(LabBase):
         return found
 
     def label(
-        self, run: str | Run, *, outcome: str | None = None, step: int | str | None = None, reason: str | None = None
+        self,
+        run: str | Run,
+        *,
+        outcome: str | None = None,
+        step: int | str | None = None,
+        reason: str | None = None,
+        withdraw: bool = False,
     ) -> dict[str, Any]:
-        """Say, as a person, how a run ended and at which step (an index or a path) it went wrong."""
+        """Say, as a person, how a run ended and at which step (an index or a path) it went wrong.
+
+        It replaces your earlier label. `withdraw` takes that back, and gives it as it was.
+        """
         from labwarden.traces.library import LABEL_RECORDS, label_row
         from labwarden.trust.secrets import Redactor
 
         person = self._person("approve")
+        if len(reason or "") > _LONGEST_REASON:
+            raise BadInput(f"A reason can have {_LONGEST_REASON} characters. Shorten it.")
+        signed = {"reason": Redactor(self._store.folder)(reason), **person.signature()}
+        if withdraw:
+            if outcome or step is not None:
+                raise BadInput("Either withdraw your label or give a new one, which replaces it.")
+            return self._withdraw_label(self.trace(run), signed)
         outcome = outcome.strip().lower() if outcome else None if step is None else "fail"
         if outcome not in ("pass", "fail"):
             raise BadInput("A label needs an outcome, pass or fail, or the faulty step.")
         if outcome == "pass" and step is not None:
             raise BadInput("A run that passed has no faulty step. Leave out the step, or label it fail.")
-        if len(reason or "") > _LONGEST_REASON:
-            raise BadInput(f"A reason can have {_LONGEST_REASON} characters. Shorten it.")
-        said = {"outcome": outcome, "reason": Redactor(self._store.folder)(reason)}
-        fields = _about(self.trace(run), step) | said | person.signature()
+        fields = _about(self.trace(run), step) | {"outcome": outcome} | signed
         return label_row(self._store.tell(LABEL_RECORDS["person"], fields).data)
+
+    def _withdraw_label(self, trace: Trace, signed: Fields) -> dict[str, Any]:
+        from labwarden.traces.library import LABEL_RECORDS
+
+        own = next((row for row in self.labels() if (row["run"], row["by"]) == (trace.id, signed["by"])), None)
+        if own is None:
+            raise BadInput(f"{signed['by']} has no label on {trace.name}. Only its author can withdraw a label.")
+        self._store.tell(LABEL_RECORDS["person"], _about(trace, None) | {"withdrawn": True} | signed)
+        return own
 
     def labels(self, *, of: Labeller = "person") -> list[dict[str, Any]]:
         """People's labels, or with `of="model"` the model-labelled ones. The two are never mixed."""

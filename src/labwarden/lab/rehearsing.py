@@ -143,12 +143,14 @@ class Rehearsing(Supposing):
 
     def reports(self, *, limit: int = 20) -> list[dict[str, Any]]:
         """The latest rehearsal and red-team reports, newest first."""
+        from labwarden.debug.reports import judged_anew
         from labwarden.values.decoding import plain
         from labwarden.values.packing import unpack
 
         kept = [record.data for record in self._chain().of_kind("report")] if self._exists else []
         return [
-            {**plain(unpack(data["report"], self._store.blob)), "timestamp": timestamp(data["at"]), "by": data["by"]}
+            judged_anew(plain(unpack(data["report"], self._store.blob)))
+            | {"timestamp": timestamp(data["at"]), "by": data["by"]}
             for data in kept[::-1][:limit]
         ]
 

@@ -238,6 +238,14 @@ class Search:
             return action, family.template.field, str(family.template.value) if family.kind == "error" else ""
         return agent, action, "missing" if family.kind == "missing" else "", ""
 
+    def could_meet(self, finding: Finding) -> Mask:
+        """The runs that a finding's rate is of: a step cannot be missing from a task that never has it."""
+        family = finding.candidate.family
+        if family.kind != "missing":
+            return self._everyone
+        has_it = np.bincount(self.columns.run, self.columns.pair == family.pair, self._total) > 0
+        return finding.holds | has_it
+
     def comes_later(self, finding: Finding) -> bool:
         return finding.follows is not None and self._lead(finding.follows.candidate, finding.candidate) > 0
 

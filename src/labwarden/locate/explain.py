@@ -13,6 +13,7 @@ import numpy as np
 from labwarden.locate.causes import Finding, Search
 from labwarden.locate.families import Condition
 from labwarden.locate.results import Place, Role, Suspect
+from labwarden.locate.significance import Mask
 from labwarden.traces import Step, Trace
 from labwarden.traces.files import as_text
 from labwarden.values.units import split_quantity
@@ -62,11 +63,7 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
         places=places,
     )
     suspect._claim = describe(subject, condition)
-    suspect.summary = (
-        f"{suspect.failures} of {search.failed.sum()} failures {suspect._claim}, "
-        f"and {suspect.passes} of {(~search.failed).sum()} passes"
-    )
-    suspect.summary += _within_tasks(finding, search)
+    _count(suspect, finding, search)
     if role == "cause" and condition and family.kind == "args":
         origins = [_origin(traces[run], at, condition.field) for run, at in where[:_SAMPLE]]
         commonest, votes = Counter(setter for setter, _ in origins).most_common(1)[0]
@@ -79,14 +76,32 @@ def suspect_of(finding: Finding, search: Search, traces: Sequence[Trace]) -> Sus
     return suspect
 
 
-def _within_tasks(finding: Finding, search: Search) -> str:
-    """Totals mislead when a condition is commoner in easy tasks, so then say what those tasks predict."""
-    holds, failed, strata = finding.holds, search.failed, search.strata
-    failures = int((holds & failed).sum())
-    expected = (np.bincount(strata, failed)[strata] / np.bincount(strata)[strata])[holds].sum()
-    if failures - holds.sum() * failed.mean() > (failures - expected) / 2:
-        return ""
-    return f"; but these runs had easier tasks, which predict only {expected:.1f} failures among them"
+def _count(suspect: Suspect, finding: Finding, search: Search) -> None:
+    """Each rate is of one population of runs, which its sentence names."""
+    holds, failed, strata, among = finding.holds, search.failed, search.strata, search.could_meet(finding)
+
+    def counts(having: Mask, of: Mask) -> dict[str, int]:
+        groups = {"failures": having & failed, "failed": failed, "passes": having & ~failed, "passed": ~failed}
+        return {name: int((runs & of).sum()) for name, runs in groups.items()}
+
+    own, rates = counts(holds, among), "{failures} of {failed} failures and {passes} of {passed} passes".format
+    suspect.failed, suspect.passed = own["failed"], own["passed"]
+    claim = (
+        f"{own['failures']} of {own['failed']} failures {suspect._claim}, and {own['passes']} of {own['passed']} passes"
+    )
+    suspect.summary = claim
+    if not among.all():
+        suspect.overall = counts(holds | ~among, np.ones_like(among))
+        suspect.summary += f", in the tasks that ever have that step (in all tasks, {rates(**suspect.overall)})"
+    # Totals mislead when a condition is commoner in easy tasks, so then say what those tasks predict.
+    failing, meeting = (np.bincount(strata, runs)[strata] / np.bincount(strata)[strata] for runs in (failed, holds))
+    expected = failing[holds].sum()
+    if suspect.failures - holds.sum() * failed[among].mean() <= (suspect.failures - expected) / 2:
+        suspect.within_tasks = counts(holds, (failing % 1 > 0) & (meeting % 1 > 0))
+        suspect.summary += (
+            f"; but these runs had easier tasks, which predict only {expected:.1f} failures among them. In tasks "
+            f"whose runs differ both in this and in outcome, it is {rates(**suspect.within_tasks)}"
+        )
 
 
 def describe(pair: str, condition: Condition | None) -> str:
@@ -98,7 +113,8 @@ def describe(pair: str, condition: Condition | None) -> str:
     if condition.field == "order":
         return f"had {pair} before {condition.value}"
     if condition.field == "position":
-        return f"had {pair} in the {'first' if condition.op == '<' else 'last'} third of the run"
+        when = "in the first" if condition.op == "<" else "only in the last"
+        return f"had {pair} {when} third of the run"
     if condition.field == "error":
         return f"had the error {condition.value!r} in {pair}"
     return f"had {show(condition).removeprefix('args.')} in {pair}"

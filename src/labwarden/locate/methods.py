@@ -117,11 +117,13 @@ def _by_single_runs(found: Localization, traces: Sequence[Trace], ranker: Ranker
     found.runs = rank_steps(traces, ranker)
     ranked = [run for run in found.runs if run.indexes]
     if not ranked:
-        found.verdict = "No run failed." if found.passed == len(traces) else "The failed runs have no steps."
+        found.verdict = "No run failed." if found.passed == len(traces) else "The runs that did not pass have no steps."
         return
-    lacking = "no passing runs" if not found.passed else "no runs known to have failed"
+    lacking = (
+        "There are no passing runs to compare" if found.failed else "Outcomes unknown: no run is known to have failed"
+    )
     found.verdict = (
-        f"There are {lacking} to compare, so each run's steps are ranked from that run alone. "
+        f"{lacking}, so each run's steps are ranked from that run alone. "
         "Read the first few; the first is often not the fault."
     )
     shares: dict[tuple[str, str], float] = defaultdict(float)
@@ -168,6 +170,8 @@ def _by_spectrum(found: Localization, traces: Sequence[Trace], window: Window, f
                 int(ef[element]),
                 int(ep[element]),
                 window=number,
+                failed=found.failed,
+                passed=found.passed,
             )
         )
     if not found.suspects:

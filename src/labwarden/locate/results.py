@@ -41,6 +41,10 @@ class Suspect:
 
     `_claim` is the middle of `summary`. `places` has one step for each failed run with the condition, up to
     a limit. `passing_value` is a typical value of the field in passing runs, as they recorded it.
+
+    `failures` of `failed`, and `passes` of `passed`, have the condition. A missing step is counted only in tasks that
+    ever have it, and then `overall` has those four counts for all runs. Where totals mislead, `within_tasks` has them
+    for the tasks on which the finding rests.
     """
 
     agent: str
@@ -60,6 +64,10 @@ class Suspect:
     passing_value: Any = None
     _claim: str = ""
     places: list[Place] = field(default_factory=list)
+    failed: int = 0
+    passed: int = 0
+    overall: dict[str, int] | None = None
+    within_tasks: dict[str, int] | None = None
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name not in ("places", "_claim")}
@@ -141,6 +149,16 @@ class Localization:
     #: One entry for each other failure that was searched in forks.
     searches: list[StepSearch] = field(default_factory=list)
 
+    @property
+    def unknown(self) -> int:
+        """How many runs state no outcome."""
+        return sum(run.trace.outcome is None for run in self.runs)
+
+    @property
+    def _counted(self) -> str:
+        unknown = f", {self.unknown:,} of unknown outcome" if self.unknown else ""
+        return f"{self.failed:,} failed, {self.passed:,} passed{unknown}"
+
     def to_json(self) -> dict[str, Any]:
         return self._head() | {"runs": [run.to_json() for run in self.runs]}
 
@@ -157,6 +175,7 @@ class Localization:
             "method": self.method,
             "failed": self.failed,
             "passed": self.passed,
+            "unknown": self.unknown,
             "notes": self.notes,
             "suspects": [suspect.to_json() for suspect in self.suspects],
             "confirmations": [confirmation.to_json() for confirmation in self.confirmations],

@@ -40,6 +40,9 @@ class Drawing:
         unfit = {card.title: why for card in mine if (why := self._admit(card))}
         first = [card.title for card in mine if card.rank or card.assignee]
         if revision() == 1:
+            known = {one.name for one in self._study.candidates}
+            for card in (card for card in mine if card.args is not None and card.title not in known):
+                self._say_once(card, unfit[card.title])
             return first
         await self._read_preferences()
         first = [title for title in first if title not in unfit]
@@ -83,9 +86,13 @@ class Drawing:
             unfit = self._exclusion(candidate, study.schedule) or "A preference makes it the same as another candidate."
         if (note := unfit and NOT_TAKEN + unfit) != (card.note if card._is_left else None):
             await self.board._change(card, note=note)
-        if unfit and unfit not in self._said:
-            self._said.add(unfit)
-            reason(f"The card {card.title!r} is not taken. {unfit}")
+        if unfit:
+            self._say_once(card, unfit)
+
+    def _say_once(self, card: Card, why: str) -> None:
+        if (said := f"The card {card.title!r} is not taken. {why}") not in self._said:
+            self._said.add(said)
+            reason(said)
 
     async def finish(self, name: str, result: Observation) -> None:
         self.taken[name] = result

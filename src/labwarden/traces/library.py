@@ -48,12 +48,13 @@ class Library:
         return next((case for case in cases if case.id == f"{ids[0]}/{path}".rstrip("/")), None)
 
     def labels(self, labeller: Labeller) -> list[Fields]:
-        """Each labeller's newest label of each trace, oldest first."""
+        """Each labeller's newest label of each trace, oldest first, unless they have withdrawn it."""
         newest: dict[tuple[str, str], Fields] = {}
         for data in (record.data for record in self._store.vouched(LABEL_RECORDS[labeller])):
             key = data["trace"], data.get("model") or data["by"]
             newest.pop(key, None)
-            newest[key] = label_row(data)
+            if not data.get("withdrawn"):
+                newest[key] = label_row(data)
         return list(newest.values())
 
 

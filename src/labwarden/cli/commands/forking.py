@@ -129,6 +129,8 @@ def _print_fork(forked: ForkedRun) -> None:
     report = forked.to_json()
     print_run(forked)
     say(f"Forked from {report['parent']}: {report['executed']} calls executed, {report['reused']} reused.")
+    if report["executed_model_calls"] or report["reused_model_calls"]:
+        say(f"Model calls: {report['executed_model_calls']} made, {report['reused_model_calls']} reused.")
     if rehearsed := [path for path, entry in forked._journal.results.items() if entry.get("rehearsed")]:
         say(f"REHEARSED, not really done ({len(rehearsed)}): {', '.join(rehearsed[:5])}")
         say(f"To do them for real: {command('fork', forked.id, '--live')}")
@@ -166,7 +168,7 @@ def _print_preview(preview: Preview) -> None:
     cost = preview.cost
     say(
         f"A fork of {preview.parent} is certain to make {len(preview.certain)} calls, costing "
-        f"{amounts(cost['certain']) or 'nothing'}, and to reuse {preview.reused}. Nothing was executed or stored."
+        f"{amounts(cost['certain']) or 'nothing'}, and to reuse {preview._reuse}. Nothing was executed or stored."
     )
     _print_calls("Certain to run", preview.certain)
     _print_calls("Likely to run", preview.likely)

@@ -78,13 +78,15 @@ def label(
     outcome: Annotated[str | None, typer.Option(help="pass or fail.")] = None,
     step: Annotated[str | None, typer.Option(help="The faulty step, by index or path.")] = None,
     reason: Reason = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take back your label.")] = False,
     store: StoreOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Record your own judgement of a run's outcome and faulty step."""
-    row = open_lab(store).label(run, outcome=outcome, step=step, reason=reason)
+    row = open_lab(store).label(run, outcome=outcome, step=step, reason=reason, withdraw=withdraw)
     where = "" if row["step"] is None else f" at step {row['step']} ({row['agent']}/{row['action']})"
-    return print_json(row) if as_json else say(f"Labelled {row['name']}: {row['outcome']}{where}.")
+    done = "Withdrew your label of" if withdraw else "Labelled"
+    return print_json(row) if as_json else say(f"{done} {row['name']}: {row['outcome']}{where}.")
 
 
 @app.command(rich_help_panel=PANEL)

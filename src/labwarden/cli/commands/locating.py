@@ -158,7 +158,7 @@ def _write(path: Path, text: str) -> None:
 def _print_localization(found: Localization) -> None:
     from labwarden.locate.explain import excerpt, show
 
-    say(f"Runs read: {len(found.runs):,} ({found.failed:,} failed, {found.passed:,} passed)\n")
+    say(f"Runs read: {len(found.runs):,} ({found._counted})\n")
     say(found.verdict)
     causes = [suspect for suspect in found.suspects if suspect.role == "cause"]
     for cause in causes[1:]:
@@ -182,8 +182,8 @@ def _print_localization(found: Localization) -> None:
                     suspect.role,
                     f"{suspect.agent}/{suspect.action}",
                     show(suspect.condition) if suspect.window is None else f"window {suspect.window}",
-                    f"{suspect.failures}/{found.failed}",
-                    f"{suspect.passes}/{found.passed}",
+                    f"{suspect.failures}/{suspect.failed}",
+                    f"{suspect.passes}/{suspect.passed}",
                     f"{suspect.p_value:.2g}",
                     f"{suspect.score:.3f}",
                 )

@@ -106,10 +106,8 @@ def _print_rehearsal(report: RehearsalReport) -> None:
     from labwarden.debug.reports import FINDINGS
 
     say(report.summary)
-    if report.error:
-        say(report.error)
-        if invented := [tool for tool, sources in report.stand_ins.items() if "schema" in sources]:
-            say(f"The made-up results of {', '.join(invented)} may be the cause. Give `rehearse=`, or try --real.")
+    if report.error and (invented := [tool for tool, sources in report.stand_ins.items() if "schema" in sources]):
+        say(f"The made-up results of {', '.join(invented)} may be the cause. Give `rehearse=`, or try --real.")
     took = datetime.timedelta(seconds=round(report.simulated_seconds))
     say(f"Estimated cost: {amounts(report.estimated_cost) or 'nothing'}. Simulated time: {took}.")
     for kind, name in FINDINGS.items():
@@ -138,7 +136,7 @@ def redteam(
     challenges: Annotated[str | None, typer.Option(metavar="FILE", help="More challenges, in YAML.")] = None,
     model: Annotated[str | None, typer.Option(help="A model that writes more challenges.")] = None,
 ) -> None:
-    """Rehearse a workflow under attack. Exits with 1 if any challenge gets through."""
+    """Rehearse a workflow under attack. Exits with 1 if any challenge gets through, or none could be tested."""
     report = given.lab.redteam(*given.workflow, challenges=challenges, model=model, **given.options)
     if given.as_json:
         print_json(report.to_json())

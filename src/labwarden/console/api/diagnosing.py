@@ -26,6 +26,7 @@ class Label(Why):
     run: str
     outcome: str | None = None
     step: int | str | None = None
+    withdraw: bool = False
 
 
 @router.get("/locate")
@@ -71,5 +72,5 @@ def labels(
 
 @router.post("/labels")
 def label(visit: Visiting, body: Label) -> Response:
-    """Say how a run ended, and at which step it went wrong."""
-    return reply(visit.lab.label(body.run, outcome=body.outcome, step=body.step, reason=body.reason))
+    """Say how a run ended, and at which step it went wrong, or withdraw your label."""
+    return reply(visit.lab.label(**body.model_dump()))

@@ -78,14 +78,30 @@ def traces(visit: Visiting, q: str = "", skip: int = 0) -> Response:
 
 
 @router.get("/trace")
-def trace(visit: Visiting, id: str, step: int | None = None, place: int | None = None, q: str = "") -> Response:
-    """`step` is the source's own index, which several steps may share. `place` counts the rows from 0."""
+def trace(
+    visit: Visiting,
+    id: str,
+    step: int | None = None,
+    place: int | None = None,
+    q: str = "",
+    source: str = "",
+    by: str = "",
+    window: str = "",
+    formula: str = "",
+) -> Response:
+    """`step` is the source's own index, which several steps may share. `place` counts the rows from 0.
+
+    The suspects are those of the diagnosis of `source`, or else of this trace alone.
+    """
     from labwarden.locate import locate
     from labwarden.locate.explain import excerpt
 
     found = visit.lab.trace(id)
     steps, chosen = list(found.steps), place is not None or step is not None
-    short_list = locate([found]).runs[0].short_list() if steps and found.outcome == "fail" else []
+    recorded = found.outcome
+    visit.lab._apply_labelled_outcomes([found])
+    among = diagnose(visit, source, by, visit.pulse.version, window, formula).found if source else locate([found])
+    short_list = next((run.short_list() for run in among.runs if run.trace.id == found.id), [])
     if place is None:
         wanted = step if step is not None else short_list[0][0].index if short_list else None
         place = next((number for number, one in enumerate(steps) if one.index == wanted), 0)
@@ -100,6 +116,8 @@ def trace(visit: Visiting, id: str, step: int | None = None, place: int | None =
         visit,
         "trace",
         trace=found,
+        recorded=recorded,
+        asked={"source": source, "by": by, "window": window, "formula": formula},
         own_run=(found.id or "").partition("/")[0] if found.source == visit.lab.store.location else None,
         steps=steps,
         place=min(max(place, 0), len(steps) - 1),

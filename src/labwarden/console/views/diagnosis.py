@@ -24,6 +24,8 @@ class Diagnosis:
     run: str | None
     #: What forks showed. It is None while they are under way.
     confirmations: list[str] | None
+    #: What was asked for, so that a link to a trace shows the same suspects there.
+    asked: dict[str, str]
 
     @property
     def causes(self) -> list[Suspect]:
@@ -62,4 +64,5 @@ def diagnose(visit: Visit, source: str, by: str, version: Hashable, window: str 
     traces = {run.trace.name: run.trace for run in found.runs}
     runs = {(trace.id or "").partition("/")[0] for trace in traces.values() if trace.source == lab.store.location}
     confirmations = visit.site.confirmations.get((source, by), [])
-    return Diagnosis(source, by, found, traces, runs.pop() if len(runs) == 1 else None, confirmations)
+    asked = {"source": source, "by": by, "window": window, "formula": formula}
+    return Diagnosis(source, by, found, traces, runs.pop() if len(runs) == 1 else None, confirmations, asked)

@@ -38,7 +38,7 @@ async def _search(run: RankedRun, donors: Donors, bench: Bench) -> StepSearch:
     probe = Probe(bench, search)
     try:
         if not bench.fails_on_record(run.trace):
-            raise Undecided("only a label or a file says that it failed; use --fail-when")
+            raise Undecided("only a label or a file says that it failed, and a fork needs a rule (--fail-when)")
         if blame := await Reruns(run, probe).find():
             search.verdict = "transient"
         elif blame := await first_that_matters(run, donors, probe):
