@@ -43,7 +43,7 @@ class Imports:
 
     def _title(self, entry: Fields) -> str:
         """An entry of the first release has none, but its steps begin with the question."""
-        question, _ = json.JSONDecoder().raw_decode(self._store.blob(entry["steps"]["digest"]), 1)
+        question, _ = json.JSONDecoder().raw_decode(self._store.find_blob(entry["steps"]["digest"]) or '[""]', 1)
         return title_of(question, entry["name"])
 
     def add(self, traces: Iterable[Trace], campaign: str, by: Fields, redact: Callable[[Json], Json]) -> Fields:
