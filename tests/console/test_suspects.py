@@ -21,7 +21,7 @@ def test_the_step_that_suspects_names_is_the_one_marked_in_its_trace(page, lab, 
     rows = [
         {"run": f"r{n}", "outcome": "fail" if n % 2 else "pass", "agent": "sim", "action": action, **more}
         for n in range(30)
-        for action, more in (("mesh", {"args": {"size": n % 2}}), ("fetch", {"error": "Timeout"}), ("fetch", {}))
+        for action, more in (("mesh", {"args": {"size": n % 2}}), ("plan", {}), ("fetch", {"error": "Timeout"}))
     ]
     lab.import_traces(write("night.jsonl", "\n".join(map(json.dumps, rows))))
     page.goto("/suspects")

@@ -53,7 +53,7 @@ def test_a_nudge_mid_run_gets_a_new_schedule_that_the_picks_follow(team_lab, ben
     team_lab.nudge(run, {"prioritize": "Fe", "penalize": ["x < 8"], "budget": {"hours": 10}})
     finish(team_lab, run)
     assert team_lab.nudges(run)["in_force"] == ["budget: 100 hours", "reserve: 10 hours"]
-    assert "67% to Fe, at least: 6 hours" in text(run)
+    assert "67% to Fe: 6 hours" in text(run)
     tried = finish(team_lab, run, edit={"reserve": {"hours": 4}}).result
     assert Counter(metal for _, metal in bench.done)["Fe"] >= 4
     assert min(x for x, _ in bench.done) >= 8

@@ -118,10 +118,8 @@ class Steering:
         usable = {unit: max(0, amount - study.spent[unit]) for unit, amount in schedule.usable.items()}
         shares = {"any candidate": 1.0}
         if schedule.prioritize:
-            favoured, rest = "/".join(schedule.prioritize), "exploring the rest"
-            if revision() > 1:
-                favoured, rest = f"{favoured}, at least", "the most promising of any family"
-            shares = {favoured: schedule.focus, rest: 1 - schedule.focus}
+            rest = "exploring the rest" if revision() == 1 else "exploring the rest, at most"
+            shares = {"/".join(schedule.prioritize): schedule.focus, rest: 1 - schedule.focus}
         allocation = {name: {unit: share * amount for unit, amount in usable.items()} for name, share in shares.items()}
         rules = schedule._rules()
         if short := [name for name, fewest in schedule.diversity.items() if fewest > self._batch]:
