@@ -6,6 +6,7 @@ import pytest
 
 import labwarden as lw
 from labwarden import team
+from labwarden.campaigns import reactor
 
 NOW = datetime.datetime.now(datetime.UTC)
 
@@ -161,3 +162,16 @@ def test_a_form_that_allows_no_step_fails_and_says_why(needs, cli, change, why):
     ended = cli("form", "submit", "labwarden.campaigns.reactor:hydrogenate", json.dumps(GOOD | change), "--json")
     assert (ended.code, ended.json["status"]) == (1, "failed")
     assert all(words in str(ended.json["error"]) for words in ("none of it was done", why))
+
+
+def test_the_reactors_table_and_summary_say_what_ran(needs, lab):
+    needs(importlib.util.find_spec("cantera"), "Cantera is not installed. Install labwarden's `science` extra.")
+    form = GOOD | {"budget": 6, "temperature_range": [300, 500]}
+    run = lab.forms.submit(reactor.hydrogenate, form)
+    lab.approve(run.waiting)
+    for request in lab.resume(run).waiting:
+        lab.approve(request, edit={"temperature": "450 K"})
+    result = lab.resume(run).result
+    assert {(row["catalyst"][-5:], row["edited"]) for row in result["runs"]} == {("450 K", "temperature 500 → 450 K")}
+    assert "Ni10Cu10 450 K" in result["summary"]
+    assert [(row["limit"], row["left"]) for row in lab.budget(run) if row["unit"] == "lab_hours"] == [(6, 0)]
