@@ -41,7 +41,8 @@ def _rows(store: Store, campaign: str, run: str | None, limits: Mapping[str, flo
     for unit in limits if run else {**limits, **spent, **reserved}:
         used = {"spent": spent.get(unit, 0.0), "reserved": reserved.get(unit, 0.0)}
         left = limits[unit] - sum(used.values()) if unit in limits else None
-        rows[unit] = {"campaign": campaign, "run": run, "unit": unit, "limit": limits.get(unit), **used, "left": left}
+        rows[unit] = {"campaign": campaign, "unit": unit, "limit": limits.get(unit), **used, "left": left}
+        rows[unit] |= {"run": run} if run else {}
     return rows
 
 

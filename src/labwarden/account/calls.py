@@ -150,7 +150,8 @@ class Calls:
         }
 
     def rows(self, kinds: tuple[str, ...], failed: bool = False) -> list[dict[str, Any]]:
-        return [self.row(entry) for entry in self.entries(kinds) if not failed or self.outcome(entry) in UNSUCCESSFUL]
+        """`failed` keeps those that have ended with an error."""
+        return [self.row(entry) for entry in self.entries(kinds) if not failed or outcome_of(entry) in UNSUCCESSFUL]
 
     def progress(self) -> dict[str, Any]:
         journal, cost = self.journal, Counter[str]()

@@ -152,7 +152,9 @@ def budget(
     rows = [
         (whose, row["unit"], *("-" if row[f] is None else f"{row[f]:.6g}" for f in figures))
         for row in found
-        for whose in [row["campaign"] + (f" (run {row['run']})" if row["run"] not in (None, row["campaign"]) else "")]
+        for whose in [
+            row["campaign"] + (f" (run {row['run']})" if row.get("run") not in (None, row["campaign"]) else "")
+        ]
     ]
     return print_table(["campaign", "unit", *figures], rows)
 
