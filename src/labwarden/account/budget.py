@@ -7,7 +7,8 @@ from typing import Any
 
 from labwarden.ledger.reading import notes_of, start_of
 from labwarden.ledger.store import Store
-from labwarden.trust.admission import total
+from labwarden.trust.budget import lowest
+from labwarden.trust.facts import Facts
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
@@ -15,16 +16,12 @@ from labwarden.values.packing import unpack
 Row = dict[str, Any]
 
 
-def _lowest(*budgets: Mapping[str, float]) -> dict[str, float]:
-    return {unit: min(one[unit] for one in budgets if unit in one) for budget in budgets for unit in budget}
-
-
 def own_budget(store: Store, run: str) -> dict[str, float]:
     """From its form, or from `lw.narrow`. A fork makes its ancestors' notes again."""
     start = start_of(store, run)
     noted = [plain(unpack(note["result"], store.blob)) for note in notes_of(store, run, "narrow")]
     inherited = own_budget(store, start["parent"]["run"]) if "parent" in start else {}
-    return _lowest(inherited, *(rules.get("budget", {}) for rules in (start.get("narrow", {}), *noted)))
+    return lowest(inherited, *(rules.get("budget", {}) for rules in (start.get("narrow", {}), *noted)))
 
 
 def _ceilings(chain: LabChain, run: str) -> dict[str, float]:
@@ -35,20 +32,17 @@ def _ceilings(chain: LabChain, run: str) -> dict[str, float]:
 
 
 def _rows(store: Store, campaign: str, run: str | None, limits: Mapping[str, float]) -> dict[str, Row]:
-    whose = ("run", run) if run else ("campaign", campaign)
-    spent, reserved = (total(store, table, *whose) for table in ("spent", "holds"))
-    rows = {}
-    for unit in limits if run else {**limits, **spent, **reserved}:
-        used = {"spent": spent.get(unit, 0.0), "reserved": reserved.get(unit, 0.0)}
-        left = limits[unit] - sum(used.values()) if unit in limits else None
-        rows[unit] = {"campaign": campaign, "unit": unit, "limit": limits.get(unit), **used, "left": left}
-        rows[unit] |= {"run": run} if run else {}
+    purse, rows = Facts(store).purse(*(("run", run) if run else ("campaign", campaign)), limits), {}
+    for unit in limits if run else {**limits, **purse.spent, **purse.reserved}:
+        used = {"spent": purse.spent.get(unit, 0.0), "reserved": purse.reserved.get(unit, 0.0)}
+        about = {"campaign": campaign, **({"run": run} if run else {}), "unit": unit}
+        rows[unit] = {**about, "limit": limits.get(unit), **used, "left": purse.left.get(unit)}
     return rows
 
 
 def budget_rows(chain: LabChain, campaign: str, limits: Mapping[str, float], run: str) -> list[Row]:
     """The campaign's, then the run's own wherever that leaves less. If both count the same spend, one will do."""
-    rows, more = _rows(chain.store, campaign, None, _lowest(limits, _ceilings(chain, run))), []
+    rows, more = _rows(chain.store, campaign, None, lowest(limits, _ceilings(chain, run))), []
     for unit, own in _rows(chain.store, campaign, run, own_budget(chain.store, run)).items():
         shared = rows.get(unit, own)
         if shared is own or shared["left"] is None or own["left"] < shared["left"]:

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from labwarden.debug.scratch import ScratchSession
+from labwarden.debug.scratch import ScratchSession, ScratchStore
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
-from labwarden.runtime.approvals import estimate
+from labwarden.runtime.clearance import present
 from labwarden.runtime.scope import Call
 from labwarden.runtime.session import Setup
 from labwarden.runtime.tool_call import ToolCall
-from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.budget import Purse
+from labwarden.trust.facts import Facts, earns_trust
+from labwarden.trust.verdict import Subject, Verdict, in_words, judge
 from labwarden.values.decoding import plain
 
 #: Kinds of call that cost something or need a person. The others are simply done.
 OUTSIDE = ("tool", "model", "question", "plan")
+_WAITS = {
+    "asks": "it needs approval: ",
+    "proposal": "it needs approval: ",
+    "pauses": "it pauses the run: ",
+    "waits": "",
+}
 
 
 @dataclass
@@ -35,12 +44,16 @@ class NewCall:
     waits: str | None = None
     #: The gate would refuse it, and this says why.
     refused: str | None = None
+    #: The gate's verdict, in the words of `contract test`.
+    verdict: str = "asks"
 
 
 class DryFork(ScratchSession):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.new_calls: dict[str, NewCall] = {}
+        #: The real lab's, with this fork's calls on top.
+        self.facts = Facts(self.store.real if isinstance(self.store, ScratchStore) else None)
 
     async def perform(self, call: Call) -> Fields | None:
         self.count_call()
@@ -56,39 +69,61 @@ class DryFork(ScratchSession):
                 new.waits = "it asks a person"
         except Refused as refusal:
             new.refused = str(refusal)
+            self._settle(call, new, {"status": "refused", "error": {"code": refusal.code}})
             raise
         finally:
             new.args = None if call.kind == "model" else plain(call.args)
         if (outcome := self.suppose_outcome(call, new)) is None:
             await self.leave_open(call)
+        else:
+            self._settle(call, new, outcome)
         return outcome
 
     def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
         """What to tell the agent of a new call. None leaves it unanswered."""
         return None
 
+    def verdict_on(self, call: ToolCall, now: float) -> tuple[Subject, Verdict]:
+        subject = present(call)
+        priced = subject.price
+        subject.price = lambda: priced() or self._last_cost(call.name)
+        return subject, judge(subject, self.facts, now)
+
     def _screen(self, call: ToolCall, new: NewCall) -> None:
-        """The part of the gate that needs no person and no reservation."""
         assert self.fork is not None
         if call.invalid is not None:
             raise call.invalid
         self.fork.override(call)
-        policy, values = call.policy, call.values()
-        policy.check(values, call.typed)
-        call.extra["effect"] = policy.effect
-        if policy.effect != "sandboxed":
-            call.extra["resource"] = call.tool.resource_for(values)
-        new.rehearsed = self.rehearses(call, policy)
-        if new.rehearsed:
-            new.waits = None if self.has_stand_in(call) else "it has no stand-in, so the fork stops there"
-            return
-        new.cost = estimate(call, call.tool, values) or self._last_cost(call.name)
-        if policy.effect in WORLD_CHANGING and (earlier := self.fork.repeats(call)):
-            new.waits = f"it needs approval: run {earlier} has already made this call"
-        elif policy.effect in WORLD_CHANGING and self.journal.start.get("ask_each"):
-            new.waits = "it needs approval: this fork asks before each call that changes the world"
-        elif policy.need.approvals:
-            new.waits = f"it needs approval: {'; '.join(policy.need.why)}"
+        subject, verdict = self.verdict_on(call, time.time())
+        grounds = verdict.grounds(subject)
+        new.rehearsed, new.cost = call.rehearsed, {} if call.rehearsed else dict(verdict.estimate)
+        new.verdict = in_words(grounds)
+        if verdict.check_in is not None and not verdict.late_refusal:
+            self.warden.checked_in({"entry": verdict.check_in, "count": len(self.journal.steps[verdict.check_in])})
+        if refusal := verdict.refusal or verdict.late_refusal:
+            if refusal.code == "aborted":  # with no undo, which would really run
+                self.end("failed", f"Aborted at {call.path}: {grounds[0].why}.")
+            raise refusal
+        whys = [_WAITS[ground.kind] + ground.why for ground in grounds if ground.kind in _WAITS]
+        if call.rehearsed and not self.has_stand_in(call):
+            whys.append("it has no stand-in, so the fork stops there")
+        new.waits = "; ".join(whys) or None
+        if not call.rehearsed:
+            for key in call.policy.check_ins:
+                self.journal.steps[key].add(call.path)
+            self.facts.suppose_start(subject.run, call.policy.tool, time.time(), end=0)
+            self.facts.suppose_cost(self.purses, spent={}, reserved=new.cost)
+
+    @property
+    def purses(self) -> list[Purse]:
+        return self.warden.gate.purses(self.facts, self.journal.run, self.journal.campaign)
+
+    def _settle(self, call: Call, new: NewCall, ending: Fields) -> None:
+        """A call that is supposed to have ended has spent its estimate, and counts for its agent's streak."""
+        if isinstance(call, ToolCall) and not call.rehearsed:
+            cost = new.cost if ending.get("executed") else {}
+            self.facts.suppose_cost(self.purses, spent=cost, reserved={unit: -n for unit, n in cost.items()})
+            self.facts.suppose_ending(call.policy.earners, earns_trust(ending, edited=False))
 
     def _last_cost(self, name: str) -> dict[str, float]:
         parent = self.journal.parent

@@ -11,6 +11,7 @@ from labwarden.debug.rehearsal import Rehearsal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay import show_call
 from labwarden.runtime.tools import Tool
+from labwarden.trust.budget import exceeds
 from labwarden.values.decoding import decode, plain
 from labwarden.values.units import show
 
@@ -73,7 +74,7 @@ def _from_history(session: Rehearsal) -> Iterator[Fields]:
             said = f"{late} of {len(recorded)} recorded calls of {tool.name} took longer"
             yield finding("optimistic", None, f"{said} than its timeout of {tool.timeout:g} s.")
     for unit, amount in added([session.estimated, *extra]).items():
-        if amount > session.warden.gate.budget.get(unit, amount) * (1 + 1e-9):
+        if exceeds(amount, session.warden.gate.budget.get(unit, amount)):
             limit = show(session.warden.gate.budget[unit])
             yield finding(
                 "budget", None, f"By its history the run needs {amount:.4g} {unit}, and the budget is {limit}."

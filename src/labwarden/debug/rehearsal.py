@@ -14,7 +14,6 @@ from typing import Any
 from labwarden.debug.batch_queue import BatchQueue, JobFailed
 from labwarden.debug.scratch import ScratchSession
 from labwarden.debug.stand_ins import History, from_schema, made_up, sample
-from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
@@ -22,10 +21,10 @@ from labwarden.runtime.desk import Desk
 from labwarden.runtime.scope import Call
 from labwarden.runtime.session import Setup
 from labwarden.runtime.tool_call import ToolCall
+from labwarden.trust.budget import Purse, lowest
 from labwarden.trust.gate import Policy
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
-from labwarden.values.units import show
 
 _IN_PROCESS_MODELS = ("function:", "test")
 
@@ -111,11 +110,8 @@ class Rehearsal(ScratchSession):
 
     def _charge(self, call: ToolCall) -> None:
         gate = self.warden.gate
-        for unit, amount in call.estimate.items():
-            limit = min((budget[unit] for budget in (gate.budget, gate.run_budget) if unit in budget), default=None)
-            if limit is not None and self.estimated[unit] + amount > limit * (1 + 1e-9):
-                left = f"{show(limit - self.estimated[unit])} of {show(limit)} left"
-                raise Refused("budget", f"{call.name} refused: it needs {show(amount, unit)}, with {left}.")
+        purse = Purse("run", self.journal.run, lowest(gate.budget, gate.run_budget), self.estimated, {})
+        purse.check(call.name, call.estimate)
         self.estimated.update(call.estimate)
 
     async def act(self, call: ToolCall, values: dict[str, Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -11,6 +10,7 @@ from typing import Any
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.debug.preview import OriginalCosts
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.outcomes import NOT_PERMITTED
 from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse import Fork
@@ -18,11 +18,10 @@ from labwarden.runtime.reuse_rules import ReuseRules
 from labwarden.runtime.scope import Call
 from labwarden.runtime.session import Setup
 from labwarden.runtime.tool_call import ToolCall
+from labwarden.trust.budget import Purse
+from labwarden.trust.facts import Facts
+from labwarden.trust.verdict import Subject, Verdict
 from labwarden.values.canonical import TAG, Json
-from labwarden.values.units import show
-
-_SLACK = 1 + 1e-9  # as the real budget has
-_DECIDED_BY_PEOPLE = ("denied", "expired", "withdrawn")
 
 
 def names_in(encoded: Json) -> Iterator[str]:
@@ -82,8 +81,8 @@ class _RecordStands(ReuseRules):
         supposed, code = self._supposing.supposed, entry.get("error", {}).get("code")
         if code == "budget" and supposed.budget:
             return "the budget refused it in the run"
-        regates = supposed.regate and code not in _DECIDED_BY_PEOPLE and not call.options
-        if regates and (why := "the gate refused it" if code else self._gate_objection(call, call.tool, entry)):
+        regates = supposed.regate and code not in NOT_PERMITTED and not call.options
+        if regates and (why := "the gate refused it" if code else self._supposing.refusal_of(call, entry)):
             return why
         return None if code else self._supposing.set_aside(call, entry)
 
@@ -94,16 +93,35 @@ class Supposing(DryFork):
         assert self.journal.parent is not None
         self.supposed = supposed
         self._cost_of = OriginalCosts(self.journal.parent)
-        self._spent: Counter[str] = Counter()
+        self.facts = Facts(None)  # the question is about the past, so what the lab has done since does not count
+        self._purse = self.facts.purse("campaign", self.journal.campaign, supposed.budget)
         self._outcomes: dict[str, Fields] = {}
+
+    @property
+    def purses(self) -> list[Purse]:
+        """A new call is charged to the supposed budget as soon as it is made."""
+        return []
 
     def make_fork(self, parent: Journal) -> Fork:
         return Fork(self, parent, _RecordStands(self, parent))
 
+    def verdict_on(self, call: ToolCall, now: float) -> tuple[Subject, Verdict]:
+        """The budget is the supposition's to judge."""
+        subject, verdict = super().verdict_on(call, now)
+        if verdict.late_refusal and verdict.late_refusal.code == "budget":
+            verdict.late_refusal = None
+        return subject, verdict
+
+    def refusal_of(self, call: ToolCall, entry: Fields) -> str | None:
+        _, verdict = self.verdict_on(call, entry["at"])
+        return "the contract now refuses it" if verdict.refusal or verdict.late_refusal else None
+
     def set_aside(self, call: ToolCall, entry: Fields) -> str | None:
         cost = self._cost_of(entry)
         if (outcome := self._obstacle(entry["name"], entry.get("estimate") or cost)) is None:
-            self._spent.update(cost)
+            self.facts.suppose_cost([self._purse], spent=cost, reserved={})
+            if entry.get("executed") and not entry.get("rehearsed"):  # rules and canaries count it
+                self.journal.count_outcome(entry)
             if entry["path"] not in self.supposed.tainted:
                 return None
             outcome = _failure("InvalidData", f"{', '.join(self.supposed.invalid)} is invalid")
@@ -113,11 +131,10 @@ class Supposing(DryFork):
     def _obstacle(self, tool: str, estimate: Mapping[str, float]) -> Fields | None:
         if tool in self.supposed.unavailable:
             return _failure("Unavailable", f"{tool} is unavailable")
-        for unit, limit in self.supposed.budget.items():
-            if estimate.get(unit) and self._spent[unit] + estimate[unit] > limit * _SLACK:
-                left = show(max(limit - self._spent[unit], 0))
-                message = f"{tool} refused: it needs {show(estimate[unit], unit)}, and the budget has {left} left."
-                return {"status": "refused", "error": {"kind": "Refused", "code": "budget", "message": message}}
+        try:
+            self._purse.check(tool, {unit: amount for unit, amount in estimate.items() if amount})
+        except Refused as refusal:
+            return {"status": "refused", "error": {"kind": "Refused", "code": "budget", "message": str(refusal)}}
         return None
 
     async def perform(self, call: Call) -> Fields | None:
@@ -132,7 +149,7 @@ class Supposing(DryFork):
 
     def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
         if (outcome := self._obstacle(call.name, new.cost)) is None:
-            self._spent.update(new.cost)
+            self.facts.suppose_cost([self._purse], spent=new.cost, reserved={})
         else:
             del self.new_calls[call.path]
         return outcome

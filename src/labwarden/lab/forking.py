@@ -157,15 +157,15 @@ class Forking(LabBase):
         from labwarden.account.budget import own_budget
         from labwarden.debug.dry_fork import DryFork
         from labwarden.debug.preview import Guessing, summarise
-        from labwarden.trust.admission import total
+        from labwarden.trust.budget import lowest
+        from labwarden.trust.facts import Facts
 
         self._person("run")  # the agent's own code does run
         draft = self._draft_fork(run, edits)
-        used = [total(self._store, table, "campaign", str(draft.campaign)) for table in ("spent", "holds")]
-        budget = draft.contract.budget if draft.contract else {}
-        left = {unit: limit - sum(part.get(unit, 0) for part in used) for unit, limit in budget.items()}
-        own = own_budget(self._store, self._run_id(run))  # a fork has that afresh
-        left |= {unit: min(limit, left.get(unit, limit)) for unit, limit in own.items()}
+        shared = Facts(self._store).purse(
+            "campaign", str(draft.campaign), draft.contract.budget if draft.contract else {}
+        )
+        left = lowest(shared.left, own_budget(self._store, self._run_id(run)))  # a fork has its own afresh
         guessed = await self._play(draft, Guessing, lambda session: session.new_calls)
         return await self._play(draft, DryFork, lambda sure: summarise(sure, guessed, left))
 

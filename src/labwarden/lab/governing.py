@@ -54,8 +54,8 @@ class Governing(LabBase):
         """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
         from labwarden.lab.launching import recorded_contract
         from labwarden.lab.trying import remembered_tools
+        from labwarden.ledger.accounts import streak_of
         from labwarden.trust.actions import Actor
-        from labwarden.trust.admission import streak
         from labwarden.trust.describing import describe_agent, describe_lab
         from labwarden.trust.gate import Gate
 
@@ -67,7 +67,7 @@ class Governing(LabBase):
             rules = entry[1] if (entry := contract and contract.rules_for(actor.name, actor.role)) else None
             earned = None
             if rules and rules.earn_after:
-                earned = {"streak": streak(self._store, actor.name, actor.version), "needed": rules.earn_after}
+                earned = {"streak": streak_of(self._store, actor.name, actor.version), "needed": rules.earn_after}
             about = {"agent": actor.name, "role": actor.role, "version": actor.version, "earned": earned}
             agents.append({**about, "autonomy": rules and rules.autonomy, "may": describe_agent(gate, actor, tools)})
         return {

@@ -21,7 +21,8 @@ from labwarden.trust.contract import Contract
 from labwarden.trust.fit import check_fit
 from labwarden.trust.gate import Gate
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.trial import PastCall, RememberedTool, Trial, Verdict
+from labwarden.trust.trial import PastCall, RememberedTool, Trial
+from labwarden.trust.verdict import in_words
 from labwarden.values.decoding import decode, plain
 
 
@@ -54,11 +55,8 @@ def _past_calls(journal: Journal, tools: Mapping[str, ToolFacts]) -> Iterator[tu
                 cost = tool.estimate(decode(args, may_import=True))
         actor, result = journal.actors(entry["path"])[-1], journal.unpack(entry.get("result"))
         met = [gate for seq, gate in gates if seq < entry.get("intent", entry["seq"])]
-        yield PastCall(journal.run, journal.campaign, actor, tool, entry, args, result, cost), met[-1]
-
-
-def _in_words(verdicts: list[Verdict]) -> str:
-    return ", ".join(dict.fromkeys(verdict.kind for verdict in verdicts)) or "runs"
+        made = max(journal.results.get(entry.get("after") or "", journal.start)["at"], journal.start["at"])
+        yield PastCall(journal.run, journal.campaign, actor, tool, entry, args, result, cost, made), met[-1]
 
 
 def try_contract(chain: LabChain, contract: Contract, journals: Sequence[Journal]) -> dict[str, Any]:
@@ -78,14 +76,14 @@ def try_contract(chain: LabChain, contract: Contract, journals: Sequence[Journal
     if not warnings:  # with code missing, a tool that was never called would look like a slip
         warnings = check_fit(contract, every_tool, roles)
     then, now, gate, changed = Trial(), Trial(), Gate(contract), []
-    for call, met in sorted(past, key=lambda pair: pair[0].started):
+    for call, met in sorted(past, key=lambda pair: (pair[0].made, pair[0].started)):
         was, would = then.judge(met, call), now.judge(gate, call)
         before, after = ({(verdict.kind, verdict.detail) for verdict in side} for side in (was, would))
         if before != after:
             whys = [verdict.why for verdict in would if (verdict.kind, verdict.detail) not in before]
             whys = whys or [f"no longer: {one.why}" for one in was if (one.kind, one.detail) not in after]
             about = {"run": call.run, "path": call.entry["path"], "tool": call.tool.name, "args": plain(call.args)}
-            changed.append({**about, "was": _in_words(was), "would": _in_words(would), "why": "; ".join(whys)})
+            changed.append({**about, "was": in_words(was), "would": in_words(would), "why": "; ".join(whys)})
     summary = Counter((change["tool"], change["was"], change["would"]) for change in changed)
     return {
         "runs": len(journals),

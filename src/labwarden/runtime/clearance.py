@@ -9,9 +9,9 @@ from labwarden.errors import Refused
 from labwarden.runtime import alarms, holds
 from labwarden.runtime.approvals import Approvals, estimate, offer
 from labwarden.runtime.scope import Abandoned
-from labwarden.trust.actions import WORLD_CHANGING
-from labwarden.trust.admission import streak
-from labwarden.trust.gate import Need, Policy
+from labwarden.trust.budget import Amounts
+from labwarden.trust.facts import Facts
+from labwarden.trust.verdict import Subject, permit
 from labwarden.values.decoding import decode
 
 if TYPE_CHECKING:
@@ -37,8 +37,14 @@ async def clear(call: ToolCall) -> None:
             await _offer_options(call, approvals)
             continue
         policy, call.basis = call.policy, None
-        _judge(call, policy)
-        need = _need(call, policy)
+        if policy.earners or (policy.before and "spend" in policy.before.uses):
+            session.recorder.commit()  # the facts are read from the index
+        subject = present(call)
+        verdict = permit(subject, Facts(session.store))
+        need, call.alarms = verdict.need, verdict.alarms
+        alarms.sound(call, verdict.alarms)
+        if verdict.refusal is not None:
+            raise verdict.refusal
         if warden.halted or await holds.for_drift(call):
             continue
         if call.rehearsed:
@@ -51,52 +57,38 @@ async def clear(call: ToolCall) -> None:
         if need.approvals and not approvals.suffice(need, policy):
             await approvals.ask(need, policy)
             continue
+        if verdict.late_refusal is not None:
+            raise verdict.late_refusal
         if (
             await holds.for_canary(call, policy)
-            or await holds.for_check_in(call, policy)
+            or await holds.for_check_in(call, policy, verdict.check_in)
             or await holds.for_resource(call)
         ):
             continue
-        if await session.dispatcher.admit(call, policy):
+        if await session.dispatcher.admit(call, subject):
             return
 
 
-def _judge(call: ToolCall, policy: Policy) -> None:
-    session, tool = call.session, call.tool
+def present(call: ToolCall) -> Subject:
+    """The call as the verdict takes it. Its records will say what it was judged as."""
+    session, tool, policy = call.session, call.tool, call.policy
     call.extra["effect"] = policy.effect
     if session.warden.gate.digest:
         call.extra["contract"] = session.warden.gate.digest[7:23]
     values = call.values() if policy.bounds or callable(tool.cost) or callable(tool.resource) else {}
-    policy.check(values, call.typed)
-    if policy.rules.options and not call.options:
-        problem = "the contract wants a person to pick between two options. Offer them with lw.choose"
-        raise Refused("options", f"{call.name} refused: {problem}.")
-    call.estimate = estimate(call, tool, values)
-    if call.estimate:
-        session.warden.gate.check_units(call.name, call.estimate)
-    if policy.effect != "sandboxed":
-        try:
-            call.extra["resource"] = tool.resource_for(values)
-        except Exception as error:
-            raise Refused("resource", f"{call.name} refused: its `resource=` raised {error!r}. Mend it.") from None
-    call.rehearsed = session.rehearses(call, policy)
 
+    def price() -> Amounts:
+        call.estimate = estimate(call, tool, values)
+        if policy.effect != "sandboxed":
+            try:
+                call.extra["resource"] = tool.resource_for(values)
+            except Exception as error:
+                raise Refused("resource", f"{call.name} refused: its `resource=` raised {error!r}. Mend it.") from None
+        subject.rehearsed = call.rehearsed = session.rehearses(call, policy)
+        return call.estimate
 
-def _need(call: ToolCall, policy: Policy) -> Need:
-    session, need = call.session, policy.need
-    for why in alarms.before(call):
-        need = need.plus(why, grantable=False)
-    for actor, wanted in policy.earners:
-        session.recorder.commit()
-        if (earned := streak(session.store, actor.name, actor.version)) < wanted:
-            need = need.plus(
-                f"{actor.name} proposes until {wanted} calls in a row succeed; it has {earned}", proposal=True
-            )
-    if session.fork is not None and policy.effect in WORLD_CHANGING and (earlier := session.fork.repeats(call)):
-        need = need.plus(f"run {earlier} has already called {call.name}, and this would do it again", grantable=False)
-    if policy.effect in WORLD_CHANGING and session.journal.start.get("ask_each"):
-        need = need.plus("this fork asks before each call that changes the world", grantable=False)
-    return need
+    subject = call.subject(values, price)
+    return subject
 
 
 async def _offer_options(call: ToolCall, approvals: Approvals) -> None:

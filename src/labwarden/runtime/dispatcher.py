@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from labwarden.errors import Refused
+from labwarden.ledger.accounts import holds_anything
 from labwarden.runtime.scope import Abandoned
-from labwarden.trust.admission import Admission, Queued
-from labwarden.trust.gate import Policy
+from labwarden.trust.facts import Facts
+from labwarden.trust.verdict import Queued, Subject, admit
 from labwarden.values.canonical import Json
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _MOST_THREADS = 1000  # further calls wait before their intent, so a crash leave
 @dataclass
 class _Ticket:
     call: ToolCall
-    policy: Policy
+    subject: Subject
     #: True to start, False to go through the gate again, or a refusal.
     answer: bool | Refused | None = None
 
@@ -38,12 +39,12 @@ class Dispatcher:
         #: Whether anything has happened that could let a waiting call start.
         self.stirred = False
 
-    async def admit(self, call: ToolCall, policy: Policy) -> bool:
+    async def admit(self, call: ToolCall, subject: Subject) -> bool:
         tool = call.tool
-        if not (self._needs_intent(call, policy) or (not tool.is_async and len(self._threads) >= _MOST_THREADS)):
+        if not (self._needs_intent(call, subject) or (not tool.is_async and len(self._threads) >= _MOST_THREADS)):
             self._count_thread(call)
             return True
-        ticket = _Ticket(call, policy)
+        ticket = _Ticket(call, subject)
         self._lines[call.name].append(ticket)
         self.stirred = True
         try:
@@ -61,10 +62,10 @@ class Dispatcher:
         return ticket.answer
 
     @staticmethod
-    def _needs_intent(call: ToolCall, policy: Policy) -> bool:
-        rules = policy.rules
-        limited = rules.max_concurrent or rules.rate or policy.windows
-        costs = call.estimate or call.session.warden.unestimated(call)
+    def _needs_intent(call: ToolCall, subject: Subject) -> bool:
+        rules, gate = subject.policy.rules, subject.gate
+        limited = rules.max_concurrent or rules.rate or subject.policy.windows
+        costs = call.estimate or any(unit in gate.budget or unit in gate.run_budget for unit in subject.charges)
         return bool(call.changes_world or costs or call.tool.reconcile or limited)
 
     @property
@@ -120,34 +121,33 @@ class Dispatcher:
             session.steering.listen()  # a stop that was committed before us holds
             if session.warden.halted:
                 return self.send_back()
-            gate, journal = session.warden.gate, session.journal
-            admission = Admission(
-                session.store, journal.run, journal.campaign, gate.budget, gate.run_budget, gate.timezone
-            )
+            facts = Facts(session.store)
             for name, line in list(self._lines.items()):
-                self._serve(name, line, admission)
+                self._serve(name, line, facts)
         return None
 
-    def _serve(self, name: str, line: deque[_Ticket], admission: Admission) -> None:
+    def _serve(self, name: str, line: deque[_Ticket], facts: Facts) -> None:
         self.queued.pop(name, None)
         while line:
             ticket, call = line[0], line[0].call
             if ticket.answer is None and not call.abandoned:
-                if not self._session.warden.still_clear(call, admission.promised):
+                if not self._session.warden.still_clear(call, facts):
                     self._answer(line.popleft(), False)
                     continue
                 try:
                     if not call.tool.is_async and len(self._threads) >= _MOST_THREADS:
-                        queued: Queued | None = Queued(f"{_MOST_THREADS} calls are running in threads")
+                        queued: Queued | None = Queued("threads", f"{_MOST_THREADS} calls are running in threads")
                     else:
-                        admission.check_unspent(call.name, self._session.warden.unestimated(call))
-                        queued = admission.admit(ticket.policy.tool, call.estimate, ticket.policy)
+                        queued = admit(ticket.subject, call.estimate, facts, time.time())
                 except Refused as refused:
                     self._answer(line.popleft(), refused)
                     continue
                 if queued is not None:
                     self.queued[name] = queued
                     return
+                facts.suppose_start(ticket.subject.run, ticket.subject.policy.tool, time.time())
+                if call.estimate:  # the index shows it only after the commit
+                    facts.suppose_cost(ticket.subject.purses(facts), spent={}, reserved=call.estimate)
                 self._write_intent(call)
                 self._count_thread(call)
                 self._answer(ticket, True)
@@ -159,7 +159,7 @@ class Dispatcher:
         store, run = self._session.store, self._session.journal.run
 
         def is_moving(holder: str) -> bool:  # or has just ended, and let go
-            return store.is_locked(holder) or not store.query("SELECT 1 FROM holds WHERE run = ? LIMIT 1", (holder,))
+            return store.is_locked(holder) or not holds_anything(store, holder)
 
         moments = [
             queued.until or time.time()

@@ -92,8 +92,6 @@ async def for_canary(call: ToolCall, policy: Policy) -> bool:
     if wanted is None:
         return False
     first = session.journal.outcomes[call.name][:wanted]
-    if not all(first):
-        raise Refused("canary", f"{call.name} refused: its canary call failed. Mend the cause, then fork the run.")
     sent = session.warden.canaries(call.name)
     if len(first) == wanted or call.path in sent:
         return False
@@ -104,20 +102,19 @@ async def for_canary(call: ToolCall, policy: Policy) -> bool:
     return True
 
 
-async def for_check_in(call: ToolCall, policy: Policy) -> bool:
+async def for_check_in(call: ToolCall, policy: Policy, key: str | None) -> bool:
+    """`key` is the contract entry that is due to check in."""
     if not policy.check_ins:
         return False
     session, journal = call.session, call.session.journal
-    for key, every in policy.check_ins.items():
-        steps, last = journal.steps[key], session.warden.last_check_in(key)
-        if call.path not in steps and len(steps) - last >= every:
-            fields = {"why": [f"{key} has made {len(steps) - last} calls since a person last looked"]}
-            fields |= {"entry": key, "count": len(steps)}  # type: ignore[dict-item]
-            closed = await session.desk.ask(call, "check-in", fields, key, last, shared=True)
-            if closed["outcome"] != "approved":
-                raise refusal(closed, f"{call.name}, after a check-in,")
-            session.warden.checked_in(journal.requests[closed["request"]])
-            return True
+    if key is not None:
+        count, last = len(journal.steps[key]), session.warden.last_check_in(key)
+        fields = {"why": [f"{key} has made {count - last} calls since a person last looked"], "entry": key}
+        closed = await session.desk.ask(call, "check-in", {**fields, "count": count}, key, last, shared=True)
+        if closed["outcome"] != "approved":
+            raise refusal(closed, f"{call.name}, after a check-in,")
+        session.warden.checked_in(journal.requests[closed["request"]])
+        return True
     for key in policy.check_ins:
         journal.steps[key].add(call.path)
     call.extra["steps"] = list(policy.check_ins)

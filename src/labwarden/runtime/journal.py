@@ -161,13 +161,16 @@ class Journal:
                 data = {**(begun.intent or {}), **data}
             data = {**data, "attempts": begun.attempts, "requests": begun.requests}
         if data.get("executed") and not data.get("rehearsed"):
-            self.outcomes[data["name"]].append(data["status"] == "ok")
-            self.failures[data["name"]] += data["status"] != "ok"
+            self.count_outcome(data)
             if "cost" in data:
                 self.last_cost[data["name"]] = data["cost"]
         for key in data.get("steps", ()):
             self.steps[key].add(data["path"])
         return self._add(data)
+
+    def count_outcome(self, result: Fields) -> None:
+        self.outcomes[result["name"]].append(result["status"] == "ok")
+        self.failures[result["name"]] += result["status"] != "ok"
 
     def _add(self, item: Fields) -> Fields:
         self.items.append(item)

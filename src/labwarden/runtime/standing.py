@@ -9,6 +9,7 @@ from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields
 from labwarden.runtime.undo import owes_undo
 from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.facts import earns_trust
 from labwarden.trust.requests import PAUSES
 
 if TYPE_CHECKING:
@@ -87,16 +88,9 @@ def conclude(session: Session, status: Fields) -> None:
 def consequences(call: ToolCall, fields: Fields) -> Fields:
     """What a result means for later calls: for earned autonomy, and for reuse in a fork."""
     found: Fields = {}
-    judges_agent = fields.get("executed") or fields.get("error", {}).get("code") in (
-        "denied",
-        "limit",
-        "value",
-        "path",
-        "uri",
-    )
-    if (earners := call.policy.earners) and judges_agent and not call.rehearsed and fields["status"] != "cancelled":
-        success = fields["status"] == "ok" and "edit" not in call.extra
-        found["streaks"] = [[actor.name, actor.version, success] for actor, _ in earners]
+    if (earners := call.policy.earners) and not call.rehearsed:
+        earned = earns_trust(fields, edited="edit" in call.extra)
+        found |= {} if earned is None else {"streaks": [[actor.name, actor.version, earned] for actor, _ in earners]}
     if call.extra.get("effect") == "read":
         resource, intents = (
             call.extra.get("resource"),

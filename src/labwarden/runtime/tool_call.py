@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,10 @@ from labwarden.runtime.scope import Call, Scope
 from labwarden.runtime.tools import Tool
 from labwarden.runtime.turns import Turn
 from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.budget import Amounts
+from labwarden.trust.escalation import Alarm
 from labwarden.trust.gate import Policy
+from labwarden.trust.verdict import Subject
 from labwarden.values.canonical import Json, digest, tagged
 from labwarden.values.conversions import as_recorded
 from labwarden.values.decoding import decode
@@ -55,6 +58,8 @@ class ToolCall(Call):
         self.typed: Mapping[str, Any] = {}
         self.options: list[tuple[Option, Json]] = []
         self.rehearsed = False
+        #: Those that held when it last went through the gate.
+        self.alarms: Sequence[Alarm] = ()
         self.estimate: dict[str, float] = {}
         #: What the approval that lets it start rests on.
         self.basis: Fields | None = None
@@ -109,6 +114,27 @@ class ToolCall(Call):
     @property
     def policy(self) -> Policy:
         return self.session.warden.policy(self.tool, self.scope.actor)
+
+    def subject(self, values: Mapping[str, object] | None = None, price: Callable[[], Amounts] = dict) -> Subject:
+        """With what its run has done so far. Only `permit` needs the two arguments."""
+        session, journal, policy = self.session, self.session.journal, self.policy
+        acts = policy.effect in WORLD_CHANGING
+        unseen = {
+            key: len(journal.steps[key]) - session.warden.last_check_in(key)
+            for key in policy.check_ins
+            if self.path not in journal.steps[key]
+        }
+        return Subject(
+            session.warden.gate, policy, journal.run, journal.campaign, self.name, self.scope.actor.name, self.args,
+            values or {}, price, self.typed,
+            charges=session.chain.charges.get(self.name, ()),
+            offers_options=bool(self.options),
+            outcomes=journal.outcomes[self.name],
+            failures=journal.failures[self.name],
+            unseen=unseen,
+            repeats=session.fork.repeats(self) if acts and session.fork is not None else None,
+            ask_each=acts and bool(journal.start.get("ask_each")),
+        )  # fmt: skip
 
     @property
     def changes_world(self) -> bool:

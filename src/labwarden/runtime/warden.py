@@ -5,22 +5,22 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
-from labwarden.runtime import alarms
 from labwarden.runtime.approvals import still_as_approved
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import WORLD_CHANGING, Actor
-from labwarden.trust.admission import streak
+from labwarden.trust.budget import lowest
 from labwarden.trust.channels import no_mail_channel
 from labwarden.trust.contract import Contract, Narrowing
-from labwarden.trust.escalation import Alarm
+from labwarden.trust.facts import Facts
 from labwarden.trust.gate import Gate, Policy
+from labwarden.trust.verdict import alarms_of, unearned
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode_loosely
 
@@ -37,8 +37,6 @@ class Warden:
         self.gate = Gate(contract, self._narrowings)
         #: Tools whose version and schema have been checked against the lab's pins.
         self.pinned: set[Tool[Any]] = set()
-        #: By path, the alarms that held when a call that has not ended went through the gate.
-        self.sounded: dict[str, list[Alarm]] = {}
         self._canaries: dict[str, set[str]] = {}
         self._check_ins: dict[str, int] = {}
         #: By resource, the calls that block it, and whether each blocks reads too.
@@ -89,26 +87,28 @@ class Warden:
         """Calls that are queued go through the new gate."""
         knobs = self._session.steering
         self.gate = Gate(self.gate.contract, [*self._narrowings, knobs.narrowing()])
-        ceilings = knobs.budget_ceilings()
-        self.gate.budget = self.gate.budget | {u: min(a, self.gate.budget.get(u, a)) for u, a in ceilings.items()}
+        self.gate.budget = lowest(self.gate.budget, knobs.budget_ceilings())
         self._session.dispatcher.send_back()
 
     def policy(self, tool: Tool[Any], actor: Actor) -> Policy:
         return self.gate.policy(tool, actor) if tool.kind == "tool" else Policy(tool.name, "sandboxed")
 
-    def still_clear(self, call: ToolCall, promised: Mapping[str, float]) -> bool:
+    def still_clear(self, call: ToolCall, facts: Facts) -> bool:
         """For a call that has waited in line, inside the transaction that would admit it."""
-        policy, store = call.policy, self._session.store
+        policy = call.policy
         try:
             for bound in policy.bounds:
                 if bound.kind in ("paths", "uris"):  # a link may lead elsewhere by now
                     bound.check(call.name, call.values())
         except Refused:
             return False
-        has_lapsed = "approved_by" not in call.extra and any(
-            streak(store, actor.name, actor.version) < wanted for actor, wanted in policy.earners
-        )
-        return not (has_lapsed or alarms.has_new(call, promised)) and still_as_approved(call)
+        if "approved_by" not in call.extra and unearned(policy, facts):
+            return False
+        if policy.before is not None and policy.before.follows_run:
+            holding = alarms_of(policy.before, call.subject(), call.estimate, facts)
+            if any(alarm not in call.alarms for alarm in holding):
+                return False
+        return still_as_approved(call)
 
     def note_charges(self, call: ToolCall, charged: Iterable[str]) -> None:
         """Let every run of the lab know of a unit that this tool charges and does not estimate."""
@@ -116,11 +116,6 @@ class Warden:
         if call.kind == "tool" and (units := set(charged) - call.estimate.keys() - chain.charges[call.name]):
             chain.tell("charges", {"tool": call.name, "units": sorted(units)})
             chain.refresh()
-
-    def unestimated(self, call: ToolCall) -> list[str]:
-        """The budgeted units that the tool is known to charge, of which this call's estimate says nothing."""
-        units = self._session.chain.charges.get(call.name, ()) if not call.rehearsed else ()
-        return [u for u in units if u not in call.estimate and (u in self.gate.budget or u in self.gate.run_budget)]
 
     def pauses(self) -> list[Fields]:
         return list(self._journal.open_pauses.values())
@@ -182,7 +177,6 @@ class Warden:
         )
 
     def attempt_ended(self, call: Call, is_last: bool) -> None:
-        self.sounded.pop(call.path, None)
         if "resource" in call.extra:
             self._unblock(call.extra["resource"], call.path)
         if is_last and call.path in self._canaries.get(call.name, ()):

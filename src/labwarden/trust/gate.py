@@ -1,4 +1,4 @@
-"""The one gate. It only judges: it stores nothing and waits for nothing."""
+"""What a contract says about each agent calling each tool. verdict.py applies that to a call."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from labwarden.errors import BadInput, Refused
 from labwarden.trust.actions import EFFECTS, ROLE_CEILINGS, WORLD_CHANGING, Actor, Effect, ToolFacts
 from labwarden.trust.bounds import Bound, Misfit, fit_bounds
+from labwarden.trust.budget import Purse, lowest
 from labwarden.trust.contract import AgentRules, Contract, Narrowing, RequestRules, ToolRules
 from labwarden.trust.escalation import Rules
+from labwarden.trust.facts import Facts
 from labwarden.trust.fit import bounds_of
 
 
@@ -76,15 +78,19 @@ class Gate:
         self.budget = contract.budget if contract else {}
         self.requests = contract.requests if contract else RequestRules()
         self.timezone = contract.timezone if contract else "UTC"
-        self.run_budget: dict[str, float] = {}
-        for unit, amount in (entry for narrowing in narrowings for entry in narrowing.budget.items()):
-            self.run_budget[unit] = min(amount, self.run_budget.get(unit, amount))
+        self.run_budget = lowest(*(narrowing.budget for narrowing in narrowings))
         self._policies: dict[tuple[ToolFacts, Actor], Policy] = {}
 
     def policy(self, tool: ToolFacts, actor: Actor) -> Policy:
         if (policy := self._policies.get((tool, actor))) is None:
             policy = self._policies[tool, actor] = self._work_out(tool, actor)
         return policy
+
+    def purses(self, facts: Facts, run: str, campaign: str) -> list[Purse]:
+        """Those that a limit or a rule may be about."""
+        is_watched = self.budget or (self.contract and self.contract.escalate)
+        shared = [facts.purse("campaign", campaign, self.budget)] if is_watched else []
+        return [*shared, facts.purse("run", run, self.run_budget)] if self.run_budget else shared
 
     def check_units(self, tool: str, estimate: Mapping[str, float]) -> None:
         """A slip in a unit's name must not lift its budget. Costs that are functions are first seen here."""

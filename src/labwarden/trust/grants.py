@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.records import Fields
-from labwarden.trust.admission import SLACK
 from labwarden.trust.basis import basis_of, changed_files, changed_version
+from labwarden.trust.budget import exceeds
 from labwarden.trust.decisions import OpenRequest, added_up
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person, approver_since
@@ -59,7 +59,7 @@ class Grant:
             return f"its {min(self.max_calls, bound['calls'])} calls or its time would be used up"
         for unit, amount in cost.items():
             # A unit that the grant does not name was not granted.
-            if amount > (most := min(self.max_cost.get(unit, 0), bound["cost"].get(unit, math.inf))) * SLACK:
+            if exceeds(amount, most := min(self.max_cost.get(unit, 0), bound["cost"].get(unit, math.inf))):
                 return f"the calls would cost {show(amount, unit)}, and it allows {show(most)}"
         return None
 
@@ -78,7 +78,7 @@ class Grant:
         for unit, amount in request.cost.items():
             if amount and unit not in self.max_cost:
                 found.append(f"a call costs {show(amount, unit)}, and the grant allows none")
-            if self.max_cost.get(unit, 0) > bound["cost"].get(unit, math.inf) * SLACK:
+            if exceeds(self.max_cost.get(unit, 0), bound["cost"].get(unit, math.inf)):
                 found.append(f"the contract lets a grant cover {show(bound['cost'][unit], unit)} at most")
         return found
 

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
 from labwarden.trust.actions import Actor, Effect, Schema, ToolFacts
-from labwarden.trust.admission import SLACK
 from labwarden.trust.bounds import source_problem
-from labwarden.trust.contract import parse_rate
-from labwarden.trust.escalation import Rules
+from labwarden.trust.facts import Facts, earns_trust
 from labwarden.trust.gate import Gate, Policy
-from labwarden.trust.schedule import next_opening
+from labwarden.trust.verdict import Ground, Subject, alarm_grounds, alarms_of, judge
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode, plain
-from labwarden.values.units import show
-
-_BY_ALARM = {"notify": "notifies", "pause": "pauses", "ask": "asks", "abort": "aborts", "abort-and-undo": "aborts"}
 
 
 @dataclass(eq=False)
@@ -46,112 +41,66 @@ class PastCall:
     args: Json
     result: Json
     cost: dict[str, float]
+    #: When its agent made it. Calls that were made together know nothing of how each other ended.
+    made: float
 
     @property
     def started(self) -> float:
         return float(self.entry["at"] - self.entry.get("walltime_s", 0))
 
 
-class Verdict(NamedTuple):
-    """Kinds: refused, aborts, pauses, asks, proposal, rehearsed, waits, notifies."""
-
-    kind: str
-    why: str
-    #: What sets this verdict apart from another of its kind.
-    detail: Any = None
-
-
 class Trial:
-    """Give it calls in the order that they started. Every request is taken to be approved at once."""
+    """Give it calls in the order that they were made. Every request is taken to be approved at once."""
 
     def __init__(self) -> None:
-        self._spent = defaultdict[str, Counter[str]](Counter)
+        self._facts = Facts(None)
         self._outcomes = defaultdict[tuple[str, str], list[bool]](list)
-        self._steps = Counter[tuple[str, str]]()
-        self._streaks = Counter[tuple[str, str]]()
-        self._starts = defaultdict[str, list[float]](list)
-        self._ends = defaultdict[str, list[float]](list)
+        self._unseen = Counter[tuple[str, str]]()
+        self._endings: list[tuple[float, int, Policy, bool | None]] = []
+        self._order = itertools.count()
 
-    def judge(self, gate: Gate, call: PastCall) -> list[Verdict]:
+    def judge(self, gate: Gate, past: PastCall) -> list[Ground]:
         """An empty list means that the call simply runs."""
-        policy = gate.policy(call.tool, call.actor)
-        try:
-            self._refuse(gate, policy, call)
-        except Refused as refused:
-            return [Verdict("refused", str(refused), refused.code)]
-        verdicts = list(self._alarms(gate, policy.before, call, is_after=False))
-        if policy.rules.mode == "dry-run":
-            return [*verdicts, Verdict("rehearsed", "only its stand-in runs")]
-        verdicts += [*self._asks(policy, call), *self._waits(gate, policy, call)]
-        self._spent[call.campaign].update(call.cost)
-        if call.entry.get("executed"):
-            succeeded = call.entry["status"] == "ok"
-            self._outcomes[call.run, policy.tool].append(succeeded)
-            for actor, _ in policy.earners:
-                self._streaks[actor.name, actor.version] = (self._streaks[actor.name, actor.version] + 1) * succeeded
-            sources = [(source["uri"], source["digest"]) for source in call.entry.get("sources", ())]
-            if problem := source_problem(policy.rules, sources, bool(call.result)):
-                verdicts.append(Verdict("refused", problem, "source"))
-            verdicts += self._alarms(gate, policy.after, call, is_after=True)
-        return verdicts
+        facts, entry, policy = self._facts, past.entry, gate.policy(past.tool, past.actor)
+        while self._endings and self._endings[0][0] <= past.made:
+            _, _, its_policy, earned = heapq.heappop(self._endings)
+            facts.suppose_ending(its_policy.earners, earned)
+        outcomes, values = self._outcomes[past.run, past.tool.name], decode(past.args) if policy.bounds else {}
+        call = Subject(
+            gate, policy, past.run, past.campaign, past.tool.name, past.actor.name, past.args, values,
+            price=lambda: past.cost,
+            offers_options="pick" in entry,
+            rehearsed=policy.rules.mode == "dry-run",
+            outcomes=outcomes,
+            failures=outcomes.count(False),
+            unseen={key: self._unseen[past.run, key] for key in policy.check_ins},
+        )  # fmt: skip
+        verdict = judge(call, facts, past.started)
+        grounds, ending = verdict.grounds(call), entry
+        if refusal := verdict.refusal or verdict.late_refusal:
+            ending = {"status": "refused", "error": {"code": refusal.code}}
+        elif not entry.get("executed") and (entry.get("error") or {}).get("code") != "denied":
+            ending = {"status": "cancelled"}  # another contract refused it, so how it would have ended is not known
+        earned = None if call.rehearsed else earns_trust(ending, edited="edit" in entry)
+        heapq.heappush(self._endings, (entry["at"], next(self._order), policy, earned))
+        if not call.rehearsed and not verdict.refusal and (refusal is None or refusal.code != "canary"):
+            for key, count in call.unseen.items():
+                self._unseen[past.run, key] = 1 if count >= policy.check_ins[key] else count + 1
+        if refusal or call.rehearsed:
+            return grounds
+        if entry.get("executed"):
+            grounds += self._afterwards(call, past)
+            outcomes.append(entry["status"] == "ok")
+        facts.suppose_start(past.run, policy.tool, past.started, entry["at"])
+        facts.suppose_cost(call.purses(facts), spent=past.cost, reserved={})
+        return grounds
 
-    def _refuse(self, gate: Gate, policy: Policy, call: PastCall) -> None:
-        policy.check(decode(call.args) if policy.bounds else {})
-        if policy.rules.options and "pick" not in call.entry:
-            raise Refused("options", "the agent offered no options")
-        if not all(self._outcomes[call.run, policy.tool][: policy.rules.canary or 0]):
-            raise Refused("canary", "its canary call failed")
-        if any(next_opening(windows, call.started, gate.timezone) is None for windows in policy.windows):
-            raise Refused("window", "it has no time window left")
-        for unit, amount in call.cost.items():
-            if unit in gate.budget and self._spent[call.campaign][unit] + amount > gate.budget[unit] * SLACK:
-                raise Refused("budget", f"it does not fit the budget of {show(gate.budget[unit], unit)}")
-
-    def _asks(self, policy: Policy, call: PastCall) -> Iterator[Verdict]:
-        need = policy.need
-        for actor, wanted in policy.earners:
-            if self._streaks[actor.name, actor.version] < wanted:
-                need = need.plus(f"{actor.name} proposes until {wanted} calls in a row succeed", proposal=True)
-        if need.approvals:
-            approvers = policy.rules.approvers and sorted(policy.rules.approvers)
-            why = "; ".join(need.why) + (f", from {', '.join(approvers)}" if approvers else "")
-            yield Verdict("proposal" if need.proposal else "asks", why, (need.approvals, str(approvers)))
-        for key, every in policy.check_ins.items():
-            if (steps := self._steps[call.run, key]) and steps % every == 0:
-                yield Verdict("asks", f"{key} checks in after every {every} calls", "check-in")
-            self._steps[call.run, key] += 1
-
-    def _waits(self, gate: Gate, policy: Policy, call: PastCall) -> Iterator[Verdict]:
-        rules, now, starts = policy.rules, call.started, self._starts[policy.tool]
-        if any(next_opening(windows, now, gate.timezone) != now for windows in policy.windows):
-            yield Verdict("waits", "its time window is closed", "window")
-        if rules.rate:
-            most, period = parse_rate(rules.rate)
-            if len(starts) >= most and starts[-most] > now - period:
-                yield Verdict("waits", f"it is limited to {rules.rate}", "rate")
-        ends = self._ends[policy.tool] = [end for end in self._ends[policy.tool] if end > now]
-        if rules.max_concurrent and len(ends) >= rules.max_concurrent:
-            yield Verdict("waits", f"it takes {rules.max_concurrent} at a time", "places")
-        starts.append(now)
-        ends.append(call.entry["at"])
-
-    def _alarms(self, gate: Gate, rules: Rules | None, call: PastCall, is_after: bool) -> Iterator[Verdict]:
-        if rules is None:
-            return
-        outcomes, spent = self._outcomes[call.run, call.tool.name], self._spent[call.campaign]
-        failures = outcomes.count(False)
-        facts = {
-            "tool": call.tool.name,
-            "agent": call.actor.name,
-            "args": plain(call.args),
-            "cost": call.cost,
-            "budget": gate.budget,
-            "spend": {unit: float(spent[unit]) for unit in {*gate.budget, *spent, *call.cost}},
-            "calls": len(outcomes),
-            "failures": failures,
-            "failure_rate": failures / len(outcomes) if outcomes else 0.0,
+    def _afterwards(self, call: Subject, past: PastCall) -> list[Ground]:
+        sources = [(source["uri"], source["digest"]) for source in past.entry.get("sources", ())]
+        problem = source_problem(call.policy.rules, sources, bool(past.result))
+        ending = {
+            "error": past.entry.get("error"),
+            **({"result": plain(past.result)} if "result" in past.entry else {}),
         }
-        if is_after:
-            facts |= {"result": plain(call.result), "error": call.entry.get("error")}
-        for alarm in rules.alarms(facts, has_result="result" in call.entry):
-            yield Verdict(_BY_ALARM[alarm.do], alarm.why, (alarm.do, is_after))
+        alarms = alarms_of(call.policy.after, call, past.cost, self._facts, ending)
+        return ([Ground("refused", problem, "source")] if problem else []) + alarm_grounds(alarms, is_after=True)

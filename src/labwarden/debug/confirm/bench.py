@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from labwarden.debug.confirm.trials import Trial
 from labwarden.errors import BadInput
+from labwarden.ledger.accounts import spent_by
 from labwarden.ledger.records import Fields
 from labwarden.runtime.journal import Journal
 from labwarden.traces import Trace, split_by
 from labwarden.traces.ledger import LedgerReader
-from labwarden.trust.admission import total
 from labwarden.values.encoding import encode
 
 _GATE = {"Refused: budget": "the budget ran out", "Refused: arguments": "the tool refused the value"}
@@ -87,7 +87,7 @@ class Bench:
         arm.forks.append(journal.run)
         arm.calls += sum(entry["type"] in ("tool", "model") and entry["status"] in ("ok", "failed") for entry in made)
         arm.rehearsed |= {entry["path"] for entry in made if entry.get("rehearsed")}
-        arm.cost.update(total(journal.store, "spent", "run", journal.run))
+        arm.cost.update(spent_by(journal.store, "run", journal.run))
         trace = self._reader.trace(journal.run)
         left = [trial for trial in trials if not self._judge(trial, trace, journal, arm)]
         if len(left) < len(trials):

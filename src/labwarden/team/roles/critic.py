@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -20,10 +21,13 @@ from labwarden.team.plans import Plan, Step
 from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data
 from labwarden.trust.actions import WORLD_CHANGING, Actor
-from labwarden.trust.admission import total
 from labwarden.trust.bounds import Bound, Misfit, fit_bounds
+from labwarden.trust.budget import exceeds, lowest
 from labwarden.trust.contract import Bounds
+from labwarden.trust.facts import Facts
 from labwarden.trust.gate import Gate
+from labwarden.trust.verdict import Subject, judge
+from labwarden.values.encoding import encode_loosely
 
 #: What can carry out a step: a tool, local or remote, or another agent.
 Provider = Tool[Any] | Agent[..., Any]
@@ -103,12 +107,20 @@ def _check_step(plan: Plan, step: Step, tool: Provider, gate: Gate, actor: Actor
         for finding in _beyond(step, tool.name, bound, args):
             first.setdefault(bound.field, finding)
     yield from first.values()
+    if policy and isinstance(tool, Tool) and not (first or step.inputs or policy.refusal):
+        # The plan's cost is judged as a whole, so each step is judged as if nothing had been spent.
+        call = Subject(
+            gate, policy, "", "", tool.name, "operator", encode_loosely(args), args, lambda: cost_of([step], [tool])
+        )
+        verdict = judge(call, Facts(None), time.time())
+        if (refusal := verdict.refusal or verdict.late_refusal) and refusal.code != "budget":
+            yield unfit("limit", refusal)
 
 
 def _check_cost(plan: Plan, cost: Mapping[str, float], left: Mapping[str, float]) -> Iterator[Finding]:
     for unit, amount in cost.items():
         most = min(limits.get(unit, float("inf")) for limits in (left, plan.budget))
-        if amount > most + 1e-9:
+        if exceeds(amount, most):
             text = f"It costs {amounts({unit: amount})}, and only {most:.6g} can be spent."
             yield Finding(kind="cost", text=text, blocking=True, fix={unit: most})
         elif amount > _COSTLY * most:
@@ -188,13 +200,9 @@ def examine(
 
 def budget_left(call: Call) -> dict[str, float]:
     """Under the contract, and under whatever has narrowed this run."""
-    session, left = call.session, dict[str, float]()
-    gate, journal = session.warden.gate, session.journal
-    for limits, column, name in ((gate.budget, "campaign", journal.campaign), (gate.run_budget, "run", journal.run)):
-        spent, held = (total(session.store, table, column, name) for table in ("spent", "holds"))
-        for unit, limit in limits.items():
-            left[unit] = max(0, min(left.get(unit, limit), limit - spent.get(unit, 0) - held.get(unit, 0)))
-    return left
+    session, journal = call.session, call.session.journal
+    purses = session.warden.gate.purses(Facts(session.store), journal.run, journal.campaign)
+    return {unit: max(left, 0) for unit, left in lowest(*(purse.left for purse in purses)).items()}
 
 
 @agent(role="critic")
