@@ -3,7 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from waiting import until
+
+from labwarden.cli.app import build_app
 
 WORKFLOW = """
 import asyncio, subprocess
@@ -226,3 +229,11 @@ def test_a_tool_may_use_a_process_pool(cli, write):
         """,
     )
     assert cli("run", "pooled.py:main", "--json").json["result"] == [1, 2]
+
+
+@pytest.mark.sqlite_only
+def test_the_help_fits_a_screen_and_names_every_command(cli):
+    shown = cli("--help", env={"COLUMNS": "80"}).out.splitlines()
+    assert len(shown) <= 22 and max(map(len, shown)) <= 80
+    named = [name for line in shown if "  " in line for name in line.rpartition("  ")[2].split()]
+    assert sorted(named) == sorted(typer.main.get_command(build_app()).commands)

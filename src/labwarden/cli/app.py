@@ -16,20 +16,22 @@ from labwarden.cli import commands
 from labwarden.cli.common import BAD_INPUT, FAILED, print_json, say, warn
 from labwarden.errors import BadInput, Error
 
-# A newcomer sees these first, in the order that they will need them.
-_FIRST = ["demo", "init", "run", "inbox", "approve", "resume", "console", "locate", "fork", "verify"]
-_PANELS = [
-    "Start here",
-    "Decide",
-    "Look",
-    "Find out why",
-    "Rewind and steer",
-    "Stay in charge",
-    "Work with the team",
-    "Connect",
-    "Keep the record",
-    "Deploy",
-]
+#: By what a scientist wants to do, in the order that they will need them.
+_GOALS = {
+    "Run agents": "demo init run resume console",
+    "See what happened": "status runs log budget notices metrics",
+    "Decide": "inbox approve deny answer settle grant rate",
+    "Stop, or take back": "stop cancel undo",
+    "Find out why": "locate why graph steps import imports label labels",
+    "Go back and change": "fork what-if diff replay",
+    "Steer a run": "pause step continue break queue edit drop send knob",
+    "Set the rules": "contract people secret notify",
+    "Test before it counts": "rehearse redteam corpus evaluate",
+    "Work with the team": "form plan board nudge preferences recall",
+    "Connect other agents": "mcp serve cards",
+    "Prove the record": "verify export seal reindex",
+    "Serve a group": "worker store key backup",
+}
 
 
 def _name_no_types(command: Any) -> None:
@@ -46,14 +48,14 @@ class _Commands(TyperGroup):
         super().__init__(**given)
         _name_no_types(self)
 
-    def list_commands(self, ctx: Any) -> list[str]:
-        commands: dict[str, Any] = dict(self.commands)
-        first = [name for name in _FIRST if name in commands]
-        for name in first:
-            commands[name].rich_help_panel = _PANELS[0]
-        places = {panel: place for place, panel in enumerate(_PANELS)}
-        rest = sorted(commands, key=lambda name: places.get(commands[name].rich_help_panel, len(places)))
-        return list(dict.fromkeys([*first, *rest]))
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        formatter.write_usage(ctx.command_path, "[--version] COMMAND [ARGS]...")
+        formatter.write_paragraph()
+        formatter.write_text(f"{self.help} New here? Run `labwarden init`.")
+        formatter.write_paragraph()
+        formatter.write_dl(list(_GOALS.items()))
+        formatter.write_paragraph()
+        formatter.write_text("`labwarden COMMAND --help` explains one. Each takes --store and --json.")
 
 
 def _show_version(asked: bool) -> None:
@@ -77,7 +79,6 @@ def build_app(wanted: str = "") -> typer.Typer:
     """Typer takes milliseconds for each command that it prepares, so only the wanted one's module is added."""
     app = typer.Typer(
         help="Hand work to AI agents and stay in charge.",
-        no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         callback=_options,
@@ -94,7 +95,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # batch nodes often have no UTF-8
     try:
-        build_app("".join(sys.argv[1:2]))(prog_name="labwarden")
+        build_app("".join(sys.argv[1:2]))(sys.argv[1:] or ["--help"], prog_name="labwarden")
     except Error as error:
         warn(error)
         if "--json" in sys.argv:

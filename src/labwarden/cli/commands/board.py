@@ -21,7 +21,7 @@ from labwarden.cli.common import (
 
 app = typer.Typer()
 board = typer.Typer(help="The triage board: post, rank, assign and dismiss candidates.", no_args_is_help=True)
-app.add_typer(board, name="board", rich_help_panel="Work with the team")
+app.add_typer(board, name="board")
 
 Everything = Annotated[bool, typer.Option("--all", help="Also dismissed and done cards.")]
 CardArgument = Annotated[str, typer.Argument(metavar="CARD", help="A card's id or title.")]

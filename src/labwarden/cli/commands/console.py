@@ -15,7 +15,7 @@ from labwarden.cli.signing_in import has_keyboard, offer_link
 app = typer.Typer()
 
 
-@app.command(rich_help_panel="Look")
+@app.command()
 def console(
     port: Annotated[int, typer.Option(help="A port on 127.0.0.1. 0 takes a free one.")] = 8765,
     url: Annotated[str | None, typer.Option(help="The address of an HTTPS proxy in front of the console.")] = None,
@@ -37,7 +37,7 @@ def console(
         served.wait()
 
 
-@app.command(rich_help_panel="Look")
+@app.command()
 def metrics(
     campaign: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     store: StoreOption = None,
@@ -52,7 +52,7 @@ def metrics(
     return print_table(["measure", "value", "from"], [(one.name, one.value, one.basis) for one in findings(measured)])
 
 
-@app.command(rich_help_panel="Decide")
+@app.command()
 def rate(
     request: Annotated[str, typer.Argument(metavar="ID", help="A request's id, or the start of it.")],
     score: Annotated[int, typer.Argument(help="From 1, of no use, to 5, just right.")],

@@ -22,10 +22,9 @@ from labwarden.cli.common import (
 )
 from labwarden.cli.views import command
 
-PANEL = "Stay in charge"
 app = typer.Typer()
 contract_app = typer.Typer(help="Check, test and apply trust contracts.", no_args_is_help=True)
-app.add_typer(contract_app, name="contract", rich_help_panel=PANEL)
+app.add_typer(contract_app, name="contract")
 
 ContractFile = Annotated[str, typer.Argument(metavar="[FILE]", help="The contract.")]
 _EXAMPLES = 3
@@ -106,7 +105,7 @@ def schema(store: StoreOption = None, as_json: AsJson = False) -> None:
     print_json(open_lab(store).contracts.schema())
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def notify(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Send the notifications that are due, retry those that failed, and show what still waits."""
     waiting = open_lab(store).notify(retry_now=True)

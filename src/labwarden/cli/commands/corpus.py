@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.commands.locating import PANEL, FailWhen, print_evaluation
+from labwarden.cli.commands.locating import FailWhen, print_evaluation
 from labwarden.cli.common import (
     AsJson,
     StoreOption,
@@ -23,7 +23,7 @@ from labwarden.cli.common import (
 app = typer.Typer()
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def corpus(
     workflow: Annotated[
         str | None, typer.Argument(metavar="[FILE.py:AGENT]", help="Default: three tasks with scripted models.")

@@ -79,7 +79,7 @@ def _print_causes(graph: Graph, path: str) -> None:
     show(path, "  ")
 
 
-@app.command(rich_help_panel="Find out why")
+@app.command()
 def why(
     run: RunArgument,
     path: Annotated[str, typer.Argument(metavar="PATH", help="A step, as `labwarden log` names it.")],
@@ -98,7 +98,7 @@ def why(
         _print_causes(causes, path)
 
 
-@app.command(rich_help_panel="Find out why")
+@app.command()
 def graph(
     run: RunArgument,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write DOT here, or JSON to a .json.")] = None,
@@ -142,7 +142,7 @@ def step_text(step: Step) -> str:
     return changes_text(step.changes()) or "only the conversation before it" * (step.kind == "model")
 
 
-@app.command(rich_help_panel="Rewind and steer")
+@app.command()
 def diff(
     a: Annotated[str, typer.Argument(metavar="A")],
     b: Annotated[str, typer.Argument(metavar="B")],
@@ -171,7 +171,7 @@ def diff(
     return None
 
 
-@app.command(rich_help_panel="Rewind and steer")
+@app.command()
 def replay(
     run: RunArgument,
     execute: Annotated[bool, typer.Option("--execute", help="Also execute the sandboxed calls again.")] = False,

@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 grant_app = typer.Typer(help="Standing grants: approvals given ahead, within bounds.", no_args_is_help=True)
-app.add_typer(grant_app, name="grant", rich_help_panel="Stay in charge")
-PANEL = "Decide"
+app.add_typer(grant_app, name="grant")
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...")]
 OneId = Annotated[str, typer.Argument(metavar="ID")]
@@ -69,7 +68,7 @@ def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
     return None
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def inbox(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
     each: Annotated[bool, typer.Option("--each", help="Show large groups in full.")] = False,
@@ -88,7 +87,7 @@ def inbox(
         say("Nothing waits for you.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def approve(
     ids: Ids = None,
     edit: Annotated[str | None, typer.Option(metavar="JSON", help="Change these arguments.")] = None,
@@ -109,7 +108,7 @@ def approve(
     )
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def deny(
     ids: Ids = None,
     group: Group = None,
@@ -122,7 +121,7 @@ def deny(
     _report(lab, lab.deny(_chosen(lab, ids, group), reason=reason), as_json)
 
 
-@app.command(rich_help_panel=PANEL, context_settings={"ignore_unknown_options": True})
+@app.command(context_settings={"ignore_unknown_options": True})
 def answer(
     request: OneId,
     value: Annotated[str, typer.Argument(help="Read by the type that the question asks for.")],
@@ -134,7 +133,7 @@ def answer(
     _report(lab, [lab.answer(request, typed(value))], as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def settle(
     request: OneId,
     done: Annotated[str | None, typer.Option(metavar="VALUE", help="It happened, with this result.")] = None,

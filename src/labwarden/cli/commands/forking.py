@@ -63,7 +63,7 @@ def _by_agent(texts: Sequence[str] | None) -> dict[str, str]:
     return found
 
 
-@app.command(rich_help_panel="Rewind and steer")
+@app.command()
 def fork(
     run: RunArgument,
     at: At = None,

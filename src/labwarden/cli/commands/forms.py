@@ -24,7 +24,7 @@ from labwarden.errors import BadInput
 
 app = typer.Typer()
 form = typer.Typer(help="Delegate a task through a form that bounds its run.", no_args_is_help=True)
-app.add_typer(form, name="form", rich_help_panel="Work with the team")
+app.add_typer(form, name="form")
 
 
 @form.command("add")

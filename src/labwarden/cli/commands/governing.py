@@ -13,8 +13,8 @@ from labwarden.ledger.records import timestamp
 app = typer.Typer()
 people_app = typer.Typer(help="Who may approve, run and steer.", no_args_is_help=True)
 secret_app = typer.Typer(help="Secrets that tools may read during permitted calls.", no_args_is_help=True)
-app.add_typer(people_app, name="people", rich_help_panel="Stay in charge")
-app.add_typer(secret_app, name="secret", rich_help_panel="Stay in charge")
+app.add_typer(people_app, name="people")
+app.add_typer(secret_app, name="secret")
 
 
 @people_app.command("add")

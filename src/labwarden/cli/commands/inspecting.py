@@ -17,12 +17,11 @@ if TYPE_CHECKING:
     from labwarden.lab.morning import Morning
 
 app = typer.Typer()
-PANEL = "Look"
 _LONG_LOG = 200
 _MOST_HINTS = 3
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def runs(
     campaign: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     store: StoreOption = None,
@@ -71,7 +70,7 @@ def _print_morning(morning: Morning) -> None:
     print_inbox(morning.requests)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def status(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of it.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow the run while it is live.")] = False,
@@ -101,7 +100,7 @@ def status(
     return print_standing(found, progress)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def log(
     run: RunArgument,
     failed: Annotated[bool, typer.Option("--failed", help="Only calls that failed or were not permitted.")] = False,
@@ -138,7 +137,7 @@ def log(
     return print_table(["call", "label", "status", "arguments", "outcome"], rows) if rows else say("No such calls.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def budget(
     campaign: Annotated[str | None, typer.Argument(metavar="[CAMPAIGN or RUN]")] = None,
     store: StoreOption = None,
@@ -159,7 +158,7 @@ def budget(
     return print_table(["campaign", "unit", *figures], rows)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def notices(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Alarms, and changes of tool, agent, model, prompt or contract."""
     found = open_lab(store).notices()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.commands.locating import PANEL, FailWhen, Outcomes
+from labwarden.cli.commands.locating import FailWhen, Outcomes
 from labwarden.cli.common import AsJson, Reason, StoreOption, open_lab, print_json, print_table, say, warn
 from labwarden.errors import BadInput
 
@@ -18,7 +18,7 @@ TraceArgument = Annotated[
 ]
 
 
-@app.command("import", rich_help_panel=PANEL)
+@app.command("import")
 def import_traces(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Trace files, or folders of them.")],
     campaign: Annotated[str | None, typer.Option(help="A name for them. Default: the first source's.")] = None,
@@ -38,7 +38,7 @@ def import_traces(
     return say(f"They are in the campaign {added['campaign']}, which `labwarden locate` takes as a source.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def imports(
     campaign: Annotated[str | None, typer.Option(help="Only this campaign's.")] = None,
     store: StoreOption = None,
@@ -56,7 +56,7 @@ def imports(
     return print_table(header, [["-" if row[name] is None else row[name] for name in columns] for row in rows])
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def steps(run: TraceArgument, store: StoreOption = None, as_json: AsJson = False) -> None:
     """List a run's steps, as `locate` and `label` number them."""
     from dataclasses import asdict
@@ -72,7 +72,7 @@ def steps(run: TraceArgument, store: StoreOption = None, as_json: AsJson = False
     return print_table(["STEP", "WHERE", "WHAT"], rows)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def label(
     run: TraceArgument,
     outcome: Annotated[str | None, typer.Option(help="pass or fail.")] = None,
@@ -89,7 +89,7 @@ def label(
     return print_json(row) if as_json else say(f"{done} {row['name']}: {row['outcome']}{where}.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def labels(
     model: Annotated[bool, typer.Option("--model", help="The model-labelled ones instead of people's.")] = False,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON Lines for `evaluate`.")] = None,

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from labwarden.locate.scoring import Row
 
 app = typer.Typer()
-PANEL = "Find out why"
 _SPECTRUM, _MODEL, _CONFIRM = "Plain spectrum", "Language model", "Put it to the test"
 
 
@@ -51,7 +50,7 @@ MaxCost = Annotated[float, typer.Option(min=0, help="Cap in US dollars for each 
 MaxTokens = Annotated[int, typer.Option(min=0, help="Cap in tokens for each model.", rich_help_panel=_MODEL)]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def locate(
     sources: Sources,
     by: By = None,
@@ -107,7 +106,7 @@ def locate(
         _print_localization(found)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def evaluate(
     sources: Sources,
     labels: Annotated[Path | None, _text("--labels", "FILE", "The faulty step of each failed run.")] = None,

@@ -12,7 +12,7 @@ from labwarden.errors import BadInput
 
 app = typer.Typer()
 mcp = typer.Typer(help="Supervise an MCP client, such as a coding agent.", no_args_is_help=True)
-app.add_typer(mcp, name="mcp", rich_help_panel="Connect")
+app.add_typer(mcp, name="mcp")
 
 Server = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The server: a command, or a URL.")]
 AgentName = Annotated[str, typer.Option("--agent", help="The client's name in the contract and the ledger.")]

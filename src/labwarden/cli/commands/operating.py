@@ -19,15 +19,14 @@ from labwarden.cli.common import (
 )
 from labwarden.errors import BadInput
 
-PANEL = "Deploy"
 app = typer.Typer()
 store_app = typer.Typer(help="See, move and configure the lab's store.", no_args_is_help=True)
 key_app = typer.Typer(help="The keys with which hosts sign the ledger.", no_args_is_help=True)
-app.add_typer(store_app, name="store", rich_help_panel=PANEL)
-app.add_typer(key_app, name="key", rich_help_panel=PANEL)
+app.add_typer(store_app, name="store")
+app.add_typer(key_app, name="key")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def worker(
     files: Annotated[list[str], typer.Argument(metavar="FILE.py...", help="The only workflow code that it runs.")],
     concurrency: Annotated[int, typer.Option(metavar="N", help="Runs in memory at once.")] = 32,
@@ -55,7 +54,7 @@ def _report(copied: dict[str, Any], as_json: bool, *advice: str) -> None:
     return say("\n".join(advice))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def backup(
     folder: Annotated[str | None, typer.Argument(metavar="FOLDER", help="A new or empty folder.")] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FOLDER", help="The same as FOLDER.")] = None,

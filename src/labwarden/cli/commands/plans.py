@@ -23,7 +23,7 @@ from labwarden.cli.views import amounts
 
 app = typer.Typer()
 plan = typer.Typer(help="A run's plans and their versions, and the Critic's view of your own.", no_args_is_help=True)
-app.add_typer(plan, name="plan", rich_help_panel="Work with the team")
+app.add_typer(plan, name="plan")
 
 
 @plan.command("list")

@@ -23,7 +23,7 @@ app = typer.Typer()
 preferences = typer.Typer(
     help="Corrections and preferences: see, accept, remove and freeze them.", no_args_is_help=True
 )
-app.add_typer(preferences, name="preferences", rich_help_panel="Work with the team")
+app.add_typer(preferences, name="preferences")
 
 Everything = Annotated[bool, typer.Option("--all", help="Also removed ones.")]
 Seen = Annotated[int | None, typer.Option(help="The version that you saw. A newer one is refused.")]

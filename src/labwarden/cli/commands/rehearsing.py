@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from labwarden.lab.rehearsing import RehearsalOptions
 
 app = typer.Typer()
-PANEL = "Rewind and steer"
 _MOST_ROWS = 8
 _SOURCES = {"own": "its own stand-in", "recorded": "recorded results", "schema": "made-up values", "real": "itself"}
 
@@ -120,7 +119,7 @@ def _print_rehearsal(report: RehearsalReport) -> None:
     _print_conditions(report)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 @_with_setting
 def rehearse(given: Setting) -> None:
     """Run a workflow against stand-ins in a sandbox, and list what would go wrong."""
@@ -129,7 +128,7 @@ def rehearse(given: Setting) -> None:
     raise typer.Exit(DONE if report.ok else FAILED)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 @_with_setting
 def redteam(
     given: Setting,

@@ -26,12 +26,11 @@ from labwarden.cli.views import command, exit_code, finish, print_run
 from labwarden.errors import BadInput
 
 app = typer.Typer()
-PANEL = "Stay in charge"
 
 Wait = Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def run(
     target: Annotated[str, typer.Argument(metavar="FILE.py:AGENT")],
     input: Annotated[str | None, typer.Option(metavar="JSON", help="The agent's arguments, or @FILE.")] = None,
@@ -68,7 +67,7 @@ def run(
         say(f"Run {started.id} is queued. A worker that was started with its file takes it.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def resume(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every run that can go on. Safe from cron.")] = False,
@@ -98,7 +97,7 @@ def resume(
     raise typer.Exit(FAILED if FAILED in codes else WAITING if WAITING in codes else DONE)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def cancel(run: RunArgument, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Stop a run for good, with its sub-agents and open requests."""
     keep_stdout_for_json(as_json)
@@ -111,7 +110,7 @@ def cancel(run: RunArgument, reason: Reason = None, store: StoreOption = None, a
         print_run(cancelled)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def undo(
     run: RunArgument,
     to: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Go back only this far.")] = None,
@@ -137,7 +136,7 @@ def undo(
     raise typer.Exit(FAILED if report["failed"] else DONE)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def stop(
     lift: Annotated[bool, typer.Option("--lift", help="Let runs go on again.")] = False,
     reason: Reason = None,

@@ -11,10 +11,10 @@ from labwarden.cli.common import AsJson, StoreOption, keep_stdout_for_json, open
 
 app = typer.Typer()
 cards_app = typer.Typer(help="The registry of other agents' A2A cards.", no_args_is_help=True)
-app.add_typer(cards_app, name="cards", rich_help_panel="Connect")
+app.add_typer(cards_app, name="cards")
 
 
-@app.command(rich_help_panel="Connect")
+@app.command()
 def serve(
     target: Annotated[str, typer.Argument(metavar="FILE.py[:AGENT]", help="The agents to publish.")],
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8700,

@@ -10,10 +10,9 @@ import typer
 from labwarden.cli.common import AsJson, StoreOption, keep_stdout_for_json, open_lab, print_json, print_table, say
 
 app = typer.Typer()
-PANEL = "Start here"
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def demo(
     name: Annotated[str, typer.Argument(metavar="[NAME]", help="See --list.")] = "screen",
     listing: Annotated[bool, typer.Option("--list", help="Show the demos.")] = False,
@@ -34,7 +33,7 @@ def demo(
     raise typer.Exit(Demo(name, store, as_json).play(resume))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def init(
     folder: Annotated[str, typer.Argument(metavar="[FOLDER]")] = ".",
     store: Annotated[str | None, typer.Option("--store", help="The store that the printed command uses.")] = None,

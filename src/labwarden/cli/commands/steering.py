@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from labwarden.lab.lab import Lab
 
 app = typer.Typer()
-PANEL = "Rewind and steer"
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 Held = Annotated[str, typer.Argument(metavar="ID", help="From `labwarden queue`.")]
@@ -56,14 +55,14 @@ def _show_queue(lab: Lab, run: str, as_json: bool, **more: Any) -> None:
     return None
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def pause(run: RunArgument, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Hold a run's further calls and messages in its queue."""
     lab = open_lab(store)
     _show_queue(lab, lab.pause(run, reason).id, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def step(
     run: RunArgument,
     count: Annotated[int, typer.Option("--count", "-n", help="How many calls to let go.")] = 1,
@@ -79,7 +78,7 @@ def step(
     _show_queue(lab, run, as_json, released=released)
 
 
-@app.command("continue", rich_help_panel=PANEL)
+@app.command("continue")
 def proceed(run: RunArgument, store: StoreOption = None, as_json: AsJson = False) -> None:
     """End a pause, and go on to the next breakpoint."""
     keep_stdout_for_json(as_json)
@@ -91,7 +90,7 @@ def proceed(run: RunArgument, store: StoreOption = None, as_json: AsJson = False
     return print_json(found.to_json()) if as_json else say(f"Run {found.id} goes on in its own process.")
 
 
-@app.command("break", rich_help_panel=PANEL)
+@app.command("break")
 def set_breakpoint(
     run: RunArgument,
     name: Annotated[str, typer.Argument(metavar="AGENT|ROLE|TOOL")],
@@ -106,13 +105,13 @@ def set_breakpoint(
     _show_queue(lab, run, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def queue(run: RunArgument, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Show the calls and messages that a pause or a breakpoint holds."""
     _show_queue(open_lab(store), run, as_json)
 
 
-@app.command(rich_help_panel=PANEL, context_settings=TAKES_NEGATIVE_NUMBERS)
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
 def edit(
     held: Held,
     value: Annotated[str, typer.Argument(help="A message's new body, or a call's changed arguments as JSON.")],
@@ -125,14 +124,14 @@ def edit(
     print_json(edited.to_json()) if as_json else say(f"{edited.path} goes with {compact(edited.args, 400)}.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def drop(held: Held, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
     """Drop a queued message, or refuse a queued call."""
     dropped = open_lab(store).drop_queued(held, reason)
     print_json(dropped.to_json()) if as_json else say(f"{dropped.path} is dropped.")
 
 
-@app.command(rich_help_panel=PANEL, context_settings=TAKES_NEGATIVE_NUMBERS)
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
 def send(
     run: RunArgument,
     body: Annotated[str, typer.Argument(help="Text or JSON.")],
@@ -152,7 +151,7 @@ def send(
     return say(f"Sent to {to or 'every agent'}.{later}")
 
 
-@app.command(rich_help_panel=PANEL, context_settings=TAKES_NEGATIVE_NUMBERS)
+@app.command(context_settings=TAKES_NEGATIVE_NUMBERS)
 def knob(
     run: RunArgument,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,

@@ -61,7 +61,7 @@ def _sweep_values(text: str) -> list[Any]:
     return sorted({round(value) for value in values}) if type(low) is type(high) is int and high - low > 1 else values
 
 
-@app.command("what-if", rich_help_panel="Rewind and steer")
+@app.command("what-if")
 def what_if(
     run: RunArgument,
     budget: Annotated[list[str] | None, typer.Option(metavar="50%|UNIT=AMOUNT", help="Another budget.")] = None,

@@ -23,7 +23,7 @@ app = typer.Typer()
 Pairs = list[str] | None
 
 
-@app.command(rich_help_panel="Work with the team")
+@app.command()
 def nudge(
     run: RunArgument,
     words: Annotated[str | None, typer.Argument(metavar="[WORDS]", help="If the study has a model.")] = None,
@@ -58,7 +58,7 @@ def nudge(
     return None if found.live else say(f"To go on: {command('resume', found.id)}")
 
 
-@app.command(rich_help_panel="Work with the team")
+@app.command()
 def recall(
     question: str,
     limit: Annotated[int, typer.Option(help="The most facts to show.")] = 10,

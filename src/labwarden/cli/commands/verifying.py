@@ -11,10 +11,9 @@ import typer
 from labwarden.cli.common import DONE, FAILED, AsJson, RunArgument, StoreOption, open_lab, print_json, say, warn
 
 app = typer.Typer()
-PANEL = "Keep the record"
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def verify(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN|CRATE]", help="A run, or an exported folder or zip.")
@@ -45,7 +44,7 @@ def verify(
     raise typer.Exit(DONE if report.ok else FAILED)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def export(
     run: RunArgument,
     format: Annotated[
@@ -80,7 +79,7 @@ def export(
     raise typer.Exit(DONE if report.ok else FAILED)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def seal(
     file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Where to write it. Default: stdout.")] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")] = None,
@@ -96,7 +95,7 @@ def seal(
         say(f"Sealed. Keep {file} elsewhere, and check against it with `labwarden verify --seal {file}`.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def reindex(store: StoreOption = None, as_json: AsJson = False) -> None:
     """Derive the index of runs, requests and budgets again from the ledger."""
     open_lab(store).reindex()
