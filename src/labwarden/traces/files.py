@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import io
 import json
@@ -41,10 +40,7 @@ class TraceFile:
 
     @cached_property
     def utf8(self) -> bytes:
-        data = self.raw.removeprefix(codecs.BOM_UTF8)
-        if b"\0" in data[:4096] or not _is_utf8(data):
-            data = decode_text(self.raw, str(self.path)).encode()
-        return data if b"\n" in data else data.replace(b"\r", b"\n")
+        return decode_text(self.raw, str(self.path)).encode()
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         return enumerate(io.BytesIO(self.utf8), 1)
@@ -151,15 +147,3 @@ def as_name(value: Any) -> str:
 def as_arguments(value: Any) -> dict[str, Any] | None:
     value = json_or_text(value)
     return value if value is None or isinstance(value, dict) else {"input": value}
-
-
-def _is_utf8(data: bytes) -> bool:
-    if data.isascii():
-        return True
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    try:
-        for start in range(0, len(data), MEGABYTE):
-            decoder.decode(data[start : start + MEGABYTE], final=start + MEGABYTE >= len(data))
-    except UnicodeDecodeError:
-        return False
-    return True
