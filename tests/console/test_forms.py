@@ -134,3 +134,12 @@ def test_an_edit_takes_a_bare_fraction_and_clears_a_list(page, press, unfold, st
     press("Approve with this edit")
     expect(page.get_by_text("Nothing waits for you")).to_be_visible(timeout=10_000)
     assert result_of(run) == ["1.10", 0.5, []]
+
+
+@pytest.mark.parametrize(("typed", "answer"), [("5", 5), ("1.10", "1.10"), ("[later] yes", "[later] yes")])
+def test_an_answer_of_no_declared_type_loses_nothing(page, press, start, typed, answer):
+    run = start("linger")
+    page.goto("/inbox")
+    page.get_by_label("Your answer").fill(typed)
+    press("Answer")
+    assert result_of(run) == answer

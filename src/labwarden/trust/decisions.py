@@ -152,7 +152,8 @@ class OpenRequest:
                 value = read_as(value, {"enum": choices})
             if (given := plain(encode(value))) not in choices:
                 raise BadInput(f"{given!r} is not one of the choices. {suggest(str(given), map(str, choices))}")
-        value = self._read_value(value)
+        is_text = isinstance(value, str) and (self.request.fields.get("value_schema") or {}).get("type") == "string"
+        value = self._read_value(str(value) if is_text else value)  # its quotes are part of an answer in words
         return self._record(person, "answer", "answered", value=[encode(value)])
 
     def settle(self, person: Person, verdict: str, value: Any = None, reason: str | None = None) -> Record:

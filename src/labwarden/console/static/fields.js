@@ -1,4 +1,4 @@
-// Reads a form's fields into a JSON body, each by its `data-kind`: text, number, lines or json.
+// Reads a form's fields into a JSON body, each by its `data-kind`: text, number, either (of those two), lines or json.
 //
 // Only a JSON field is read as JSON, and it stays the text that was typed: parsing it here would turn 1.0 into 1,
 // and round a large integer. A quantity or a range goes as text, since the lab has the one reader of those.
@@ -28,7 +28,9 @@ function jsonOf(field) {
   const clear = tickedBeside(field, "[data-clear]");
   if (clear && text) throw refusal(field, "A field is both filled in and cleared.", "Fill it in or clear it, not both.");
   if (clear) return clear.dataset.clear;
-  if (kind === "text") return JSON.stringify(field.value);
+  // It is a number only if nothing that was typed is lost, as it would be of 1.10 or 007.
+  if (kind === "either" && /^-?(0|[1-9]\d*)(\.(0|\d*[1-9]))?$/.test(text)) return text;
+  if (kind === "text" || kind === "either") return JSON.stringify(field.value);
   if (kind === "lines") return JSON.stringify(text.split("\n").map((line) => line.trim()).filter(Boolean));
   if (kind === "number") return text ? (asNumber(text) ?? JSON.stringify(text)) : "null";
   if (!text) return field.dataset.empty || "null";

@@ -14,7 +14,7 @@ _DEEPEST = 4
 
 @dataclass
 class Field:
-    """`kind` tells the page how to read what was typed: text, number, json, lines, choice or group.
+    """`kind` tells the page how to read what was typed: text, number, either, json, lines, choice or group.
 
     A quantity or a range goes as the text that it is, and the lab reads it.
     """
@@ -75,6 +75,8 @@ def _field(path: list[str], shape: dict[str, Any], value: Any, root: Mapping[str
         made.choices = [(exact(one), words.get(exact(one), str(one))) for one in shape.get("enum", (True, False))]
     elif kind in ("number", "integer"):
         made.kind = "number"
+    elif made.untyped and value is None and not kind:
+        made.kind, made.help = "either", f"{about} A plain number, such as 2.5, goes as a number.".strip()
     elif nest and kind == "object" and shape.get("properties") and len(path) < _DEEPEST:
         made.kind, made.parts = "group", _fields(path, shape, value or {}, root, nest)
     elif nest and kind == "array" and _takes_text(shape.get("items"), root) and all(map(_is_text, value or ())):
