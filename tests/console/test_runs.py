@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from waiting import until
 
 import labwarden as lw
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Journal
 
 
 def test_a_long_run_opens_without_its_journal_and_then_fills_in(page, owner, start, monkeypatch):

@@ -14,7 +14,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 import labwarden as lw
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Journal
 from labwarden.runtime.models.hooks import need_hooks
 
 Kelvin = Annotated[float, lw.Unit("K")]

@@ -9,9 +9,9 @@ from typing import Any
 
 from labwarden.account.changes import Change, Changes, as_it_ran
 from labwarden.account.mail import Mail
+from labwarden.ledger.journal import Begun, Journal
 from labwarden.ledger.outcomes import UNSUCCESSFUL, error_text, outcome_of
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.runtime.journal import Begun, Journal
 from labwarden.runtime.undo import undone_calls
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.requests import request_states

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from labwarden.account.wording import glance
+from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import PERMISSIONS, Request
 from labwarden.values.decoding import plain
 
 if TYPE_CHECKING:
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
 
 
 def serves_another_run(start: Fields) -> bool:
@@ -57,7 +58,7 @@ def _overtaken(request: Request, fork: Journal) -> str | None:
 
 
 def _newest_successor(store: Store, run: str, forks: list[tuple[str, str]]) -> Journal | None:
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
 
     family, newest = {run}, None
     for fork, parent in forks:
@@ -70,8 +71,8 @@ def _newest_successor(store: Store, run: str, forks: list[tuple[str, str]]) -> J
 def with_outdated(store: Store, requests: list[Request]) -> list[Request]:
     """Judges each open request to start a call by the newest live or repairing fork of its run."""
     asking = [one for one in requests if one.state == "open" and one.kind in (*PERMISSIONS, "plan", "question")]
-    sql = "SELECT id, parent FROM runs WHERE parent IS NOT NULL AND status <> 'cancelled' ORDER BY started"
-    forks = store.query(sql) if asking else []
+    runs = listed_runs(store) if asking else []
+    forks = [(run.id, run.parent) for run in runs if run.parent and run.status != "cancelled"]
     for run in {request.run for request in asking} & {parent for _, parent in forks}:
         if successor := _newest_successor(store, run, forks):
             for request in (one for one in asking if one.run == run):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from functools import cached_property
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, Record, timestamp
-from labwarden.runtime.journal import Journal
 from labwarden.values.decoding import plain
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from labwarden.account.calls import Calls, cost_of
 from labwarden.account.wording import exact, glance, said
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import OUTCOMES, error_text, most_pressing, outcome_of
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.values.decoding import plain
 

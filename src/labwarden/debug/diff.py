@@ -11,9 +11,9 @@ from labwarden.account.wording import exact, said
 from labwarden.account.words import Piece, changed_words
 from labwarden.debug.preview import OriginalCosts, added
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.models.recorded import whole_request
 from labwarden.values.decoding import plain
 

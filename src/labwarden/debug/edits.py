@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from labwarden.errors import BadInput, Unencodable, suggest
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.knobs import check_knob, fit_knob, turned_knobs
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.runtime.reuse_rules import lineage, with_changes

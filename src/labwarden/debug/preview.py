@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from labwarden.debug.dry_fork import DryFork, NewCall
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import changed_world, lineage
 from labwarden.runtime.scope import Call
 from labwarden.values.decoding import plain

@@ -8,14 +8,13 @@ from typing import Any
 
 from labwarden.debug.diff import value_changes
 from labwarden.errors import Error
+from labwarden.ledger.journal import Actor, Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Scope, current_scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool
-from labwarden.trust.actions import Actor
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Journal
 from labwarden.runtime.replay import show_call
 
 

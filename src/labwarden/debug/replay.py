@@ -7,9 +7,9 @@ from typing import Any
 
 from labwarden.debug.diff import value_changes
 from labwarden.debug.scratch import ScratchSession
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.environment import describe_environment
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call
 from labwarden.runtime.session import Setup
 from labwarden.runtime.tool_call import ToolCall

@@ -25,7 +25,7 @@ class ScratchStore(SqliteStore):
     def __init__(self, folder: Path, real: Store | None) -> None:
         self.real = real
         super().__init__(folder, create=True)
-        self.execute("PRAGMA synchronous = OFF")
+        self.give_up_durability()
 
     def find_blob(self, digest: str) -> str | None:
         return super().find_blob(digest) or (self.real.find_blob(digest) if self.real else None)

@@ -11,9 +11,10 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import Schema
 from labwarden.values.canonical import TAG, Json, stored_text
@@ -41,8 +42,8 @@ _FORMATS = {
 def read_history(store: Store) -> History:
     """By name, the calls that the lab's latest runs really made, newest run first."""
     history: History = {}
-    for (run,) in store.query(f"SELECT id FROM runs ORDER BY started DESC LIMIT {_RUNS_READ}"):
-        journal = Journal.load(store, run)
+    for run in reversed(listed_runs(store)[-_RUNS_READ:]):
+        journal = Journal.load(store, run.id)
         for entry in journal.results.values():
             is_real = entry.get("executed") and not (entry.get("reused") or entry.get("rehearsed"))
             if is_real and entry["status"] in ("ok", "failed") and len(history.get(entry["name"], ())) < _CALLS_KEPT:

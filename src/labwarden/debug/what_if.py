@@ -10,9 +10,9 @@ from typing import Any
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.debug.preview import OriginalCosts
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import NOT_PERMITTED
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse import Fork
 from labwarden.runtime.reuse_rules import ReuseRules
 from labwarden.runtime.scope import Call

@@ -7,14 +7,15 @@ import json
 from labwarden.account.calls import EFFECTS, Calls
 from labwarden.account.forks import with_outdated
 from labwarden.lab.run import Run
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import error_text
+from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.provenance.account import Account
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import lineage
 from labwarden.runtime.undo import undo_runs
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.requests import find_record, view
+from labwarden.trust.requests import view
 from labwarden.trust.secrets import Redactor
 from labwarden.values.canonical import TAG
 from labwarden.values.decoding import plain
@@ -59,7 +60,7 @@ def _requests(chain: LabChain, journal: Journal) -> list[Fields]:
     found = []
     for request_id in (*inherited, *journal.requests):
         decisions = chain.decisions(request_id)
-        request = view(chain.store, *find_record(chain.store, request_id), [made.data for made in decisions])
+        request = view(chain.store, *find_request(chain.store, request_id), [made.data for made in decisions])
         asked = {"asked": request.fields.get("args", {}), "decisions": [_decision(made) for made in decisions]}
         found.append(with_outdated(chain.store, [request])[0].to_json() | asked)
     return found

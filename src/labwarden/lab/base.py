@@ -16,7 +16,7 @@ from labwarden.trust.lab_chain import LabChain
 if TYPE_CHECKING:
     from labwarden.lab.lab import Lab
     from labwarden.lab.run import Run
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
     from labwarden.trust.contract import Contract
     from labwarden.trust.people import Person
 
@@ -80,7 +80,7 @@ class _Part:
         return self._store.resolve("runs", run) if isinstance(run, str) else run.id
 
     def _journal(self, run: str | Run) -> Journal:
-        from labwarden.runtime.journal import Journal
+        from labwarden.ledger.journal import Journal
 
         return Journal.load(self._store, self._run_id(run))
 

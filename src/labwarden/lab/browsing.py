@@ -11,7 +11,7 @@ from labwarden.ledger.reading import Listed, listed_runs, runs_of_campaign, star
 from labwarden.trust.requests import list_requests
 
 if TYPE_CHECKING:
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
 
 _HEADS = (
     "SELECT id, (SELECT max(seq) FROM records WHERE chain = runs.id) FROM runs"

@@ -10,8 +10,8 @@ from labwarden.lab.forking import Forking
 from labwarden.ledger.records import Fields
 
 if TYPE_CHECKING:
+    from labwarden.ledger.journal import Journal
     from labwarden.locate import Localization
-    from labwarden.runtime.journal import Journal
     from labwarden.runtime.session import Session, Setup
     from labwarden.traces.ledger import LedgerReader
 

@@ -9,7 +9,8 @@ from labwarden.account.forks import with_outdated
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.trust.requests import Request, find_record, list_requests, view_now
+from labwarden.ledger.reading import find_request
+from labwarden.trust.requests import Request, list_requests, view_now
 
 if TYPE_CHECKING:
     from labwarden.trust.decisions import OpenRequest
@@ -36,7 +37,7 @@ class Deciding(LabBase):
 
     def request(self, request: RequestRef) -> Request:
         request_id = self._request_id(request)
-        found = view_now(self._chain(), *find_record(self._store, request_id))
+        found = view_now(self._chain(), *find_request(self._store, request_id))
         return with_outdated(self._store, [found])[0]
 
     def _request_id(self, request: RequestRef) -> str:

@@ -14,7 +14,7 @@ from labwarden.ledger.records import Fields
 if TYPE_CHECKING:
     from labwarden.debug.preview import Preview
     from labwarden.lab.launching import Draft
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
     from labwarden.runtime.session import Session, Setup
 
 S = TypeVar("S", bound="Session")

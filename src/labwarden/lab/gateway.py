@@ -13,10 +13,10 @@ from typing import Any
 
 from labwarden.errors import Refused
 from labwarden.lab.launching import Draft, Launch
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.foreign import ForeignCall
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.session import TICK, Session, Setup
 from labwarden.runtime.tools import Tool
 from labwarden.trust.contract import Contract

@@ -55,7 +55,7 @@ class Governing(LabBase):
         from labwarden.lab.launching import recorded_contract
         from labwarden.lab.trying import remembered_tools
         from labwarden.ledger.accounts import streak_of
-        from labwarden.trust.actions import Actor
+        from labwarden.ledger.journal import Actor
         from labwarden.trust.describing import describe_agent, describe_lab
         from labwarden.trust.gate import Gate
 

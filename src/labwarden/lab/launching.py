@@ -14,13 +14,13 @@ from labwarden.debug.confirm.session import end_if_abandoned_test
 from labwarden.debug.recheck import recheck_agent
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab import undoing
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runtime import loading, revisions
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
 from labwarden.runtime.environment import describe_environment
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.recorder import Observer, Recorder
 from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.runtime.session import Session, Setup

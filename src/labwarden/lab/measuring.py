@@ -6,8 +6,9 @@ from typing import Any
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
+from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.trust.requests import Request, find_record
+from labwarden.trust.requests import Request
 from labwarden.values.decoding import plain
 
 _LONGEST_COMMENT = 2000
@@ -43,7 +44,7 @@ class Measuring(LabBase):
             raise BadInput(f"A rating is a whole number from 1 to 5, not {score!r}.")
         if len(comment or "") > _LONGEST_COMMENT:
             raise BadInput(f"A comment can have {_LONGEST_COMMENT} characters. Shorten it.")
-        asked = find_record(self._store, self._request_named(request))[0].data
+        asked = find_request(self._store, self._request_named(request))[0].data
         # Not `run`, which would make a waiting run wake up to hear of it.
         about = {"request": asked["id"], "campaign": asked["campaign"], "agent": asked["agent"]}
         record = self._store.tell("rating", {**about, "score": score, "comment": comment, **person.signature()})

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, Record
 from labwarden.ledger.store import Store
-from labwarden.runtime.journal import Journal
 
 
 class _Opening(Journal):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from labwarden.account.calls import Calls
     from labwarden.account.outline import Outline
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
 
 
 class Run:
@@ -50,7 +50,7 @@ class Run:
 
     @property
     def _journal(self) -> Journal:
-        from labwarden.runtime.journal import Journal
+        from labwarden.ledger.journal import Journal
 
         self._loaded = self._loaded.refresh() if self._loaded else Journal.load(self._store, self.id)
         return self._loaded

@@ -17,7 +17,7 @@ from labwarden.values.decoding import plain
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
-    from labwarden.runtime.journal import Journal
+    from labwarden.ledger.journal import Journal
     from labwarden.trust.decisions import OpenRequest
     from labwarden.trust.people import Person
 

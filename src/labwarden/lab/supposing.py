@@ -15,8 +15,8 @@ from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
     from labwarden.debug.what_if_report import Sweep, WhatIf
+    from labwarden.ledger.journal import Journal
     from labwarden.runtime.agents import Agent
-    from labwarden.runtime.journal import Journal
     from labwarden.trust.contract import Contract
 
 _AS_IN_A_FORK = ("input", "knobs", "results", "contract")

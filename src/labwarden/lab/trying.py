@@ -10,10 +10,10 @@ from typing import Any
 from labwarden.account.calls import Calls, cost_of
 from labwarden.errors import Error
 from labwarden.lab.launching import recorded_contract
+from labwarden.ledger.journal import Journal
 from labwarden.runtime import loading
 from labwarden.runtime.agents import Agent
 from labwarden.runtime.definitions import known
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import ToolFacts

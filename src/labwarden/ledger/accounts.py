@@ -40,3 +40,7 @@ def starts_since(store: Store, tool: str, moment: float) -> list[float]:
 def streak_of(store: Store, agent: str, version: str) -> int:
     rows = store.query("SELECT successes FROM streaks WHERE agent = ? AND version = ?", (agent, version))
     return int(rows[0][0]) if rows else 0
+
+
+def units_spent(store: Store) -> set[str]:
+    return {unit for (unit,) in store.query("SELECT DISTINCT unit FROM spent") if unit}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from labwarden.errors import StoreError
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.records import LAB, Fields
+from labwarden.ledger.records import LAB, Fields, Record
 from labwarden.ledger.store import Store
 
 #: With an agent's name, this stands for its runs that were given no campaign.
@@ -63,3 +63,54 @@ def runs_active_after(store: Store, moment: float) -> set[str]:
         " UNION SELECT run FROM requests WHERE state = 'open'"
     )
     return {run for (run,) in store.query(sql, (moment,))}
+
+
+def runs_starting_with(store: Store, prefix: str) -> list[str]:
+    """Up to six."""
+    sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? LIMIT 6"
+    return [run for (run,) in store.query(sql, (len(prefix), prefix))]
+
+
+def runs_of_agent(store: Store, campaign: str, agent: str) -> list[str]:
+    """Oldest first."""
+    sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
+    return [run for (run,) in store.query(sql, (campaign, agent))]
+
+
+def count_events(store: Store) -> int:
+    return int(store.query("SELECT COUNT(*) FROM events")[0][0])
+
+
+def events_to_tell(store: Store, since: float) -> list[tuple[str, int, str, float, str | None]]:
+    """Open requests, and other events from then on, oldest first: chain, seq, kind, time and the run's status now."""
+    return store.query(
+        "SELECT e.chain, e.seq, e.kind, e.at, r.status FROM events e"
+        " LEFT JOIN requests q ON q.run = e.chain AND q.seq = e.seq LEFT JOIN runs r ON r.id = e.chain"
+        " WHERE q.state = 'open' OR (q.state IS NULL AND e.at >= ?) ORDER BY e.at",
+        (since,),
+    )
+
+
+def stored_states(store: Store, run: str) -> dict[str, str]:
+    """Of a run's requests, by id."""
+    return dict(store.query("SELECT id, state FROM requests WHERE run = ?", (run,)))
+
+
+def find_request(store: Store, request_id: str) -> tuple[Record, str]:
+    """Its record and its state."""
+    run, seq, state = store.query("SELECT run, seq, state FROM requests WHERE id = ?", (request_id,))[0]
+    record = store.record(run, seq)
+    if record is None or record.data.get("id") != request_id:
+        raise StoreError(f"The record of request {request_id} is missing. Run `labwarden verify`.")
+    return record, state
+
+
+def stored_requests(store: Store, run: str | None, everything: bool) -> list[tuple[Record, str]]:
+    """Each with its state, oldest first. Without `everything`, the open ones."""
+    where = ("1 = 1" if everything else "q.state = 'open'") + (" AND q.run = ?" if run else "")
+    rows = store.query(
+        "SELECT r.chain, r.seq, r.kind, r.body, r.signature, q.state FROM requests q"
+        f" JOIN records r ON r.chain = q.run AND r.seq = q.seq WHERE {where} ORDER BY q.opened, q.seq",
+        (run,) if run else (),
+    )
+    return [(Record(*row[:5]), row[5]) for row in rows]

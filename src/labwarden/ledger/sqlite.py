@@ -63,6 +63,10 @@ class SqliteStore(Store):
             with self.transaction():
                 self._migrate(self.version, founder)  # another process may have been first
 
+    def give_up_durability(self) -> None:
+        """For a throwaway store, whose commits need not wait for the disk."""
+        self.execute("PRAGMA synchronous = OFF")
+
     @property
     def version(self) -> int:
         return int(self.query("PRAGMA user_version")[0][0])

@@ -7,8 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.trust.secrets import Redactor
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from labwarden.errors import BadInput, Error, Refused, ToolFailed
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields
 from labwarden.runtime.definitions import Definition, caller_locals
 from labwarden.runtime.scope import Scope, active_scope, current_scope
 from labwarden.runtime.signature import Signature
 from labwarden.runtime.unawaited import Unawaited
-from labwarden.trust.actions import Actor
 from labwarden.values.canonical import digest_and_size
 from labwarden.values.encoding import encode_loosely
 

@@ -7,10 +7,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Refused
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields, Record
 from labwarden.runtime.scope import Abandoned, Call
 from labwarden.trust import grants
-from labwarden.trust.actions import Actor
 
 if TYPE_CHECKING:
     from labwarden.runtime.session import Session

@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from labwarden.errors import Refused
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.desk import refusal
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call, Edit, Scope, current_scope
 from labwarden.runtime.tool_call import Option, ToolCall
 from labwarden.trust.contract_file import read_narrowing

@@ -8,9 +8,10 @@ from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 from labwarden.errors import BadInput, Refused, Unencodable, suggest
+from labwarden.ledger.accounts import units_spent
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.desk import cite
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import lineage
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.runtime.tools import Tool
@@ -83,7 +84,7 @@ def check_knob(
         declared = declared_knobs(run) | declared
     schemas = {pin.data["tool"]: pin.data["shape"]["arguments"] for pin in chain.of_kind("pin")}
     schemas |= {tool: tools[tool].schema for tool in tools if name.startswith(f"limit.{tool}.")}
-    costs = {unit for (unit,) in chain.store.query("SELECT unit FROM spent") if unit}
+    costs = units_spent(chain.store)
     costs |= {unit for tool in tools.values() if isinstance(tool.cost, Mapping) for unit in tool.cost}
     names = {*declared, *(contract.knobs if contract else ())}
     names |= {f"budget.{unit}" for unit in (*costs, *(contract.budget if contract else ()))}

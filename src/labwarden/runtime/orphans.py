@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from labwarden.runtime.journal import Begun
+from labwarden.ledger.journal import Begun
 from labwarden.runtime.scope import Scope
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool

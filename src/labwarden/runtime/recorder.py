@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, Record, next_record
-from labwarden.runtime.journal import Journal
 from labwarden.trust.contract import Contract
 from labwarden.values.canonical import Json, text_digest
 from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack

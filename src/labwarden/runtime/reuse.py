@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse_rules import ReuseRules, changed_world, identity, lineage, model_names, with_changes
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tool_call import ToolCall, unfit

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Refused, Unencodable, suggest
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tool_call import ToolCall
 from labwarden.runtime.tools import Tool

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import NotInAgent
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields
 from labwarden.runtime.unawaited import Unawaited
-from labwarden.trust.actions import Actor
 from labwarden.values.canonical import Json, digest_and_size
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.errors import Refused, ToolFailed, Unencodable
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime import replay, standing
 from labwarden.runtime.agents import Agent, describe_error
 from labwarden.runtime.desk import Desk
 from labwarden.runtime.dispatcher import Dispatcher
 from labwarden.runtime.effects import Timer
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.loop import AgentLoop
 from labwarden.runtime.messages import EVERYONE, Post
 from labwarden.runtime.orphans import adopt_orphans

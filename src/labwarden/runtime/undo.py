@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import outcome_of
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.reading import runs_of_agent
 from labwarden.runtime.reuse_rules import identity, lineage
 from labwarden.runtime.tools import Tool
 
@@ -29,8 +30,7 @@ def undo_tool(tool: Tool[Any]) -> Tool[Any]:
 
 
 def undo_runs(journal: Journal) -> list[Journal]:
-    sql = "SELECT id FROM runs WHERE campaign = ? AND agent = ? ORDER BY started"
-    found = [Journal.load(journal.store, run) for (run,) in journal.store.query(sql, (journal.campaign, UNDO))]
+    found = [Journal.load(journal.store, run) for run in runs_of_agent(journal.store, journal.campaign, UNDO)]
     return [undo for undo in found if undo.start.get("undo_of") == journal.run]
 
 

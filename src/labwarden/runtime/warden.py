@@ -9,12 +9,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import Refused
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields
 from labwarden.runtime.approvals import still_as_approved
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
-from labwarden.trust.actions import WORLD_CHANGING, Actor
+from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import lowest
 from labwarden.trust.channels import no_mail_channel
 from labwarden.trust.contract import Contract, Narrowing

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 
 from labwarden.errors import BadInput
+from labwarden.ledger.journal import Journal
 from labwarden.runtime import loading
-from labwarden.runtime.journal import Journal
 
 
 class _WorkingFolder:

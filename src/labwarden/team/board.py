@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints
 
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.runtime.journal import Journal
 from labwarden.team import recording
 from labwarden.team.space import Args
 from labwarden.team.validation import Data, read

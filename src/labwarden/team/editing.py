@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from labwarden.errors import BadInput, suggest
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Actor, Journal
 from labwarden.runtime.scope import current_scope
 from labwarden.runtime.tools import Tool
 from labwarden.team.nudges import Schedule, Vocabulary
@@ -15,7 +15,6 @@ from labwarden.team.plans import Plan, Step, notes_of
 from labwarden.team.roles.critic import Provider
 from labwarden.team.space import Goal
 from labwarden.team.validation import InvalidFields, read
-from labwarden.trust.actions import Actor
 from labwarden.trust.bounds import Misfit, fit_bounds
 from labwarden.trust.contract import Bounds
 from labwarden.trust.edits import read_edit

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.effects import ask
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.team import recording
 from labwarden.team.nudges import Share, amounts

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from labwarden.errors import suggest
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Journal
 from labwarden.team.recording import fingerprint
 from labwarden.team.space import Args
 from labwarden.team.validation import Data, FieldProblems

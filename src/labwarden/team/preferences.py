@@ -11,15 +11,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from labwarden.errors import BadInput, suggest
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, Record, timestamp
-from labwarden.runtime.journal import Journal
 from labwarden.team import recording
 from labwarden.team.plans import notes_of
 from labwarden.team.space import Args, is_number
 from labwarden.team.validation import Data, InvalidFields
 from labwarden.trust.edits import schema_problem
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.requests import find_record
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 from labwarden.values.packing import unpack
@@ -102,7 +102,7 @@ def _was_taken(chain: LabChain, request: Fields, edit: Fields) -> bool:
 
 
 def _edits_in(chain: LabChain, decision: Fields) -> tuple[str, list[_Edit]]:
-    request = plain(unpack(find_record(chain.store, decision["request"])[0].data, chain.store.blob))
+    request = plain(unpack(find_request(chain.store, decision["request"])[0].data, chain.store.blob))
     edit, pairs = plain(decision["edit"]), []
     offer = request["options"][decision["pick"] - 1] if decision.get("pick") else request
     if offer.get("tool"):

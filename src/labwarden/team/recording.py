@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from labwarden.errors import BadInput, Refused
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.runtime import holds
 from labwarden.runtime.agents import describe_error
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call, current_scope
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
@@ -72,9 +73,7 @@ async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fi
 
 def other_journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
     """Newest first."""
-    for (run,) in chain.store.query("SELECT id FROM runs ORDER BY started DESC"):
-        if run != without:
-            yield Journal.load(chain.store, run)
+    return (Journal.load(chain.store, run.id) for run in reversed(listed_runs(chain.store)) if run.id != without)
 
 
 def note(kind: str, value: Any) -> None:

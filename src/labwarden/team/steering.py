@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, ToolFailed
+from labwarden.ledger.journal import Journal
 from labwarden.runtime.effects import ask, propose, reason
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.knobs import knob
 from labwarden.runtime.revisions import revision
 from labwarden.runtime.scope import Call

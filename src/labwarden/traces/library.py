@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from labwarden.errors import BadInput
+from labwarden.ledger.reading import runs_starting_with
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.traces.cases import split_by
@@ -25,7 +26,7 @@ class Library:
 
     def resolve(self, source: str) -> Reading | None:
         """A run's own id means that run, though it also names the campaign that holds its forks."""
-        if not self._store.query("SELECT id FROM runs WHERE id = ?", (source,)):
+        if source not in runs_starting_with(self._store, source):
             parts = [part for part in (self._ledger.campaign(source), self.imports.campaign(source)) if part]
             if parts:
                 return Reading([t for part in parts for t in part.traces], [n for part in parts for n in part.notes])
@@ -36,8 +37,7 @@ class Library:
         """By the start of an id. `ID/PATH` is one call of a sub-agent."""
         prefix, _, path = name.strip().partition("/")
         prefix = prefix.lower()
-        sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? LIMIT 6"
-        runs = [run for (run,) in self._store.query(sql, (len(prefix), prefix))]
+        runs = runs_starting_with(self._store, prefix)
         ids = [prefix] if prefix in runs else runs + self.imports.ids(prefix)
         if not (prefix and ids):
             return None

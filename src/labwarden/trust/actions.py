@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Effect = Literal["read", "sandboxed", "reversible", "irreversible"]
@@ -35,16 +34,6 @@ class ToolFacts(Protocol):
     @property
     def schema(self) -> Schema:
         """JSON Schema of the arguments, with `unit` on each number that has one."""
-
-
-@dataclass(frozen=True)
-class Actor:
-    """An agent, with the agents that it was called through."""
-
-    name: str
-    role: str | None = None
-    caller: Actor | None = None
-    version: str = field(default="", compare=False)
 
 
 def _alternatives(node: Any, root: Schema, depth: int = 0) -> Iterator[Schema]:

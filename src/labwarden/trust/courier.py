@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 
 from labwarden.errors import Error
+from labwarden.ledger.reading import count_events
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust import channels, outbox
@@ -91,7 +92,7 @@ class _Courier(threading.Thread):
                 closing, self.runs = self.closing, [is_live for is_live in self.runs if is_live()]
                 gap = _GAP if self.runs and not closing else 0
             try:
-                state = (gap, self.chain.store.query("SELECT COUNT(*) FROM events"))
+                state = (gap, count_events(self.chain.store))
                 if state != seen or time.time() >= next_try:
                     seen, next_try = state, _round(self.chain, gap)
             except Error:  # the store is away, and the ledger keeps what waits

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput, Refused, StoreError, suggest
+from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, Record
 from labwarden.trust import requests
 from labwarden.trust.basis import Files, files_named
@@ -33,7 +34,7 @@ class OpenRequest:
     def __init__(self, chain: LabChain, request_id: str, shown: str | None = None) -> None:
         self._chain = chain
         self._redact = Redactor(chain.store.folder)
-        self.record, state = requests.find_record(chain.store, request_id)
+        self.record, state = find_request(chain.store, request_id)
         key = chain.store.public_keys().get(self.record.data["key"])
         if key is None or not key.signed(self.record.body, self.record.signature):
             raise StoreError(f"Record {self.record.name} was altered. Run `labwarden verify`.")

@@ -6,7 +6,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from labwarden.trust.actions import ROLE_CEILINGS, Actor, ToolFacts, field_schemas
+from labwarden.ledger.journal import Actor
+from labwarden.trust.actions import ROLE_CEILINGS, ToolFacts, field_schemas
 from labwarden.trust.contract import AgentRules, Channel, Contract, ToolRules
 from labwarden.trust.gate import Gate
 from labwarden.values.units import check_declared, show

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from labwarden.ledger import accounts
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
-from labwarden.trust.actions import Actor
 from labwarden.trust.budget import Amounts, Purse
 
 _AGENTS_FAULT = ("denied", "limit", "value", "path", "uri")

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from labwarden.errors import BadInput, Refused
-from labwarden.trust.actions import EFFECTS, ROLE_CEILINGS, WORLD_CHANGING, Actor, Effect, ToolFacts
+from labwarden.ledger.journal import Actor
+from labwarden.trust.actions import EFFECTS, ROLE_CEILINGS, WORLD_CHANGING, Effect, ToolFacts
 from labwarden.trust.bounds import Bound, Misfit, fit_bounds
 from labwarden.trust.budget import Purse, lowest
 from labwarden.trust.contract import AgentRules, Contract, Narrowing, RequestRules, ToolRules

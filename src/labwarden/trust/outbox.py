@@ -13,10 +13,11 @@ from typing import Any
 
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.outcomes import outcome_of
+from labwarden.ledger.reading import events_to_tell, find_request
 from labwarden.ledger.records import LAB, Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.lab_chain import LabChain
-from labwarden.trust.requests import find_record, view
+from labwarden.trust.requests import view
 from labwarden.trust.schedule import next_closing
 from labwarden.values.canonical import digest
 
@@ -102,12 +103,7 @@ def pending(chain: LabChain, now: float) -> list[Post]:
         for key in keyed:
             since.setdefault((run, key), subscription["at"])
     sent = _follow_deliveries(chain, posts)
-    rows = chain.store.query(
-        "SELECT e.chain, e.seq, e.kind, e.at, r.status FROM events e"
-        " LEFT JOIN requests q ON q.run = e.chain AND q.seq = e.seq LEFT JOIN runs r ON r.id = e.chain"
-        " WHERE q.state = 'open' OR (q.state IS NULL AND e.at >= ?) ORDER BY e.at",
-        (subscriptions[0]["at"],),
-    )
+    rows = events_to_tell(chain.store, subscriptions[0]["at"])
     ends = {run: at for run, _, kind, at, status in rows if kind == "status" and status in ENDED}
     errands = {subscription["subscriber"] for subscription in subscriptions if not subscription["tells_end"]}
     for run, seq, kind, at, _ in rows:
@@ -148,7 +144,7 @@ def _describe(store: Store, event: Event, console: str | None) -> Fields:
     about: Fields = {"id": event.id, "topic": event.topic, "run": run, "timestamp": timestamp(data["at"])}
     page = run and f"runs/{run}"
     if data["kind"] == "request":
-        request = view(store, *find_record(store, data["id"]), ())
+        request = view(store, *find_request(store, data["id"]), ())
         args = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in request.args.items())
         subject = request.fields.get("question") or f"{request.tool or 'options'}({args:.160})"
         text = f"{request.kind} {request.id} in run {run}: {subject}" + "".join(f"; {why}" for why in request.why)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from labwarden.errors import StoreError
+from labwarden.ledger.reading import stored_requests, stored_states
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.lab_chain import LabChain
@@ -129,8 +129,7 @@ def _state_now(request: Fields, state: str) -> str:
 
 def request_states(store: Store, requests: Collection[Fields]) -> dict[str, str]:
     """By id, for request records of one run."""
-    sql = "SELECT id, state FROM requests WHERE run = ?"
-    states = dict(store.query(sql, (next(iter(requests))["chain"],))) if requests else {}
+    states = stored_states(store, next(iter(requests))["chain"]) if requests else {}
     return {request["id"]: _state_now(request, states.get(request["id"], "open")) for request in requests}
 
 
@@ -178,23 +177,9 @@ def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) 
     )
 
 
-def find_record(store: Store, request_id: str) -> tuple[Record, str]:
-    run, seq, state = store.query("SELECT run, seq, state FROM requests WHERE id = ?", (request_id,))[0]
-    record = store.record(run, seq)
-    if record is None or record.data.get("id") != request_id:
-        raise StoreError(f"The record of request {request_id} is missing. Run `labwarden verify`.")
-    return record, state
-
-
 def list_requests(store: Store, run: str | None = None, everything: bool = False) -> list[Request]:
     """Oldest first. Without `everything`, only those that a person can still decide."""
-    where = ("1 = 1" if everything else "q.state = 'open'") + (" AND q.run = ?" if run else "")
-    rows = store.query(
-        "SELECT r.chain, r.seq, r.kind, r.body, r.signature, q.state FROM requests q"
-        f" JOIN records r ON r.chain = q.run AND r.seq = q.seq WHERE {where} ORDER BY q.opened, q.seq",
-        (run,) if run else (),
-    )
-    found = [(Record(*row[:5]), row[5]) for row in rows]
+    found = stored_requests(store, run, everything)
     has_votes = everything or any(record.data.get("needs", 1) > 1 for record, _ in found)
     chain = LabChain(store).refresh() if has_votes else None
     requests = [view_now(chain, record, state) if chain else view(store, record, state, []) for record, state in found]

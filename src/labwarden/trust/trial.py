@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.ledger.journal import Actor
 from labwarden.ledger.records import Fields
-from labwarden.trust.actions import Actor, Effect, Schema, ToolFacts
+from labwarden.trust.actions import Effect, Schema, ToolFacts
 from labwarden.trust.bounds import source_problem
 from labwarden.trust.facts import Facts, earns_trust
 from labwarden.trust.gate import Gate, Policy

@@ -7,8 +7,8 @@ import random
 from typing import Any
 
 import labwarden as lw
+from labwarden.ledger.journal import Journal
 from labwarden.runtime.context import current_context
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import active_scope
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from labwarden.debug.confirm.trials import Trial
 from labwarden.errors import BadInput
 from labwarden.ledger.accounts import spent_by
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.traces import Trace, split_by
 from labwarden.traces.ledger import LedgerReader
 from labwarden.values.encoding import encode

@@ -6,8 +6,8 @@ docs/confirming.md describes `confirms`, the part of its start record that says 
 from __future__ import annotations
 
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.reuse import Fork
 from labwarden.runtime.reuse_rules import ReuseRules, changed_world, with_changes
 from labwarden.runtime.scope import Call

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.trust.actions import Schema, field_schemas, unit_of
 from labwarden.values.canonical import TAG, Json
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.debug.corpus.faults import FAULTS
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.locate import Evaluation, Localization
-from labwarden.runtime.journal import Journal
 from labwarden.traces import Label, Step, Trace
 from labwarden.traces.ledger import LedgerReader
 

@@ -43,8 +43,9 @@ class Contracts(Group):
         self, contract: ContractSource | None = None, workflow: Agent[..., Any] | PathLike | None = None
     ) -> dict[str, Any]:
         """Validate a contract, and say what each agent may do. With a workflow, names and units are checked too."""
+        from labwarden.ledger.journal import Actor
         from labwarden.trust import describing, fit, people, secrets
-        from labwarden.trust.actions import ROLE_CEILINGS, Actor
+        from labwarden.trust.actions import ROLE_CEILINGS
         from labwarden.trust.gate import Gate
 
         found = self._given_contract(contract)

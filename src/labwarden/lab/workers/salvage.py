@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from labwarden.errors import Error
-from labwarden.runtime.journal import Journal
+from labwarden.ledger.journal import Journal
 from labwarden.trust.actions import WORLD_CHANGING
 
 

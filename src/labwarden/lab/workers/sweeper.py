@@ -9,8 +9,8 @@ from labwarden.lab.agenda import Agenda
 from labwarden.lab.workers.code import Code
 from labwarden.lab.workers.engine import Engine, Entry
 from labwarden.lab.workers.telling import Metrics, log
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.store import Store
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.recorder import Recorder
 
 _MOST_TAKERS = 5  # a run that has outlived so many workers may be what kills them

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from labwarden.errors import BadInput
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import FORMAT, LAB, Record
 from labwarden.provenance.account import Account, as_bytes, as_json
 from labwarden.provenance.crate.checking import MANIFEST, VALUES, chain_file
@@ -17,7 +18,6 @@ from labwarden.provenance.crate.metadata import METADATA, PREVIEW, Artifact, wri
 from labwarden.provenance.prov_json import write_prov
 from labwarden.provenance.report import write_report
 from labwarden.provenance.table import write_csv
-from labwarden.runtime.journal import Journal
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import stored_text, tagged
 from labwarden.values.files import File

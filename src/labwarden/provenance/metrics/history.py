@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from labwarden.account.forks import serves_another_run
 from labwarden.account.standing import ended_as
+from labwarden.ledger.accounts import spent_by
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.trust.lab_chain import LabChain
 
 
@@ -48,9 +50,9 @@ class History:
     @classmethod
     def read(cls, chain: LabChain, campaign: str | None) -> History:
         history = cls()
-        for run, its in chain.store.query("SELECT id, campaign FROM runs ORDER BY started"):
-            if campaign in (None, its):
-                history._add(Journal.load(chain.store, run), chain)
+        for run in listed_runs(chain.store):
+            if campaign in (None, run.campaign):
+                history._add(Journal.load(chain.store, run.id), chain)
         runs = {task.run for task in history.tasks}
         for made in chain.of_kind("claim"):
             if made.data.get("confidence") is not None and made.data["call"].partition("/")[0] in runs:
@@ -68,7 +70,7 @@ class History:
                 parent=journal.parent.run if journal.parent else None,
                 status=ended_as(journal.store, start, journal.status),
                 ended=journal.status.get("at") or start["at"],
-                cost=dict(chain.store.query("SELECT unit, amount FROM spent WHERE run = ?", (journal.run,))),
+                cost=spent_by(chain.store, "run", journal.run),
                 is_task=not is_rehearsal and not serves_another_run(start),
                 calls=counts["calls"],
                 failed_calls=counts["failed_calls"],

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.journal import Journal
 from labwarden.values.canonical import TAG, Json, parse_stored
 from labwarden.values.decoding import plain
 

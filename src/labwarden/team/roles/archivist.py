@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import timestamp
 from labwarden.runtime.agents import agent
 from labwarden.runtime.effects import reason
-from labwarden.runtime.journal import Journal
 from labwarden.runtime.scope import Call
 from labwarden.runtime.tools import Tool
 from labwarden.team import recording

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from labwarden.errors import Refused, suggest
+from labwarden.ledger.journal import Actor
 from labwarden.runtime.agents import Agent, agent
 from labwarden.runtime.effects import reason
 from labwarden.runtime.scope import Call
@@ -20,7 +21,7 @@ from labwarden.team.nudges import amounts
 from labwarden.team.plans import Plan, Step
 from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data
-from labwarden.trust.actions import WORLD_CHANGING, Actor
+from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.bounds import Bound, Misfit, fit_bounds
 from labwarden.trust.budget import exceeds, lowest
 from labwarden.trust.contract import Bounds

@@ -12,11 +12,20 @@ from labwarden.ledger.index import ENDED
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Fields, Record
 from labwarden.ledger.store import Store
-from labwarden.trust.actions import Actor
 from labwarden.values.canonical import Json
 from labwarden.values.packing import unpack
 
 _NOT_INHERITED = ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s")
+
+
+@dataclass(frozen=True)
+class Actor:
+    """An agent, with the agents that it was called through."""
+
+    name: str
+    role: str | None = None
+    caller: Actor | None = None
+    version: str = field(default="", compare=False)
 
 
 @dataclass
