@@ -7,7 +7,7 @@ import argparse
 from collections import Counter
 
 import labwarden as lw
-from labwarden.cli.commands.locating import print_evaluation
+from labwarden.cli.commands.diagnosis import print_evaluation
 from labwarden.debug.corpus.faults import FAULTS, HELD_OUT
 from labwarden.debug.corpus.truth import Corpus
 

@@ -1,4 +1,4 @@
-from .connect.a2a.calling.remote import remote as remote
+from .connect.a2a.client.remote import remote as remote
 from .connect.adapters import adopt as adopt
 from .connect.mcp.toolset import mcp_tools as mcp_tools
 from .debug.batch_queue import BatchQueue as BatchQueue

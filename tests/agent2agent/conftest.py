@@ -6,7 +6,7 @@ import pytest
 from agent2agent.wire import PROVIDER, Caller
 
 import labwarden as lw
-from labwarden.connect.a2a.serving.server import Server
+from labwarden.connect.a2a.server.app import Server
 
 
 def first_caller(about):

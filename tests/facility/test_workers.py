@@ -244,7 +244,7 @@ def test_a_worker_runs_only_the_code_that_it_was_started_with(lab, fleet, write,
 
 @pytest.mark.sqlite_only
 def test_a_run_that_kills_every_worker_is_set_aside(lab, fleet, write):
-    sooner = "    if sweeper := sys.modules.get('labwarden.lab.workers.sweeper'): sweeper._MOST_TAKERS = 2"
+    sooner = "    if sweeper := sys.modules.get('labwarden.runs.workers.sweeper'): sweeper._MOST_TAKERS = 2"
     write("flow.py", FLOW.replace("hold(name)\n        return name", "os._exit(9)") + sooner)
     run = lab.run("flow.py:compute", {"names": ["a"]}, detach=True)
     for _ in range(2):

@@ -98,7 +98,7 @@ def test_evaluate_prints_both_tables(night):
 
 def test_the_command_module_imports_nothing_heavy():
     heavy = "{'numpy', 'orjson', 'jinja2', 'labwarden.traces'}"
-    code = f"import sys, labwarden.cli.commands.locating; print({heavy} & set(sys.modules))"
+    code = f"import sys, labwarden.cli.commands.diagnosis; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -14,7 +14,7 @@ import httpx
 from manual.page import ROOT, commands_in
 
 import labwarden as lw
-from labwarden.connect.a2a.serving.settings import Settings, load_settings
+from labwarden.connect.a2a.server.settings import Settings, load_settings
 
 SCREEN = """
     import labwarden as lw

@@ -77,7 +77,7 @@ def die_during(job):
 
 
 if __name__ == "__main__":
-    import labwarden.lab.launching
+    import labwarden.runs.launch
 
     lw.Lab({"version": 1})
     for line in sys.stdin:

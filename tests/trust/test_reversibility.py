@@ -145,7 +145,7 @@ def test_abort_and_undo_takes_back_the_run_even_if_the_rule_still_holds(make_lab
 def test_an_undo_that_a_crash_kept_from_starting_is_due_until_it_has_started(make_lab, monkeypatch):
     lab = make_lab(escalating("after: simulate, when: 'true', do: abort-and-undo"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("labwarden.lab.launching.undo_launch", lambda *_: 1 / 0)
+        patch.setattr("labwarden.runs.launch.undo_launch", lambda *_: 1 / 0)
         rig.run(lab, hot(300), sim(1))
     assert (len(lab.due()), done("cool")) == (1, [])
     assert [report["status"] for report in lab.resume_all()] == ["failed"]

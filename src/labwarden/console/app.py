@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 
 import labwarden
 from labwarden.console import api, pages
-from labwarden.console.rendering import load_templates, render_error
+from labwarden.console.html import load_templates, render_error
 from labwarden.console.safety import READS, Safety
 from labwarden.console.site import SignedOut, Site
 from labwarden.console.wording import on_page

@@ -32,7 +32,7 @@ from labwarden.values.files import File, Source
 from labwarden.values.typed import Typed, read_as, read_like
 
 if TYPE_CHECKING:
-    from labwarden.lab.forking import Edits
+    from labwarden.lab.forks import Edits
 
 _INHERITED = ("narrow", "requester")
 

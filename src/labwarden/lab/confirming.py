@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, suggest
-from labwarden.lab.forking import Forking
+from labwarden.lab.forks import Forking
 from labwarden.ledger.records import Fields
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Confirming(Forking):
     ) -> None:
         from labwarden.debug.confirm.bench import Bench
         from labwarden.debug.confirm.search import confirm
-        from labwarden.lab.blocking import block_on
+        from labwarden.runs.sync import block_on
         from labwarden.trust.contract_file import read_narrowing
 
         if type(trials) is not int or trials < 1:
@@ -52,7 +52,7 @@ class Confirming(Forking):
             )
 
     async def _trial_fork(self, run: str, edits: Any, confirms: Fields, budget: Mapping[str, float]) -> Journal:
-        from labwarden.lab.launching import Launch
+        from labwarden.runs.launch import Launch
 
         person, draft = self._person("run"), self._draft_fork(run, edits)
         assert draft.parent is not None

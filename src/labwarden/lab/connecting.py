@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import PathLike, read_contract
-from labwarden.lab.running import Running
+from labwarden.lab.runs import Running
 
 if TYPE_CHECKING:
-    from labwarden.lab.gateway import Gateway
-    from labwarden.lab.guarding import Guard
+    from labwarden.runs.gateway import Gateway
+    from labwarden.runs.guard import Guard
     from labwarden.runtime.tools import Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,7 +33,7 @@ class Connecting(Running):
         ready: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         """Publish the agents of `FILE.py`, or `FILE.py:AGENT`, until interrupted. `ready` is told the address."""
-        from labwarden.connect.a2a.serving.server import Server
+        from labwarden.connect.a2a.server.app import Server
 
         Server(self, os.fspath(target), host, port, settings, campaign).serve(ready)
 
@@ -50,7 +50,7 @@ class Connecting(Running):
 
         A call blocks while a person decides, or raises `lw.Refused` with the code `pending` after `wait`.
         """
-        from labwarden.lab.guarding import Guard
+        from labwarden.runs.guard import Guard
         from labwarden.runtime.definitions import known
         from labwarden.runtime.tools import Tool
         from labwarden.values import units
@@ -91,8 +91,8 @@ class Connecting(Running):
         campaign: str | None,
     ) -> contextlib.AbstractAsyncContextManager[Gateway]:
         """Checks at once that the contract fits `tools`. The run opens when the result is entered."""
-        from labwarden.lab.gateway import open_gateway, outside_agent
-        from labwarden.lab.launching import check_campaign
+        from labwarden.runs.gateway import open_gateway, outside_agent
+        from labwarden.runs.launch import check_campaign
         from labwarden.runtime.agents import Agent
         from labwarden.runtime.definitions import known
         from labwarden.trust.fit import check_fit

@@ -16,12 +16,12 @@ from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
 from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, PathLike, read_contract
-from labwarden.lab.blocking import block_on
 from labwarden.lab.confirming import Confirming
-from labwarden.lab.launching import AnyAgent, Draft, Launch
 from labwarden.ledger.records import Fields
 from labwarden.locate import locate
 from labwarden.locate.evaluation import score_methods
+from labwarden.runs.launch import AnyAgent, Draft, Launch
+from labwarden.runs.sync import block_on
 from labwarden.runtime.definitions import known
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.tools import Tool

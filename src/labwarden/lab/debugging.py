@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Unpack
 
 from labwarden.errors import BadInput
-from labwarden.lab.forking import Edits
-from labwarden.lab.rehearsing import Rehearsing
+from labwarden.lab.forks import Edits
+from labwarden.lab.rehearsals import Rehearsing
 from labwarden.lab.run import Run
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ class Debugging(Rehearsing):
         from labwarden.debug import recheck
         from labwarden.debug.replay import Replaying, environment_changes
         from labwarden.debug.scratch import scratch_lab
-        from labwarden.lab.blocking import block_on
-        from labwarden.lab.launching import Draft, Launch, agent_of, remembered_contract
+        from labwarden.runs.launch import Draft, Launch, agent_of, remembered_contract
+        from labwarden.runs.sync import block_on
         from labwarden.runtime.session import Setup
 
         person, moved = self._person("run"), self._journal(run)

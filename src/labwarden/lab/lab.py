@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from labwarden.lab.browsing import Browsing
 from labwarden.lab.connecting import Connecting
+from labwarden.lab.controls import Steering
 from labwarden.lab.debugging import Debugging
-from labwarden.lab.diagnosing import Diagnosing
-from labwarden.lab.exporting import Exporting
-from labwarden.lab.governing import Governing
+from labwarden.lab.diagnosis import Diagnosing
 from labwarden.lab.groups.board import Board
 from labwarden.lab.groups.cards import Cards
 from labwarden.lab.groups.contracts import Contracts
@@ -20,12 +19,13 @@ from labwarden.lab.groups.plans import Plans
 from labwarden.lab.groups.preferences import Preferences
 from labwarden.lab.groups.secrets import Secrets
 from labwarden.lab.groups.store import StoreGroup
-from labwarden.lab.inspecting import Inspecting
 from labwarden.lab.measuring import Measuring
 from labwarden.lab.operating import Operating
+from labwarden.lab.oversight import Governing
+from labwarden.lab.overview import Inspecting
+from labwarden.lab.records import Exporting
 from labwarden.lab.showing import Showing
-from labwarden.lab.steering import Steering
-from labwarden.lab.teamwork import Teamwork
+from labwarden.lab.team import Teamwork
 
 
 class Lab(

@@ -7,7 +7,7 @@ from typing import Any
 
 from labwarden.errors import BadInput, needs_extra
 from labwarden.lab.base import PathLike
-from labwarden.lab.governing import Governing
+from labwarden.lab.oversight import Governing
 from labwarden.ledger.opening import store_location
 
 
@@ -28,8 +28,8 @@ class Operating(Governing):
         from labwarden.values.units import seconds
 
         try:
-            from labwarden.lab.workers.code import Code
-            from labwarden.lab.workers.worker import Settings, Worker
+            from labwarden.runs.workers.code import Code
+            from labwarden.runs.workers.worker import Settings, Worker
         except ImportError as error:
             raise needs_extra("A worker", error.name, "worker") from None
         try:

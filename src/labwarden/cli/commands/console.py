@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from labwarden.cli.common import AsJson, StoreOption, open_lab, print_json, print_table, say
-from labwarden.cli.signing_in import has_keyboard, offer_link
+from labwarden.cli.sign_in import has_keyboard, offer_link
 
 app = typer.Typer()
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.commands.locating import FailWhen, print_evaluation
+from labwarden.cli.commands.diagnosis import FailWhen, print_evaluation
 from labwarden.cli.common import (
     AsJson,
     StoreOption,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.cli.common import say
 from labwarden.cli.demo.terminal import heading, paragraph, progress_bar, prompt
-from labwarden.cli.signing_in import offer_link
+from labwarden.cli.sign_in import offer_link
 from labwarden.cli.views import amounts
 from labwarden.lab.run import Run
 

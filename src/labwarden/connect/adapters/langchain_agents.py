@@ -15,7 +15,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 
-from labwarden.connect.adapters import blocking
+from labwarden.connect.adapters import greenlets
 from labwarden.connect.adapters.langchain_models import Models, describe_message
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
 from labwarden.errors import Refused, ToolFailed
@@ -72,7 +72,7 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None, edits: list
             edits.extend(filter(None, [edit_just_delivered()]))
 
     def waited(*args: Any, **kwargs: Any) -> Any:
-        return blocking.wait_for(gated(*args, **kwargs), f"The tool {tool.name}")
+        return greenlets.wait_for(gated(*args, **kwargs), f"The tool {tool.name}")
 
     name, body = ("_arun", gated) if is_async else ("_run", waited)
     object.__setattr__(copy, name, functools.wraps(getattr(tool, name))(body))
@@ -116,7 +116,7 @@ def _install_hooks() -> None:
     def hooked_generate(self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
         if _adoption.get() is None:
             return generate(self, messages, stop, run_manager, **kwargs)
-        return blocking.wait_for(hooked_agenerate(self, messages, stop, **kwargs), "A chat model")
+        return greenlets.wait_for(hooked_agenerate(self, messages, stop, **kwargs), "A chat model")
 
     def unless_adopted(should_stream: Any) -> Any:
         return lambda *args, **kwargs: _adoption.get() is None and should_stream(*args, **kwargs)
@@ -159,7 +159,7 @@ def runner(
 
     async def invoke(prompt: Any) -> Any:
         _adoption.set(adoption)
-        blocking.allow_waiting()
+        greenlets.allow_waiting()
         is_chat = takes_messages and isinstance(prompt, str)
         state = await graph.ainvoke({"messages": [("user", prompt)]} if is_chat else prompt, **run_options)
         if isinstance(state, dict) and "__interrupt__" in state:

@@ -10,7 +10,7 @@ from mcp import types
 
 from labwarden.connect.mcp.tools import READS
 from labwarden.connect.mcp.upstream import Connection, Target
-from labwarden.lab.blocking import block_on
+from labwarden.runs.sync import block_on
 from labwarden.runtime.foreign import path_name
 
 _NARROWED = {"resources/read": "    # uris: {uri: [URI]}", "prompts/get": "    # values: {name: [NAME]}"}

@@ -19,8 +19,8 @@ from labwarden.connect.mcp.results import as_ours, read_result, tool_result
 from labwarden.connect.mcp.tools import READS, McpRead, McpTool, error_result, report_progress
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.errors import Error, Refused, suggest
-from labwarden.lab.gateway import Gateway, OutsideCall
 from labwarden.ledger.records import Fields
+from labwarden.runs.gateway import Gateway, OutsideCall
 from labwarden.runtime import context
 from labwarden.runtime.foreign import path_name
 from labwarden.values.decoding import plain

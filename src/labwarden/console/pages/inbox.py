@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from labwarden.console.rendering import render
+from labwarden.console.html import render
 from labwarden.console.site import Visit, Visiting
 from labwarden.console.views import requests
 from labwarden.trust.requests import Request

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Response
 
-from labwarden.console.rendering import render
+from labwarden.console.html import render
 from labwarden.console.site import Visiting
 from labwarden.provenance.metrics.measures import HASTY
 from labwarden.provenance.metrics.wording import findings

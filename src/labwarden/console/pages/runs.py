@@ -9,9 +9,9 @@ from fastapi import APIRouter, Response
 from labwarden.account.outline import Node, Outline
 from labwarden.account.standing import Standing
 from labwarden.console.api import reply
-from labwarden.console.rendering import render
+from labwarden.console.html import render
 from labwarden.console.site import Visit, Visiting
-from labwarden.console.views.reading import first_outline, outline_of
+from labwarden.console.views.outlines import first_outline, outline_of
 from labwarden.console.views.tree import found_rows, tree_rows
 from labwarden.errors import BadInput, suggest
 

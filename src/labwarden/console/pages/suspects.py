@@ -7,10 +7,10 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from labwarden.account.candidates import case_agent, find_candidates
-from labwarden.console.rendering import render
+from labwarden.console.html import render
 from labwarden.console.site import Visit, Visiting
 from labwarden.console.views.diagnosis import diagnose
-from labwarden.console.views.reading import outline_of
+from labwarden.console.views.outlines import outline_of
 from labwarden.errors import BadInput
 from labwarden.lab.morning import MOST_RUNS
 

@@ -6,7 +6,7 @@ import time
 
 from fastapi import APIRouter, Response
 
-from labwarden.console.rendering import render
+from labwarden.console.html import render
 from labwarden.console.site import Visiting
 from labwarden.console.views.agents import RECENT_RUNS, describe_team
 from labwarden.errors import BadInput, suggest

@@ -5,10 +5,10 @@ from __future__ import annotations
 from fastapi import APIRouter, Response
 
 from labwarden.account.transcript import Conversation, of_trace
+from labwarden.console.html import render
 from labwarden.console.pages.runs import node_at, run_header
-from labwarden.console.rendering import render
 from labwarden.console.site import Visiting
-from labwarden.console.views.reading import outline_of
+from labwarden.console.views.outlines import outline_of
 
 router = APIRouter()
 PAGE = 100

@@ -18,8 +18,8 @@ class Cards(Group):
         self, url: str, *, key: PathLike | None = None, unsigned: bool = False, authority: PathLike | None = None
     ) -> list[dict[str, Any]]:
         """Check an agent's card, pin its key, and offer it to `lw.remote(skill=...)`. Gives its rows."""
-        from labwarden.connect.a2a.calling.provider import Provider, base_address
-        from labwarden.lab.blocking import block_on
+        from labwarden.connect.a2a.client.provider import Provider, base_address
+        from labwarden.runs.sync import block_on
 
         person = self._person("admin", create=True)
         key, authority = (os.fspath(file) if file else None for file in (key, authority))
@@ -34,7 +34,7 @@ class Cards(Group):
 
     def forget(self, url: str) -> None:
         """Drop a card and its pinned key."""
-        from labwarden.connect.a2a.calling.provider import base_address
+        from labwarden.connect.a2a.client.provider import base_address
 
         registry, url = self._registry(), base_address(url)
         if url not in registry.entries():

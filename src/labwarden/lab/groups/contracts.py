@@ -79,7 +79,7 @@ class Contracts(Group):
 
     def test(self, contract: ContractSource | None = None, *sources: str | Run) -> dict[str, Any]:
         """What this contract would have changed in these runs or campaigns, or in all. No tool runs."""
-        from labwarden.lab.trying import try_contract
+        from labwarden.runs.experiments.contracts import try_contract
 
         found, runs = (
             self._given_contract(contract),
@@ -95,7 +95,7 @@ class Contracts(Group):
 
         A live run takes it up at once. It never watches the file, since a half-saved one could be valid and looser.
         """
-        from labwarden.lab.launching import agent_of, fit_contract
+        from labwarden.runs.launch import agent_of, fit_contract
         from labwarden.trust.changes import note_version
 
         person, journal = self._person("admin"), self._journal(run)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, Group, PathLike, Row, read_contract
 from labwarden.lab.run import Run
-from labwarden.lab.running import RunOptions
+from labwarden.lab.runs import RunOptions
 
 if TYPE_CHECKING:
     from labwarden.runtime.agents import Agent
@@ -29,7 +29,7 @@ def _held_to(contract: ContractSource | None) -> str:
 class Forms(Group):
     def add(self, name: str, agent: Agent[..., Any] | str) -> Row:
         """Offer an agent's form under a name. Its runs are held to this lab's contract."""
-        from labwarden.lab.launching import fit_contract
+        from labwarden.runs.launch import fit_contract
         from labwarden.runtime import loading
         from labwarden.team.forms import form_of
 

@@ -24,7 +24,7 @@ class Mcp(Group):
 
         The client is on stdio, or with `port` on loopback, where `auth` has it send the lab's token.
         """
-        from labwarden.connect.mcp.serving import serve
+        from labwarden.connect.mcp.server import serve
         from labwarden.connect.mcp.upstream import Target
 
         serve(self._lab, Target(server, headers), agent=agent, campaign=campaign, hold=hold, port=port, auth=auth)

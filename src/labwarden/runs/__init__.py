@@ -1,0 +1,1 @@
+"""Starts, resumes, cancels, forks and undoes runs, and finds those that are due."""

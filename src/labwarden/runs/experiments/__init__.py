@@ -1,0 +1,1 @@
+"""Runs that are made to find something out. `debug` has what they play and how they are read."""

@@ -1,0 +1,236 @@
+"""An open-ended run whose calls come from outside: from an MCP client, or from another framework's agent.
+
+There is no code to replay. Each call still takes the one path through the gate and the ledger. A caller that cannot
+wait for a person leaves its call parked, and asking the same again joins it, even after a restart.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from labwarden.errors import Refused
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.records import Fields
+from labwarden.runs.launch import Draft, Launch
+from labwarden.runtime.agents import Agent
+from labwarden.runtime.foreign import ForeignCall
+from labwarden.runtime.session import TICK, Session, Setup
+from labwarden.runtime.tools import Tool
+from labwarden.trust.contract import Contract
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.people import Person
+from labwarden.values.canonical import digest
+from labwarden.values.decoding import decode
+
+_PATIENCE = 2  # seconds that a closing gateway gives stopped calls to be recorded
+
+
+async def _stay_open() -> None:
+    await asyncio.get_running_loop().create_future()
+
+
+def outside_agent(name: str) -> Agent[..., Any]:
+    """Stands for the outside caller in the contract and the ledger."""
+    return Agent(_stay_open, None, name, "outside")
+
+
+class OutsideCall(ForeignCall):
+    #: Set once the call's result is durable, or the run has stopped.
+    finished: asyncio.Future[None]
+
+    def deliver(self, entry: Fields) -> None:
+        if not self.finished.done():
+            self.finished.set_result(None)
+
+
+class Gateway(Session):
+    def __init__(self, setup: Setup, find_tool: Callable[[str], Tool[Any] | None]) -> None:
+        super().__init__(setup)
+        self._find_tool = find_tool
+        #: By tool and arguments, the calls whose caller left before the result.
+        self._parked: dict[tuple[str, str], list[OutsideCall]] = {}
+        self._unfinished: dict[str, OutsideCall] = {}
+        self.opened = asyncio.Event()
+
+    def call(self, tool: Tool[Any], args: Mapping[str, Any], carried: Any = None) -> OutsideCall:
+        """Start a call, or join the parked one that has these arguments."""
+        if not self.released:
+            self.steering.listen()  # a stop that came before this call holds
+        if self.crash is not None or self.released or self.stopping:
+            raise self._stopped(tool.name)
+        call = OutsideCall(self.root_scope, tool, args, carried)
+        if parked := self._parked.get((call.name, call.asked)):
+            joined = parked.pop(0)
+            joined.carried = carried
+            return joined
+        while self.journal.recorded(call.path) is not None:
+            call.path = self.root_scope.next_path(call.name)
+        self._start(call)
+        return call
+
+    def _start(self, call: OutsideCall) -> None:
+        call.finished = asyncio.get_running_loop().create_future()
+        if call.path in self.journal.results:
+            return call.finished.set_result(None)
+        self._unfinished[call.path] = call
+        call.finished.add_done_callback(lambda _: self._unfinished.pop(call.path, None))
+        self.pending[call.path] = call
+        return self.start(call)
+
+    async def wait(self, call: OutsideCall, hold: float | None, *others: asyncio.Future[Any]) -> None:
+        """Until the call or one of `others` ends, or `hold` seconds have passed and the call is being held up."""
+        watched = [call.finished, *others]
+        done, _ = await asyncio.wait(watched, timeout=hold, return_when=asyncio.FIRST_COMPLETED)
+        while not done:
+            done, _ = await asyncio.wait(watched, timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
+            if call in self.waits.parked:
+                return
+
+    def collect(self, call: OutsideCall) -> Fields:
+        """The record of a call that has ended. Raises `Refused` with the code `pending` if it has not."""
+        if not call.finished.done():
+            self.park(call)
+            raise Refused("pending", self._why_pending(call))
+        if self.crash is not None or (entry := self.journal.results.get(call.path)) is None:
+            raise self._stopped(call.name)
+        if (call.path, "parked") in self.journal.notes and not self.released:
+            self._mark(call, "collected")
+        return entry
+
+    def park(self, call: OutsideCall) -> None:
+        self._parked.setdefault((call.name, call.asked), []).append(call)
+        if not self.released:
+            self._mark(call, "parked")
+
+    def walk_away(self, call: OutsideCall) -> None:
+        """The caller cancelled, or timed out. What a person or the world has a part in stays for its retry."""
+        begun = self.journal.begun.get(call.path)
+        if call.changes_world or (begun and begun.requests) or (call.path, "parked") in self.journal.notes:
+            self.park(call)
+        else:
+            self.abandon(call)
+
+    def _mark(self, call: OutsideCall, kind: str) -> None:
+        self.note({"path": call.path, "type": kind, "agent": self.root_name})
+        self.recorder.commit()
+
+    def _why_pending(self, call: OutsideCall) -> str:
+        asked = [request for request in self.journal.open_requests.values() if request["path"] == call.path]
+        held = self.waits.parked.get(call)
+        if asked:
+            why = f"request {asked[0]['id']} waits for a person, since {'; '.join(asked[0]['why'])}"
+        elif queued := self.dispatcher.queued.get(call.name):
+            why = queued.why
+        elif held and held.why:
+            why = "the lab or this run is paused"
+        else:
+            why = "it waits for an earlier call or decision"
+        return (
+            f"{call.name} is pending: {why}. Call it again later with the same arguments. "
+            "That joins this call, and does not repeat it."
+        )
+
+    def _stopped(self, name: str) -> Refused:
+        why = self.crash or (self.journal.ending or {}).get("message") or "It has closed."
+        return Refused("stopped", f"{name} refused: run {self.journal.run} takes no more calls. {why}")
+
+    def close(self) -> None:
+        """Parked calls stay for the next start. All others are withdrawn, or seen to their end."""
+        for call in list(self.pending.values()):
+            if (call.path, "parked") not in self.journal.notes:
+                self.abandon(call)
+        self.leave(patience=_PATIENCE)
+
+    def catch_up(self) -> None:
+        """Take up the calls that an earlier process left unfinished or uncollected."""
+        self.loop.step()
+        self.steering.listen()
+        notes, journal = self.journal.notes, self.journal
+        left = [path for path, kind in notes if kind == "parked" and (path, "collected") not in notes]
+        for path in dict.fromkeys([*left, *journal.begun]):
+            recorded = journal.recorded(path)
+            if recorded is not None and (tool := self._find_tool(recorded["name"])) is not None:
+                call = OutsideCall(self.root_scope, tool, self._first_arguments(path, recorded))
+                call.path, call.asked = path, str(recorded.get("asked", recorded["inputs_hash"]))
+                self._start(call)
+                self.park(call)
+        self.opened.set()
+
+    def _first_arguments(self, path: str, recorded: Fields) -> Any:
+        """As the caller gave them: an approver's edit is applied to these again."""
+        first = next((request for request in self.journal.requests.values() if request["path"] == path), recorded)
+        return decode(self.journal.unpack(first["args"]), may_import=True)
+
+    def status_now(self) -> Fields | None:
+        status = super().status_now() if self.stopping else None
+        return status if status is None or self.leaving is None else self._closing_status()
+
+    def _closing_status(self) -> Fields:
+        notes, journal = self.journal.notes, self.journal
+        owed = any(
+            kind == "parked" and (path, "collected") not in notes and journal.recorded(path) for path, kind in notes
+        )
+        if owed or journal.begun or journal.open_pauses:
+            return {"status": "waiting", "why": [f"It goes on when {journal.start['outside']} starts again."]}
+        return {**self.success(None), "status": "completed"}
+
+    async def drive(self) -> None:
+        try:
+            await super().drive()
+        except Exception as error:
+            self.crash = error
+            raise
+        finally:
+            self.opened.set()
+            for call in list(self._unfinished.values()):
+                call.deliver({})
+
+
+def _launch(chain: LabChain, draft: Draft, person: Person) -> Launch:
+    """The run that this same caller left unfinished, or else a new one."""
+    store = chain.store
+    sql = "SELECT id FROM runs WHERE agent = ? AND status IN ('running', 'waiting', 'paused') ORDER BY started"
+    for (run_id,) in store.query(sql, (draft.agent.name,)):
+        if (lock := store.lock(run_id)) is None:
+            continue
+        with contextlib.ExitStack() as unless_taken:
+            unless_taken.callback(lock.release)
+            journal = Journal.load(store, run_id)
+            is_cancelled = journal.ending or any(record.kind == "cancel" for record in chain.about(run_id))
+            if journal.start.get("caller") == draft.more["caller"] and not (journal.ended or is_cancelled):
+                unless_taken.pop_all()
+                return Launch(Setup(journal, chain, draft.contract, draft.agent), lock)
+    return Launch.create(chain, draft, person.signature())
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(
+    chain: LabChain,
+    person: Person,
+    contract: Contract | None,
+    agent: Agent[..., Any],
+    find_tool: Callable[[str], Tool[Any] | None],
+    *,
+    outside: str,
+    identity: Any,
+    campaign: str | None = None,
+) -> AsyncIterator[Gateway]:
+    """`outside` names the caller for people. Two starts with the same `identity` are the same caller."""
+    # A caller that holds a token cannot decide with it. The owner's account is also how the owner approves.
+    requester = person.name if person.via == "token" else None
+    more = {"outside": outside, "requester": requester, "caller": digest([identity, campaign, person.name])}
+    launch = _launch(chain, Draft(agent, {"file": None, "name": agent.name}, {}, contract, campaign, more=more), person)
+    gateway = Gateway(launch.setup, find_tool)
+    driving = asyncio.ensure_future(launch.drive(wait=True, make=lambda setup: gateway))
+    try:
+        await gateway.opened.wait()
+        if driving.done():
+            driving.result()
+        yield gateway
+    finally:
+        if not driving.done():
+            gateway.close()
+        await driving
