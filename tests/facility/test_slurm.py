@@ -11,7 +11,7 @@ import slurm_cluster
 from waiting import until
 
 import labwarden as lw
-from labwarden.runtime.slurm import queue
+from labwarden.execute.slurm import queue
 
 pytestmark = pytest.mark.sqlite_only
 JOBS = int(os.environ.get("LABWARDEN_TEST_JOBS", 4))

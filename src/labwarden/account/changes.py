@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from labwarden.account.wording import glance
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.reuse_rules import lineage
+from labwarden.runtime.replay.reuse_rules import lineage
 from labwarden.values.decoding import plain
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from labwarden.runtime.agents import Agent
+from labwarden.define.agents import Agent
 from labwarden.runtime.models.model import Model
 
 #: Models that were given as objects, by version. A name needs no entry.

@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from labwarden.debug.rehearsal import Rehearsal, Stage
 from labwarden.ledger.records import Fields
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.trust.actions import WORLD_CHANGING, unit_of
 from labwarden.values.canonical import TAG, Json
 from labwarden.values.decoding import decode

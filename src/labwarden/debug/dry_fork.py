@@ -9,10 +9,9 @@ from typing import Any
 from labwarden.debug.scratch import ScratchSession, ScratchStore
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
-from labwarden.runtime.clearance import present
-from labwarden.runtime.scope import Call
+from labwarden.runtime.calls.clearance import present
+from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.trust.budget import Purse
 from labwarden.trust.facts import Facts, earns_trust
 from labwarden.trust.verdict import Subject, Verdict, in_words, judge

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
-from labwarden.runtime.knobs import check_knob, fit_knob, turned_knobs
+from labwarden.runtime.effects.knobs import check_knob, fit_knob, turned_knobs
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
-from labwarden.runtime.reuse_rules import lineage, with_changes
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.reuse_rules import lineage, with_changes
 from labwarden.trust.actions import WORLD_CHANGING, field_schemas, field_values
 from labwarden.trust.contract import Contract
 from labwarden.trust.edits import schema_problem

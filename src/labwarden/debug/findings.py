@@ -8,9 +8,9 @@ from typing import Any
 
 from labwarden.debug.preview import added
 from labwarden.debug.rehearsal import Rehearsal
+from labwarden.define.tools import Tool
 from labwarden.ledger.records import Fields
-from labwarden.runtime.replay import show_call
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.divergence import show_call
 from labwarden.trust.budget import exceeds
 from labwarden.values.decoding import decode, plain
 from labwarden.values.units import show

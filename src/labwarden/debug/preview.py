@@ -10,8 +10,8 @@ from typing import Any
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.reuse_rules import changed_world, lineage
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call
+from labwarden.runtime.replay.reuse_rules import changed_world, lineage
 from labwarden.values.decoding import plain
 
 _OUTCOME = ("status", "result", "error", "outputs_digest")

@@ -7,14 +7,13 @@ import contextlib
 from typing import Any
 
 from labwarden.debug.diff import value_changes
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
+from labwarden.define.tools import Tool
 from labwarden.errors import Error
 from labwarden.ledger.journal import Actor, Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
-from labwarden.runtime.scope import Scope, current_scope
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.call import Scope, ToolCall, current_scope
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 

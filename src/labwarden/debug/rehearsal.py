@@ -14,13 +14,12 @@ from typing import Any
 from labwarden.debug.batch_queue import BatchQueue, JobFailed
 from labwarden.debug.scratch import ScratchSession
 from labwarden.debug.stand_ins import History, from_schema, made_up, sample
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
 from labwarden.ledger.records import Fields
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
-from labwarden.runtime.desk import Desk
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.requests import Requests
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.trust.budget import Purse, lowest
 from labwarden.trust.gate import Policy
 from labwarden.values.decoding import decode
@@ -42,7 +41,7 @@ class Stage:
     with_models: bool = False
 
 
-class _AgreeableDesk(Desk):
+class _AgreeableRequests(Requests):
     def __init__(self, session: Rehearsal) -> None:
         super().__init__(session)
         self._rehearsal = session
@@ -70,7 +69,7 @@ class Rehearsal(ScratchSession):
     def __init__(self, setup: Setup, stage: Stage) -> None:
         super().__init__(setup)
         self.stage = stage
-        self.desk = _AgreeableDesk(self)
+        self.requests = _AgreeableRequests(self)
         #: By path, each tool and model call.
         self.calls: dict[str, ToolCall] = {}
         #: By tool, how many results came from each kind of stand-in.

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from labwarden.ledger.journal import Journal
-from labwarden.runtime.replay import show_call
+from labwarden.runtime.replay.divergence import show_call
 
 
 def plan_of(journal: Journal) -> dict[tuple[str, str], str]:

@@ -10,9 +10,8 @@ from labwarden.debug.scratch import ScratchSession
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.environment import describe_environment
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.values.decoding import plain
 
 

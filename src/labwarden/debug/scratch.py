@@ -12,7 +12,7 @@ from pathlib import Path
 
 from labwarden.ledger.sqlite import SqliteStore
 from labwarden.ledger.store import Store
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.waits import Waits
 from labwarden.trust.lab_chain import LabChain

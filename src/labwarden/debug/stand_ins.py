@@ -11,11 +11,11 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
-from labwarden.runtime.tools import Tool
 from labwarden.trust.actions import Schema
 from labwarden.values.canonical import TAG, Json, stored_text
 from labwarden.values.imports import imported

@@ -13,11 +13,10 @@ from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import NOT_PERMITTED
 from labwarden.ledger.records import Fields
-from labwarden.runtime.reuse import Fork
-from labwarden.runtime.reuse_rules import ReuseRules
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.replay.fork import Fork
+from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.trust.budget import Purse
 from labwarden.trust.facts import Facts
 from labwarden.trust.verdict import Subject, Verdict

@@ -12,7 +12,7 @@ from labwarden.debug.diff import Step, compare
 from labwarden.debug.what_if import Supposing
 from labwarden.ledger.journal import Journal
 from labwarden.provenance.graph.builder import causal_graph, reason_for
-from labwarden.runtime.replay import show_call
+from labwarden.runtime.replay.divergence import show_call
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from labwarden.define.scripts import stop_if_being_loaded
 from labwarden.ledger.opening import open_store, store_exists, store_location
 from labwarden.ledger.store import Store
-from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.trust.lab_chain import LabChain
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from labwarden.lab.base import PathLike, read_contract
 from labwarden.lab.runs import Running
 
 if TYPE_CHECKING:
+    from labwarden.define.tools import Tool, ToolOptions
     from labwarden.runs.gateway import Gateway
     from labwarden.runs.guard import Guard
-    from labwarden.runtime.tools import Tool, ToolOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,9 +50,9 @@ class Connecting(Running):
 
         A call blocks while a person decides, or raises `lw.Refused` with the code `pending` after `wait`.
         """
+        from labwarden.define.definitions import known
+        from labwarden.define.tools import Tool
         from labwarden.runs.guard import Guard
-        from labwarden.runtime.definitions import known
-        from labwarden.runtime.tools import Tool
         from labwarden.values import units
 
         if not callable(function) or isinstance(function, Tool):
@@ -91,10 +91,10 @@ class Connecting(Running):
         campaign: str | None,
     ) -> contextlib.AbstractAsyncContextManager[Gateway]:
         """Checks at once that the contract fits `tools`. The run opens when the result is entered."""
+        from labwarden.define.agents import Agent
+        from labwarden.define.definitions import known
         from labwarden.runs.gateway import open_gateway, outside_agent
         from labwarden.runs.launch import check_campaign
-        from labwarden.runtime.agents import Agent
-        from labwarden.runtime.definitions import known
         from labwarden.trust.fit import check_fit
 
         check_campaign(campaign)

@@ -27,8 +27,8 @@ _STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in 
 
 def _defined(journal: Journal, kind: type) -> dict[str, Any]:
     """The run's tools or agents, including those that it has not come to, if its code can be loaded here."""
+    from labwarden.define.definitions import known
     from labwarden.runs.launch import agent_of
-    from labwarden.runtime.definitions import known
 
     try:
         return known(kind, agent_of(journal))
@@ -109,8 +109,8 @@ class Steering(Deciding, Running):
 
     def set_breakpoint(self, run: str | Run, name: str, *, on: bool = True) -> list[str]:
         """Hold the calls of a tool, or the calls and mail of an agent or role. Gives the breakpoints now set."""
-        from labwarden.runtime.agents import Agent
-        from labwarden.runtime.tools import Tool
+        from labwarden.define.agents import Agent
+        from labwarden.define.tools import Tool
 
         found = self._steerable(run)
         if on:
@@ -178,8 +178,8 @@ class Steering(Deciding, Running):
 
         Gives its row of `sent`.
         """
-        from labwarden.runtime.agents import Agent
-        from labwarden.runtime.messages import EVERYONE
+        from labwarden.define.agents import Agent
+        from labwarden.runtime.replay.mailboxes import EVERYONE
         from labwarden.trust.secrets import Redactor
         from labwarden.values.encoding import encode
 
@@ -205,7 +205,7 @@ class Steering(Deciding, Running):
     def knobs(self, run: str | Run) -> list[dict[str, Any]]:
         """Each knob of the run: its value now, its type and range, and who turned it and why."""
         from labwarden.runs.launch import recorded_contract
-        from labwarden.runtime.knobs import describe_knobs
+        from labwarden.runtime.effects.knobs import describe_knobs
 
         journal, chain = self._journal(run), self._chain()
         turns: dict[str, list[Fields]] = {}
@@ -217,9 +217,9 @@ class Steering(Deciding, Running):
 
     def turn_knob(self, run: str | Run, name: str, value: Any, reason: str) -> dict[str, Any]:
         """The agent gets the value when it next reads the knob. `budget.UNIT` and `limit.TOOL.ARG` act at once."""
+        from labwarden.define.tools import Tool
         from labwarden.runs.launch import recorded_contract
-        from labwarden.runtime.knobs import check_knob
-        from labwarden.runtime.tools import Tool
+        from labwarden.runtime.effects.knobs import check_knob
 
         found = self._steerable(run)
         if not (reason or "").strip():

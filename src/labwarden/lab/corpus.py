@@ -14,6 +14,8 @@ from typing import Any
 from labwarden.debug.corpus.faults import FAULTS, Survey
 from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
 from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
+from labwarden.define.definitions import known
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, PathLike, read_contract
 from labwarden.lab.confirming import Confirming
@@ -22,9 +24,7 @@ from labwarden.locate import locate
 from labwarden.locate.evaluation import score_methods
 from labwarden.runs.launch import AnyAgent, Draft, Launch
 from labwarden.runs.sync import block_on
-from labwarden.runtime.definitions import known
 from labwarden.runtime.session import Session, Setup
-from labwarden.runtime.tools import Tool
 from labwarden.traces.ledger import LedgerReader
 from labwarden.traces.rule import apply_rule
 

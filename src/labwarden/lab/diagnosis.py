@@ -15,9 +15,9 @@ from labwarden.lab.run import Run
 
 if TYPE_CHECKING:
     from labwarden.debug.corpus.truth import Corpus
+    from labwarden.define.agents import Agent
     from labwarden.locate import Evaluation, Localization
     from labwarden.locate.asking import Asker
-    from labwarden.runtime.agents import Agent
     from labwarden.traces import Label, Reading
 
 #: A file, a folder, a run, an imported trace or a campaign.

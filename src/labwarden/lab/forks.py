@@ -95,7 +95,7 @@ class ForkedRun(Run):
 
 
 def _undone(parent: Journal) -> list[str]:
-    from labwarden.runtime.reuse_rules import identity, lineage
+    from labwarden.runtime.replay.reuse_rules import identity, lineage
     from labwarden.runtime.undo import undo_runs
 
     return [

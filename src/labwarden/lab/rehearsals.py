@@ -17,7 +17,7 @@ from labwarden.ledger.records import Fields, timestamp
 if TYPE_CHECKING:
     from labwarden.debug.challenges import Challenge
     from labwarden.debug.reports import RedTeamReport, RehearsalReport
-    from labwarden.runtime.agents import Agent
+    from labwarden.define.agents import Agent
 
 _MOST_WRITTEN = 10  # challenges taken from a model
 
@@ -37,7 +37,7 @@ class RehearsalOptions(TypedDict, total=False):
 def _target_of(agent: Agent[..., Any] | str) -> str:
     if isinstance(agent, str):
         return agent
-    from labwarden.runtime.loading import locate
+    from labwarden.define.loading import locate
 
     source = locate(agent, None)
     if not (where := source.get("module") or source.get("file")) or "<locals>" in agent.function.__qualname__:

@@ -13,8 +13,8 @@ from labwarden.ledger.index import ENDED
 from labwarden.ledger.records import Fields
 
 if TYPE_CHECKING:
+    from labwarden.define.agents import Agent
     from labwarden.runs.launch import Launch
-    from labwarden.runtime.agents import Agent
 
 
 class DriveOptions(TypedDict, total=False):

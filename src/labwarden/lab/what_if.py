@@ -15,8 +15,8 @@ from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
     from labwarden.debug.what_if_report import Sweep, WhatIf
+    from labwarden.define.agents import Agent
     from labwarden.ledger.journal import Journal
-    from labwarden.runtime.agents import Agent
     from labwarden.trust.contract import Contract
 
 _AS_IN_A_FORK = ("input", "knobs", "results", "contract")
@@ -61,7 +61,7 @@ class Supposing(Forking):
         """The campaign's budget as supposed, and what its earlier runs had left of that for this one."""
         from labwarden.debug.preview import OriginalCosts, added
         from labwarden.debug.what_if import read_budget
-        from labwarden.runtime.reuse_rules import lineage
+        from labwarden.runtime.replay.reuse_rules import lineage
 
         limits = added(map(OriginalCosts(parent), parent.results.values())) | parent.contract.get("budget", {})
         budget, family = read_budget(given, limits), {run.run for run in lineage(parent)}

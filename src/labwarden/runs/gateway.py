@@ -11,14 +11,14 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+from labwarden.define.agents import Agent
+from labwarden.define.tools import Tool
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Draft, Launch
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.foreign import ForeignCall
+from labwarden.runtime.replay.call import ForeignCall
 from labwarden.runtime.session import TICK, Session, Setup
-from labwarden.runtime.tools import Tool
 from labwarden.trust.contract import Contract
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person

@@ -14,12 +14,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.define.definitions import source_version
+from labwarden.define.foreign import context_parameters, signature_without
+from labwarden.define.tools import Tool, ToolOptions, is_async
 from labwarden.errors import NotInAgent
 from labwarden.runs.gateway import Gateway
-from labwarden.runtime.definitions import source_version
-from labwarden.runtime.foreign import carried, context_parameters, signature_without
-from labwarden.runtime.scope import active_scope
-from labwarden.runtime.tools import Tool, ToolOptions, is_async
+from labwarden.runtime.calls.context import carried
+from labwarden.runtime.replay.call import active_scope
 
 Opener = Callable[[Callable[[str], Tool[Any] | None]], contextlib.AbstractAsyncContextManager[Gateway]]
 

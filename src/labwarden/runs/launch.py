@@ -12,21 +12,22 @@ from typing import Any
 
 from labwarden.debug.confirm.session import end_if_abandoned_test
 from labwarden.debug.recheck import recheck_agent
+from labwarden.define import loading
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
+from labwarden.define.scripts import stop_if_being_loaded
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runs.undo import plan_undo, undo_agent
-from labwarden.runtime import loading, revisions
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
+from labwarden.runtime import revisions
 from labwarden.runtime.environment import describe_environment
 from labwarden.runtime.recorder import Observer, Recorder
-from labwarden.runtime.scripts import stop_if_being_loaded
 from labwarden.runtime.session import Session, Setup
-from labwarden.runtime.tools import Tool
 from labwarden.runtime.undo import owes_undo
-from labwarden.runtime.workplace import in_folder_of
+from labwarden.runtime.working_folder import in_folder_of
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import load_contract, parse_contract
 from labwarden.trust.decisions import OpenRequest

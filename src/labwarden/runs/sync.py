@@ -12,7 +12,7 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from labwarden.runtime.doubt import see_out_stragglers
+from labwarden.runtime.calls.doubt import see_out_stragglers
 from labwarden.runtime.session import TERMINATED
 
 T = TypeVar("T")

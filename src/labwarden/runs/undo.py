@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
+from labwarden.define.signature import accepted
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Error, suggest
 from labwarden.ledger.journal import Actor, Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
-from labwarden.runtime.scope import Scope, current_scope
-from labwarden.runtime.signature import accepted
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.call import Scope, ToolCall, current_scope
 from labwarden.runtime.undo import UNDO, undo_runs, undo_tool
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.canonical import Json

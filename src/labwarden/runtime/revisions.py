@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from labwarden.ledger.journal import Journal
-from labwarden.runtime.scope import active_scope
+from labwarden.runtime.replay.call import active_scope
 
 #: Raise it when a release changes the calls that a team role or a conversation makes.
 LATEST = 2

@@ -12,25 +12,26 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.define.agents import Agent
 from labwarden.errors import Refused, ToolFailed, Unencodable
+from labwarden.execute.outcome import describe_error
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime import replay, standing
-from labwarden.runtime.agents import Agent, describe_error
-from labwarden.runtime.desk import Desk
-from labwarden.runtime.dispatcher import Dispatcher
-from labwarden.runtime.effects import Timer
-from labwarden.runtime.loop import AgentLoop
-from labwarden.runtime.messages import EVERYONE, Post
-from labwarden.runtime.orphans import adopt_orphans
+from labwarden.runtime.calls.intents import Dispatcher
+from labwarden.runtime.effects.clock import Timer
+from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.recorder import Observer, Recorder
-from labwarden.runtime.reuse import Fork
-from labwarden.runtime.scope import Abandoned, Call, Edit, Scope, active_scope
+from labwarden.runtime.replay import divergence
+from labwarden.runtime.replay.call import Call, Edit, Scope, ToolCall, active_scope
+from labwarden.runtime.replay.fork import Fork
+from labwarden.runtime.replay.loop import AgentLoop
+from labwarden.runtime.replay.mailboxes import EVERYONE, Mailboxes
+from labwarden.runtime.replay.without_code import adopt_orphans
+from labwarden.runtime.requests import Requests
+from labwarden.runtime.status import conclude, consequences, status_now
 from labwarden.runtime.steering import Steering
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.waits import Waits
-from labwarden.runtime.warden import Warden
-from labwarden.runtime.workplace import in_folder_of
+from labwarden.runtime.waits import Abandoned, Waits
+from labwarden.runtime.working_folder import in_folder_of
 from labwarden.trust import changes
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.contract import Contract
@@ -77,11 +78,11 @@ class Session:
         self.loop = AgentLoop(self._set_timer, self.journal.start.get("at", time.time()))
         self.loop.on_timer_cancelled = self._cancel_timer
         self.waits = Waits(self.nudge)
-        self.desk = Desk(self)
+        self.requests = Requests(self)
         self.dispatcher = Dispatcher(self)
         self.steering = Steering(self)
-        self.warden = Warden(self, setup.contract)
-        self.post = Post(self)
+        self.warden = Permissions(self, setup.contract)
+        self.post = Mailboxes(self)
         self.fork: Fork | None = None
         #: Calls that agents have made and that have no result delivered yet.
         self.pending: dict[str, Call] = {}
@@ -118,8 +119,8 @@ class Session:
     def submit(self, call: Call) -> None:
         recorded = self.journal.recorded(call.path)
         if recorded is not None and not call.matches(recorded):
-            now = replay.show_call(call.name, call.args)
-            self.diverged = self.diverged or replay.divergence(self.journal, recorded, now)
+            now = divergence.show_call(call.name, call.args)
+            self.diverged = self.diverged or divergence.divergence(self.journal, recorded, now)
         self.pending[call.path] = call
         if call.path not in self.journal.results:
             self._fresh.append(call)
@@ -136,8 +137,8 @@ class Session:
             self._meet(fields["agent"], fields["version"])
         if (earlier := self.journal.notes.get((fields["path"], fields["type"]))) is not None:
             if earlier.get("inputs_hash") != fields.get("inputs_hash"):
-                now = replay.show_call(fields["agent"], fields["args"])
-                self.diverged = self.diverged or replay.divergence(self.journal, earlier, now)
+                now = divergence.show_call(fields["agent"], fields["args"])
+                self.diverged = self.diverged or divergence.divergence(self.journal, earlier, now)
         elif not (self.diverged or self.released):
             fields = self.redact(fields)
             fields |= {name: self.recorder.pack(fields[name], size) for name in ("args", "result") if name in fields}
@@ -223,7 +224,7 @@ class Session:
         if fields is None or (isinstance(call, Timer) and call.abandoned):
             del self.pending[call.path]
         elif not self.released:
-            self.desk.withdraw(call.path)
+            self.requests.withdraw(call.path)
             self.ready.append(self.record_outcome(call, "result", fields))
 
     def success(self, encoded: Json) -> Fields:
@@ -237,7 +238,7 @@ class Session:
         if "cost" in fields:
             about["campaign"] = self.journal.campaign
         if isinstance(call, ToolCall):
-            about |= standing.consequences(call, fields) if kind == "result" else {}
+            about |= consequences(call, fields) if kind == "result" else {}
             self.warden.attempt_ended(call, is_last=kind == "result")
             self.dispatcher.attempt_ended(call.path)
         return self.recorder.add(kind, {**about, **fields})
@@ -292,7 +293,7 @@ class Session:
                 self._begin()
                 self.catch_up()
                 status = {"status": "diverged", "error": self.diverged} if self.diverged else await self.live()
-                standing.conclude(self, status)
+                conclude(self, status)
         finally:
             ticker.cancel()
             await self._release()
@@ -330,7 +331,7 @@ class Session:
             for orphan in adopt_orphans(self):
                 self.submit(orphan)
         else:
-            replay.feed(self)
+            divergence.feed(self)
 
     def spin(self) -> None:
         """A long stretch of bare yields, with no call to wait for, is simply run through."""
@@ -356,7 +357,7 @@ class Session:
     def _turn(self) -> None:
         """Commit, deliver what was committed, and start the calls that the agents then make."""
         self.dispatcher.commit()
-        self.desk.offer_to_grants()
+        self.requests.offer_to_grants()
         for _ in range(len(self.ready)):
             entry = self.ready.popleft()
             if entry["type"] != "timer":
@@ -384,7 +385,7 @@ class Session:
 
     def status_now(self) -> Fields | None:
         """The status to leave memory with, or None to stay."""
-        return standing.status_now(self)
+        return status_now(self)
 
     async def _pause(self) -> None:
         try:
@@ -397,7 +398,7 @@ class Session:
                         f"Waiting for {len(self.acting)} world-changing call(s). Ctrl-C again to leave.",
                         file=sys.stderr,
                     )
-                standing.conclude(self, await self.live())
+                conclude(self, await self.live())
             raise
 
     def _start_calls(self) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from labwarden.ledger.records import Record
-from labwarden.runtime.desk import cite
-from labwarden.runtime.knobs import limit_of
-from labwarden.runtime.scope import Call
+from labwarden.runtime.effects.knobs import limit_of
+from labwarden.runtime.replay.call import Call
+from labwarden.runtime.requests import cite
 from labwarden.trust.contract import Narrowing
 from labwarden.trust.contract_file import parse_contract
 from labwarden.values.decoding import decode
@@ -80,7 +80,7 @@ class Steering:
 
     def _end_pause(self, request_id: str) -> None:
         session = self._session
-        closed = session.desk.take_in(request_id)
+        closed = session.requests.take_in(request_id)
         if closed is not None and closed["outcome"] == "denied":
             reason = f": {closed['reason']}" if closed.get("reason") else "."
             session.end("cancelled", f"{', '.join(closed['by'])} did not let the paused run go on{reason}")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import runs_of_agent
-from labwarden.runtime.reuse_rules import identity, lineage
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.reuse_rules import identity, lineage
 
 UNDO = "undo"  # the agent of every run that undoes another
 

@@ -9,8 +9,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from labwarden.runtime.scope import Abandoned, Call
+if TYPE_CHECKING:
+    from labwarden.runtime.replay.call import Call
 
 
 @dataclass
@@ -89,3 +91,7 @@ class Waits:
             while self._line and self._line[0][2] == is_timer:
                 self._passing += 1
                 heapq.heappop(self._line)[3].set_result(None)
+
+
+class Abandoned(Exception):
+    """The agent no longer waits for the call, or the run is ending."""

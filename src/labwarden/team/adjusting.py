@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from labwarden.runtime.effects import reason
+from labwarden.define.tools import Tool
+from labwarden.runtime.effects.notes import reason
+from labwarden.runtime.replay.call import current_scope
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.scope import current_scope
-from labwarden.runtime.tools import Tool
 from labwarden.team import recording
 from labwarden.team.plans import Plan, Step
 from labwarden.team.preferences import Rule, rules_for

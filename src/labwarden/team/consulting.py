@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
+from labwarden.define.tools import Tool
 from labwarden.errors import Refused, ToolFailed
-from labwarden.runtime.effects import ask, reason
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.effects.notes import reason
+from labwarden.runtime.effects.questions import ask
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 

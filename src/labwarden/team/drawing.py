@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput
-from labwarden.runtime.effects import reason
+from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.tools import Tool
 from labwarden.team import adjusting
 from labwarden.team.board import NOT_TAKEN, Board, Card
 from labwarden.team.nudges import Schedule

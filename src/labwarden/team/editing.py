@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.journal import Actor, Journal
-from labwarden.runtime.scope import current_scope
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.call import current_scope
 from labwarden.team.nudges import Schedule, Vocabulary
 from labwarden.team.plans import Plan, Step, notes_of
 from labwarden.team.roles.critic import Provider

@@ -11,10 +11,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, field_validator, model_validator
 
+from labwarden.define.agents import Agent
 from labwarden.errors import BadInput
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.effects import narrow
-from labwarden.runtime.scope import current_scope
+from labwarden.runtime.effects.notes import narrow
+from labwarden.runtime.replay.call import current_scope
 from labwarden.team.validation import Data, FieldProblems, InvalidFields
 from labwarden.trust.bounds import uri_is_under
 from labwarden.trust.channels import check_email, no_mail_channel

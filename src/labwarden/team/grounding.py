@@ -12,8 +12,8 @@ from pydantic import Field
 
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.effects import ask
-from labwarden.runtime.scope import Call, current_scope
+from labwarden.runtime.effects.questions import ask
+from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.team import recording
 from labwarden.team.nudges import Share, amounts
 from labwarden.team.plans import Plan

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from labwarden.errors import BadInput, Refused
+from labwarden.execute.outcome import describe_error
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
-from labwarden.runtime import holds
-from labwarden.runtime.agents import describe_error
-from labwarden.runtime.scope import Call, current_scope
+from labwarden.runtime.calls import delays
+from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
 from labwarden.values.encoding import encode
@@ -62,7 +62,7 @@ async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fi
         session = call.session
         if session.journal.start.get("mode") == "rehearse":
             return None
-        while await holds.while_halted(call):
+        while await delays.while_halted(call):
             pass
         author = {"by": f"agent:{call.scope.actor.name}", "via": "agent", "call": f"{session.journal.run}/{call.path}"}
         return write(session.chain, author)

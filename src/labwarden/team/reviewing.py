@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput, Refused
-from labwarden.runtime.effects import ask, edits, propose
+from labwarden.runtime.effects.questions import ask, edits, propose
 from labwarden.runtime.revisions import revision
 from labwarden.team import adjusting, editing, recording
 from labwarden.team.consulting import Model

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, ToolFailed
 from labwarden.ledger.journal import Journal
-from labwarden.runtime.effects import ask, propose, reason
-from labwarden.runtime.knobs import knob
+from labwarden.runtime.effects.knobs import knob
+from labwarden.runtime.effects.notes import reason
+from labwarden.runtime.effects.questions import ask, propose
+from labwarden.runtime.replay.call import Call
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.scope import Call
 from labwarden.team import recording
 from labwarden.team.consulting import consult
 from labwarden.team.grounding import Recommendation, track_record

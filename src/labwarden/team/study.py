@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, suggest
-from labwarden.runtime.effects import reason
-from labwarden.runtime.knobs import knob
+from labwarden.runtime.effects.knobs import knob
+from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.tools import Tool
 from labwarden.team import recording
 from labwarden.team.consulting import Model
 from labwarden.team.drawing import Drawing

@@ -8,8 +8,8 @@ from typing import Any
 
 import labwarden as lw
 from labwarden.ledger.journal import Journal
-from labwarden.runtime.context import current_context
-from labwarden.runtime.scope import active_scope
+from labwarden.runtime.calls.context import current_context
+from labwarden.runtime.replay.call import active_scope
 
 
 def _journal() -> Journal:

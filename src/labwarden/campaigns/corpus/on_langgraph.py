@@ -12,7 +12,7 @@ from langchain_core.tools import StructuredTool
 
 from labwarden.campaigns.corpus.scripts import MOST_TURNS, Role
 from labwarden.connect.adapters import adopt
-from labwarden.runtime.agents import Agent
+from labwarden.define.agents import Agent
 
 
 class _Scripted(BaseChatModel):

@@ -11,7 +11,7 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 import labwarden as lw
 from labwarden.campaigns.corpus.scripts import MOST_TURNS, Role
 from labwarden.connect.adapters import adopt
-from labwarden.runtime.agents import Agent
+from labwarden.define.agents import Agent
 from labwarden.runtime.models.model import Model
 
 _NOMINAL = pydantic_ai.RequestUsage(input_tokens=1, output_tokens=1)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from labwarden.runtime.tools import Tool
+from labwarden.define.tools import Tool
 
 MOST_TURNS = 30
 

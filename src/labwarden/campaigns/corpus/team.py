@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import labwarden as lw
 from labwarden.campaigns.corpus.scripts import Data, Role
-from labwarden.runtime.agents import Agent
+from labwarden.define.agents import Agent
 
 Framework = Literal["native", "pydantic-ai", "langgraph"]
 

@@ -69,7 +69,7 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Check a filled-in form, and start a run within its bounds."""
-    from labwarden.runtime.loading import load_agent
+    from labwarden.define.loading import load_agent
 
     keep_stdout_for_json(as_json)
     if contract and ":" not in name:

@@ -9,8 +9,8 @@ from typing import Any
 
 from labwarden.connect import need_extra
 from labwarden.connect.adapters.toolbox import Toolbox, ToolSpec
+from labwarden.define.agents import Agent
 from labwarden.errors import BadInput
-from labwarden.runtime.agents import Agent
 from labwarden.runtime.models.call import ModelOptions
 
 

@@ -18,11 +18,12 @@ from langchain_core.tools import BaseTool, ToolException
 from labwarden.connect.adapters import greenlets
 from labwarden.connect.adapters.langchain_models import Models, describe_message
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
+from labwarden.define.foreign import with_note
+from labwarden.define.tools import Tool
 from labwarden.errors import Refused, ToolFailed
-from labwarden.runtime.foreign import edit_just_delivered, with_note
 from labwarden.runtime.models.call import ModelOptions
 from labwarden.runtime.models.hooks import need_hooks
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.replay.call import edit_just_delivered
 
 _TOOL_HOOKS = ("_run", "_arun", "_to_args_and_kwargs", "_filter_injected_args")
 _MODEL_HOOKS = ("_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_get_ls_params")

@@ -12,10 +12,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from labwarden.connect.web import seconds_to_wait
+from labwarden.define.foreign import jsonable
 from labwarden.errors import BadInput
+from labwarden.execute.lasting_loop import on_lasting_loop
 from labwarden.ledger.records import Fields
-from labwarden.runtime.foreign import jsonable
-from labwarden.runtime.lasting_loop import on_lasting_loop
 from labwarden.runtime.models.call import (
     CORRECTIONS,
     RETRIES,
@@ -31,7 +31,7 @@ from labwarden.runtime.models.failures import Declined, Rejected, Timeout, Unava
 from labwarden.runtime.models.prices import Tariff, check_price
 from labwarden.runtime.models.schema import for_model, insist_on_units
 from labwarden.runtime.models.state import PATH
-from labwarden.runtime.scope import current_scope
+from labwarden.runtime.replay.call import current_scope
 
 # LangChain passes on each provider's own word for why a reply ended, and for what its tokens were.
 _CUT_OFF = {

@@ -11,10 +11,11 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, WrapperToolset
 
 from labwarden.connect.adapters.toolbox import Toolbox, is_for_the_model
+from labwarden.define.foreign import jsonable, with_note
 from labwarden.errors import BadInput, Refused, ToolFailed
-from labwarden.runtime.foreign import edit_just_delivered, jsonable, with_note
 from labwarden.runtime.models.call import ModelOptions
 from labwarden.runtime.models.model import Model
+from labwarden.runtime.replay.call import edit_just_delivered
 
 
 @dataclass

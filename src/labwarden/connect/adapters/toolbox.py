@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from labwarden.define.definitions import source_version
+from labwarden.define.foreign import SchemaSignature, jsonable, path_name
+from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
-from labwarden.runtime import context
-from labwarden.runtime.definitions import source_version
-from labwarden.runtime.foreign import ForeignCall, SchemaSignature, carried, jsonable, path_name
-from labwarden.runtime.scope import current_scope
-from labwarden.runtime.tools import Tool, ToolOptions
+from labwarden.runtime.calls import context
+from labwarden.runtime.calls.context import carried
+from labwarden.runtime.replay.call import ForeignCall, current_scope
 from labwarden.trust.actions import Effect, Schema
 from labwarden.values.canonical import digest
 

@@ -10,8 +10,8 @@ from mcp import types
 
 from labwarden.connect.mcp.tools import READS
 from labwarden.connect.mcp.upstream import Connection, Target
+from labwarden.define.foreign import path_name
 from labwarden.runs.sync import block_on
-from labwarden.runtime.foreign import path_name
 
 _NARROWED = {"resources/read": "    # uris: {uri: [URI]}", "prompts/get": "    # values: {name: [NAME]}"}
 _PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)

@@ -18,11 +18,11 @@ from labwarden.connect.mcp.relay import Relay
 from labwarden.connect.mcp.results import as_ours, read_result, tool_result
 from labwarden.connect.mcp.tools import READS, McpRead, McpTool, error_result, report_progress
 from labwarden.connect.mcp.upstream import Connection, Target
+from labwarden.define.foreign import path_name
 from labwarden.errors import Error, Refused, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runs.gateway import Gateway, OutsideCall
-from labwarden.runtime import context
-from labwarden.runtime.foreign import path_name
+from labwarden.runtime.calls import context
 from labwarden.values.decoding import plain
 
 Request = ServerRequestContext[Any]

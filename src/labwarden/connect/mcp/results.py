@@ -8,9 +8,9 @@ from typing import Any
 from mcp import MCPError, types
 
 from labwarden.connect.mcp.tools import error_result, is_protocol_error
+from labwarden.define.foreign import describe_edit
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.runtime.foreign import describe_edit
 from labwarden.values.canonical import stored_text
 
 _FRESH_FOR = 120  # seconds, after which a kept result could be mistaken for a new call's

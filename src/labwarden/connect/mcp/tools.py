@@ -10,11 +10,11 @@ from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from labwarden.connect.mcp.upstream import Connection
+from labwarden.define.foreign import SchemaSignature, path_name
+from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone
 from labwarden.ledger.records import Fields
-from labwarden.runtime import context
-from labwarden.runtime.foreign import SchemaSignature, path_name
-from labwarden.runtime.tools import Tool, ToolOptions
+from labwarden.runtime.calls import context
 from labwarden.values.canonical import digest
 from labwarden.values.encoding import encode
 

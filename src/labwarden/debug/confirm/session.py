@@ -8,11 +8,10 @@ from __future__ import annotations
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.reuse import Fork
-from labwarden.runtime.reuse_rules import ReuseRules, changed_world, with_changes
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall, unfit
+from labwarden.runtime.replay.fork import Fork
+from labwarden.runtime.replay.reuse_rules import ReuseRules, changed_world, with_changes
 from labwarden.runtime.session import Session, Setup
-from labwarden.runtime.tool_call import ToolCall, unfit
 from labwarden.values.decoding import decode
 from labwarden.values.packing import LARGE
 

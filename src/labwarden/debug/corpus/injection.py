@@ -13,10 +13,9 @@ from labwarden.debug.corpus.faults import fields_of
 from labwarden.debug.scratch import ScratchSession
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
-from labwarden.runtime.reuse_rules import lineage
-from labwarden.runtime.scope import Call
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.replay.reuse_rules import lineage
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tool_call import ToolCall
 from labwarden.values.canonical import Json
 
 

@@ -11,7 +11,7 @@ from labwarden.lab.base import ContractSource, Group, PathLike, read_contract
 from labwarden.lab.run import Run
 
 if TYPE_CHECKING:
-    from labwarden.runtime.agents import Agent
+    from labwarden.define.agents import Agent
     from labwarden.trust.contract import Contract
 
 SCHEMA_FILE = Path(__file__).parents[2] / "contract.schema.json"
@@ -19,10 +19,10 @@ SCHEMA_FILE = Path(__file__).parents[2] / "contract.schema.json"
 
 def _definitions(workflow: Agent[..., Any] | PathLike) -> tuple[dict[str, Any], dict[str, Agent[..., Any]]]:
     """The tools and agents of an agent's program, `FILE.py` or `FILE.py:AGENT`."""
-    from labwarden.runtime import loading
-    from labwarden.runtime.agents import Agent
-    from labwarden.runtime.definitions import known
-    from labwarden.runtime.tools import Tool
+    from labwarden.define import loading
+    from labwarden.define.agents import Agent
+    from labwarden.define.definitions import known
+    from labwarden.define.tools import Tool
 
     if isinstance(workflow, Agent):
         near: Agent[..., Any] | None = workflow

@@ -13,7 +13,7 @@ from labwarden.lab.run import Run
 from labwarden.lab.runs import RunOptions
 
 if TYPE_CHECKING:
-    from labwarden.runtime.agents import Agent
+    from labwarden.define.agents import Agent
 
 
 def _held_to(contract: ContractSource | None) -> str:
@@ -29,8 +29,8 @@ def _held_to(contract: ContractSource | None) -> str:
 class Forms(Group):
     def add(self, name: str, agent: Agent[..., Any] | str) -> Row:
         """Offer an agent's form under a name. Its runs are held to this lab's contract."""
+        from labwarden.define import loading
         from labwarden.runs.launch import fit_contract
-        from labwarden.runtime import loading
         from labwarden.team.forms import form_of
 
         if not name.isprintable() or not name.strip() or set(name) & set(":/"):
@@ -64,7 +64,7 @@ class Forms(Group):
         **options: Unpack[RunOptions],
     ) -> Run:
         """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them."""
-        from labwarden.runtime.loading import find_agent
+        from labwarden.define.loading import find_agent
         from labwarden.team.forms import check_recipients, form_of
         from labwarden.team.validation import read
 

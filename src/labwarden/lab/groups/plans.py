@@ -29,8 +29,8 @@ class Plans(Group):
 
     def critique(self, plan: Plan | Mapping[str, Any] | PathLike, workflow: PathLike) -> Row:
         """The Critic's findings on your own plan, against the tools in a file and this lab's contract. Nothing runs."""
-        from labwarden.runtime.loading import load_module
-        from labwarden.runtime.tools import Tool
+        from labwarden.define.loading import load_module
+        from labwarden.define.tools import Tool
         from labwarden.team.plans import Plan
         from labwarden.team.roles.critic import examine
         from labwarden.team.validation import read

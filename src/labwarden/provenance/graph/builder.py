@@ -15,7 +15,7 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.provenance.graph.marks import marks
 from labwarden.provenance.graph.model import Edge, Graph, Node
-from labwarden.runtime.reuse_rules import lineage
+from labwarden.runtime.replay.reuse_rules import lineage
 from labwarden.values.canonical import Json, tagged
 from labwarden.values.decoding import plain
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from labwarden.account.calls import Calls, cost_of
+from labwarden.define import loading
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import known
+from labwarden.define.tools import Tool
 from labwarden.errors import Error
 from labwarden.ledger.journal import Journal
 from labwarden.runs.launch import recorded_contract
-from labwarden.runtime import loading
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import known
-from labwarden.runtime.tools import Tool
 from labwarden.trust import changes
 from labwarden.trust.actions import ToolFacts
 from labwarden.trust.contract import Contract

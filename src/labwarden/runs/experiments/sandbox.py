@@ -21,13 +21,13 @@ from labwarden.debug.isolation import BUBBLEWRAP, Guard
 from labwarden.debug.preview import added
 from labwarden.debug.rehearsal import Rehearsal, Stage
 from labwarden.debug.scratch import scratch_lab
+from labwarden.define.definitions import known
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Error, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Draft, Launch, read_input
-from labwarden.runtime.context import active_call
-from labwarden.runtime.definitions import known
+from labwarden.runtime.calls.context import active_call
 from labwarden.runtime.session import Setup
-from labwarden.runtime.tools import Tool
 from labwarden.trust.contract_file import parse_contract
 from labwarden.values.decoding import decode
 from labwarden.values.imports import imported

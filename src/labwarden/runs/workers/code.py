@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from labwarden.define import loading
+from labwarden.define.agents import Agent
+from labwarden.define.definitions import defined
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
-from labwarden.runtime import loading
-from labwarden.runtime.agents import Agent
-from labwarden.runtime.definitions import defined
 from labwarden.runtime.environment import describe_environment
 from labwarden.values.canonical import digest
 from labwarden.values.packing import unpack

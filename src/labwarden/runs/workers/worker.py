@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from labwarden.define import loading
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
 from labwarden.ledger.records import Fields
 from labwarden.runs.due import Agenda
@@ -23,7 +24,6 @@ from labwarden.runs.workers.late_results import report_unrecorded
 from labwarden.runs.workers.monitor import Metrics, log, log_as_json, serve
 from labwarden.runs.workers.queue import Engine
 from labwarden.runs.workers.sweeper import Sweeper, worker_lock
-from labwarden.runtime import loading
 from labwarden.runtime.session import Session, Setup
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor

@@ -18,15 +18,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from labwarden.define.tools import Retry, Tool
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime import context, pipeline
+from labwarden.runtime.calls import context, pipeline
 from labwarden.runtime.models.failures import RateLimited, Rejected, Unavailable, unfinished
 from labwarden.runtime.models.prices import Price, Tariff
 from labwarden.runtime.models.state import ProviderState
-from labwarden.runtime.scope import Scope
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.tools import Retry, Tool
+from labwarden.runtime.replay.call import Scope, ToolCall
 from labwarden.trust import changes
 from labwarden.values.canonical import Json, digest, stored_text
 from labwarden.values.decoding import decode

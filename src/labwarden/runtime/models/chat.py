@@ -18,14 +18,14 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
+from labwarden.define.foreign import with_note
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime.foreign import edit_just_delivered, with_note
 from labwarden.runtime.models.call import Transcript
 from labwarden.runtime.models.messages import describe_message, response_of
+from labwarden.runtime.replay.call import Scope, current_scope, edit_just_delivered
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.scope import Scope, current_scope
-from labwarden.runtime.tools import Tool
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 from labwarden.values.units import units_required

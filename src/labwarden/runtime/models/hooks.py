@@ -9,7 +9,7 @@ import pkgutil
 from typing import Any
 
 from labwarden.errors import BadInput
-from labwarden.runtime.loop import AgentLoop
+from labwarden.runtime.replay.loop import AgentLoop
 
 
 def need_hooks(package: str, owner: str, *names: str) -> Any:

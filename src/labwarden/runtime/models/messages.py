@@ -11,8 +11,8 @@ from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.usage import RequestUsage
 
+from labwarden.define.foreign import jsonable
 from labwarden.ledger.records import Fields
-from labwarden.runtime.foreign import jsonable
 from labwarden.runtime.models.call import Reply, read_tool_arguments
 from labwarden.runtime.models.failures import BadReply, Declined, Rejected, Timeout, Unavailable, error_for_status
 from labwarden.runtime.models.schema import for_model

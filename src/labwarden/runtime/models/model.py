@@ -19,8 +19,9 @@ try:
 except ImportError:
     raise needs_extra("lw.model", "pydantic-ai", "models") from None
 
-from labwarden.runtime.definitions import source_version
-from labwarden.runtime.lasting_loop import on_lasting_loop
+from labwarden.define.definitions import source_version
+from labwarden.define.tools import Retry, Tool
+from labwarden.execute.lasting_loop import on_lasting_loop
 from labwarden.runtime.models import messages as translation
 from labwarden.runtime.models.call import (
     CORRECTIONS,
@@ -38,8 +39,7 @@ from labwarden.runtime.models.hooks import keep_anyio_off_threads, need_hooks
 from labwarden.runtime.models.prices import SCRIPTED, Price, Tariff, check_price
 from labwarden.runtime.models.schema import insist_on_units
 from labwarden.runtime.models.wire import Wire
-from labwarden.runtime.scope import Scope, current_scope
-from labwarden.runtime.tools import Retry, Tool
+from labwarden.runtime.replay.call import Scope, current_scope
 
 T = TypeVar("T")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")  # a run contacts its model and nothing else

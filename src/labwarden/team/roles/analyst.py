@@ -5,11 +5,11 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
+from labwarden.define.agents import agent
+from labwarden.define.this_call import call
+from labwarden.define.tools import tool
 from labwarden.errors import needs_extra
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import reason
-from labwarden.runtime.this_call import call
-from labwarden.runtime.tools import tool
+from labwarden.runtime.effects.notes import reason
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
 from labwarden.team.roles.scout import Lead, outliers

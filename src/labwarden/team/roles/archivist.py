@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from labwarden.define.agents import agent
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import timestamp
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import reason
-from labwarden.runtime.scope import Call
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.effects.notes import reason
+from labwarden.runtime.replay.call import Call
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
 from labwarden.team.preferences import preferences

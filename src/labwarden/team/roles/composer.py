@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from labwarden.define.agents import agent
 from labwarden.errors import BadInput, suggest
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import reason
+from labwarden.runtime.effects.notes import reason
 from labwarden.team.consulting import Model, advise
 from labwarden.team.plans import Plan, Step
 from labwarden.team.roles.critic import Provider

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from labwarden.define.agents import Agent, agent
+from labwarden.define.tools import Tool
 from labwarden.errors import Refused, suggest
 from labwarden.ledger.journal import Actor
-from labwarden.runtime.agents import Agent, agent
-from labwarden.runtime.effects import reason
-from labwarden.runtime.scope import Call
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.effects.notes import reason
+from labwarden.runtime.replay.call import Call
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
 from labwarden.team.nudges import amounts

@@ -12,13 +12,13 @@ from typing import Any, Literal
 from pydantic import PrivateAttr
 
 from labwarden.account.changes import Change, as_it_ran
+from labwarden.define.agents import agent
+from labwarden.define.signature import accepted
+from labwarden.define.tools import Tool
 from labwarden.errors import Error, Refused, ToolFailed, suggest
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import checkpoint, edits, label, reason
-from labwarden.runtime.scope import Call, current_scope
-from labwarden.runtime.signature import accepted
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.tools import Tool
+from labwarden.runtime.effects.notes import checkpoint, label, reason
+from labwarden.runtime.effects.questions import edits
+from labwarden.runtime.replay.call import Call, ToolCall, current_scope
 from labwarden.runtime.undo import undo_tool
 from labwarden.team import adjusting, recording
 from labwarden.team.consulting import Model, advise

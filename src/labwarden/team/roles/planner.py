@@ -8,12 +8,13 @@ import statistics
 from collections.abc import Container, Sequence
 from typing import Any
 
+from labwarden.define.agents import agent
+from labwarden.define.tools import Tool
 from labwarden.errors import BadInput
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import random, reason
-from labwarden.runtime.knobs import knob
+from labwarden.runtime.effects.clock import random
+from labwarden.runtime.effects.knobs import knob
+from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.revisions import revision
-from labwarden.runtime.tools import Tool
 from labwarden.team import adjusting, recording, surrogate
 from labwarden.team.consulting import Model, advise
 from labwarden.team.grounding import Grounding, Recommendation, TrackRecord, UndoPath, track_record

@@ -12,10 +12,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from labwarden.define.agents import agent
+from labwarden.define.tools import tool
 from labwarden.errors import BadInput
-from labwarden.runtime.agents import agent
-from labwarden.runtime.effects import cite, reason
-from labwarden.runtime.tools import tool
+from labwarden.runtime.effects.notes import cite, reason
 from labwarden.team import recording
 from labwarden.team.board import Board
 from labwarden.team.consulting import Model, advise

@@ -27,7 +27,7 @@ from labwarden.connect.a2a.client.setbacks import asked_to_wait, never_arrived, 
 from labwarden.connect.a2a.registry import Registry, extension_of, skills_of
 from labwarden.errors import NotDone, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime.context import CallContext
+from labwarden.runtime.calls.context import CallContext
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 

@@ -15,10 +15,10 @@ from typing import Any, TypeVar, cast
 from labwarden.connect.a2a import Question
 from labwarden.connect.a2a.client.failures import Cancelled, Declined
 from labwarden.ledger.records import Fields
-from labwarden.runtime.context import CallContext
-from labwarden.runtime.desk import refusal
-from labwarden.runtime.scope import Abandoned, Call
-from labwarden.runtime.tool_call import ToolCall
+from labwarden.runtime.calls.context import CallContext
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.requests import refusal
+from labwarden.runtime.waits import Abandoned
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
@@ -126,9 +126,9 @@ async def get_answer(context: CallContext, url: str, asked: Fields) -> Any:
             return answer
     shown = {"question": asked["text"], "choices": asked["choices"], "details": asked["details"]}
     fields = {**session.recorder.pack(session.redact(encode(shown))), "why": [f"the agent at {url} asks"]}
-    request_id = session.desk.request_id(call.path, "question", asked["id"])
-    session.desk.open(call, "question", request_id, {**fields, "value_schema": asked["schema"]})
-    closed = await _parked(context, lambda place: session.desk.outcome(place, request_id))
+    request_id = session.requests.request_id(call.path, "question", asked["id"])
+    session.requests.open(call, "question", request_id, {**fields, "value_schema": asked["schema"]})
+    closed = await _parked(context, lambda place: session.requests.outcome(place, request_id))
     if closed["outcome"] != "answered":
         raise Declined(str(refusal(closed, f"The question from {url}")))
     return decode(closed["value"][0])

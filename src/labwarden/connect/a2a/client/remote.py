@@ -12,12 +12,11 @@ from labwarden.connect.a2a.client.exchange import Exchange
 from labwarden.connect.a2a.client.failures import Detached, NotAccepted, RemoteFailure, Unreachable
 from labwarden.connect.a2a.client.provider import Bearer, Provider, base_address
 from labwarden.connect.a2a.registry import Registry
+from labwarden.define.signature import Signature
+from labwarden.define.tools import Retry, Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone
-from labwarden.runtime.context import CallContext, current_context
-from labwarden.runtime.scope import current_scope
-from labwarden.runtime.signature import Signature
-from labwarden.runtime.tool_call import ToolCall
-from labwarden.runtime.tools import Retry, Tool, ToolOptions
+from labwarden.runtime.calls.context import CallContext, current_context
+from labwarden.runtime.replay.call import ToolCall, current_scope
 from labwarden.values import units
 from labwarden.values.canonical import digest
 

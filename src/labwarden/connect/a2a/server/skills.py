@@ -15,10 +15,10 @@ from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 
 from labwarden.connect.a2a import Incoming, Reply, parts
 from labwarden.connect.a2a.server.settings import Settings, Skill
+from labwarden.define import loading
+from labwarden.define.agents import Agent
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime import loading
-from labwarden.runtime.agents import Agent
 from labwarden.trust.actions import Schema, field_schemas
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain

@@ -1,0 +1,1 @@
+"""What a user writes: tools, agents and `lw.call()`. Nothing here knows a session."""

@@ -1,0 +1,201 @@
+"""Runs a tool's function, outside the agents' loop, and judges what comes back."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import contextvars
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from labwarden.define.tools import Tool, is_async
+from labwarden.errors import Unencodable
+from labwarden.execute.outcome import Outcome as Outcome
+from labwarden.execute.outcome import describe_error
+from labwarden.ledger.records import Fields
+from labwarden.runtime.calls.context import CallContext, active_call
+from labwarden.trust.bounds import source_problem
+from labwarden.trust.people import acting_agent
+from labwarden.values.canonical import Json, digest_and_size, tagged
+from labwarden.values.decoding import decode
+from labwarden.values.encoding import encode
+
+if TYPE_CHECKING:
+    from labwarden.execute.slurm.executor import Slurm
+    from labwarden.runtime.replay.call import ToolCall
+
+_EXIT_PATIENCE = 30  # seconds that an exiting process gives world-changing calls still in its threads
+_acting: set[concurrent.futures.Future[Outcome]] = set()
+
+
+class Work:
+    """One function running for a call. `done` never raises: an error is an `Outcome` too."""
+
+    def __init__(self, context: CallContext, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
+        self.context = context
+        self._function = function
+        self._values = values
+        #: Set where the work is in a thread or an executor, and so outlives the event loop.
+        self.outside: concurrent.futures.Future[Outcome] | None = None
+        #: A batch job, which outlives this process and answers a cancel with what it used.
+        self.is_job = False
+
+    def _enter(self) -> None:
+        active_call.set(self.context)
+        acting_agent.set(self.context.path)
+
+    async def inline(self) -> Outcome:
+        self._enter()
+        try:
+            return Outcome(await self._function(**self._values), returned=True)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return Outcome.raised(error)
+        except (Exception, SystemExit) as error:
+            return Outcome.raised(error)
+
+    def start(self, tool: Tool[Any] | None = None) -> asyncio.Future[Outcome]:
+        """`tool` is given when the function is the tool's own, which its executor may then take."""
+        if not (tool and tool.executor) and is_async(self._function):
+            return asyncio.ensure_future(self.inline())
+        outside = self.outside = concurrent.futures.Future()
+        outside.set_running_or_notify_cancel()
+        try:
+            if tool and tool.executor:
+                self._submit(tool, tool.executor, outside)
+            else:
+                self._start_thread(outside)
+        except Exception as error:  # it never started
+            outside.set_result(Outcome(error=describe_error(error), exception=error, not_done=True))
+        return asyncio.wrap_future(outside)
+
+    def _start_thread(self, done: concurrent.futures.Future[Outcome]) -> None:
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=lambda: done.set_result(run(_outcome_of, self._in_thread)))
+        thread.daemon = True  # a hung computation must not keep the process from exiting
+        thread.start()
+
+    def _submit(
+        self, tool: Tool[Any], executor: concurrent.futures.Executor | Slurm, done: concurrent.futures.Future[Outcome]
+    ) -> None:
+        from labwarden.execute import parcel
+        from labwarden.execute.slurm.executor import Slurm
+
+        context = self.context
+        if isinstance(executor, Slurm):
+            self.is_job = executor._takes(context)
+            return executor._start(context, tool, self._values, done) if self.is_job else self._start_thread(done)
+        if is_near := isinstance(executor, concurrent.futures.ThreadPoolExecutor):
+            task = executor.submit(contextvars.copy_context().run, self._in_thread)
+        else:
+            by_name = isinstance(executor, concurrent.futures.ProcessPoolExecutor)
+            # Dask, and Parsl with retries, start a task again by themselves when they lose a worker.
+            marker = context.folder / f".started-{context.attempt}" if context.call.changes_world else None
+            task = executor.submit(parcel.perform, parcel.pack_call(context, tool, self._values, by_name), marker)
+
+        def collect(task: concurrent.futures.Future[Any]) -> None:
+            try:
+                value = task.result()
+                done.set_result(Outcome(value, returned=True) if is_near else parcel.read_report(value, context))
+            except BaseException as error:
+                done.set_result(Outcome.raised(error))
+
+        def stop() -> None:
+            # Dask's futures can be cancelled while they run, which would lose a world-changing call's result.
+            if is_near or not context.call.changes_world:
+                with contextlib.suppress(NotImplementedError):  # Parsl's cannot be cancelled
+                    task.cancel()
+
+        task.add_done_callback(collect)
+        return context.on_cancel(stop)
+
+    def _in_thread(self) -> Any:
+        self._enter()
+        result = self._function(**self._values)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+    def hold_exit(self) -> None:
+        if self.outside is not None and not self.is_job:
+            _acting.add(self.outside)
+            self.outside.add_done_callback(_acting.discard)
+
+
+def _outcome_of(get: Callable[[], Any]) -> Outcome:
+    try:
+        return Outcome(get(), returned=True)
+    except BaseException as error:
+        return Outcome.raised(error)
+
+
+@atexit.register
+def _let_actions_finish() -> None:
+    if acting := list(_acting):
+        print(
+            f"Waiting up to {_EXIT_PATIENCE} s for {len(acting)} world-changing call(s) to end.",
+            file=sys.stderr,
+        )
+        deadline = time.monotonic() + _EXIT_PATIENCE
+        with contextlib.suppress(KeyboardInterrupt):
+            while _acting and time.monotonic() < deadline:
+                time.sleep(0.05)
+
+
+async def run_hook(call: ToolCall, hook: Callable[..., Any], values: Mapping[str, Any], permitted: bool) -> Outcome:
+    context = CallContext(call, permitted)
+    try:
+        return await Work(context, getattr(hook, "function", hook), values).start()
+    finally:
+        context.permitted = False
+
+
+def judge(call: ToolCall, outcome: Outcome) -> Outcome:
+    """Encode the value, then hold it to the tool's schema and check and to the contract's sources."""
+    if not outcome.returned or outcome.error:
+        return outcome
+    value, problem = outcome.value, None
+    try:
+        value = call.tool.signature.read_result(value)
+    except Exception as error:
+        problem = {"kind": "BadResult", "message": f"the result does not fit its annotation: {error}"}
+    try:
+        encoded = call.session.redact(encode(value))
+    except Unencodable as error:
+        outcome.error = Outcome.unencodable(error).error
+        return outcome
+    outcome.value = encoded
+    outcome.fields["outputs_digest"], size = digest_and_size(encoded)
+    if next(tagged(encoded, "file"), None):
+        outcome.fields["files"] = True
+    if refused := _check_sources(call, encoded, outcome.fields):
+        outcome.value, outcome.error = None, refused
+        return outcome
+    outcome.fields["result"] = call.session.recorder.pack(encoded, size)
+    outcome.error = problem or _run_check(call.tool, value)
+    return outcome
+
+
+def _run_check(tool: Tool[Any], value: Any) -> Fields | None:
+    try:
+        verdict = True if tool.check is None else tool.check(value)
+        if inspect.iscoroutine(verdict):
+            verdict.close()
+            raise TypeError("a check cannot be async")
+        return None if verdict else {"kind": "CheckFailed", "message": "the result failed its check"}
+    except Exception as error:
+        said = str(error) if isinstance(error, AssertionError | ValueError) else repr(error)
+        return {"kind": "CheckFailed", "message": f"the result failed its check: {said}".rstrip(": ")}
+
+
+def _check_sources(call: ToolCall, encoded: Json, fields: Fields) -> Fields | None:
+    rules, sources = call.policy.rules, [decode(source) for source in tagged(encoded, "source")]
+    if sources:
+        fields["sources"] = [{"uri": source.uri, "digest": source.digest} for source in sources]
+    problem = source_problem(rules, [(source.uri, source.digest) for source in sources], bool(encoded))
+    return {"kind": "SourceRefused", "message": problem} if problem else None

@@ -1,0 +1,1 @@
+"""The live path of a tool call: verdict, ask, intent, attempt, result, doubt."""

@@ -1,0 +1,202 @@
+"""Asks people for a tool call, and applies what they decided to it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from labwarden.define.tools import Tool
+from labwarden.errors import Refused
+from labwarden.ledger.records import Fields
+from labwarden.runtime.calls.basis import Copies, basis_now
+from labwarden.runtime.requests import refusal
+from labwarden.trust import grants
+from labwarden.trust.basis import basis_of, changed_files, changed_version
+from labwarden.trust.gate import Need, Policy
+from labwarden.trust.requests import PERMISSIONS
+from labwarden.values.canonical import Json, digest, tagged
+from labwarden.values.decoding import decode, plain
+from labwarden.values.files import with_files
+
+if TYPE_CHECKING:
+    from labwarden.runtime.replay.call import ToolCall
+
+
+def estimate(call: ToolCall, tool: Tool[Any], values: dict[str, Any]) -> dict[str, float]:
+    if tool.cost is None:  # a tool that charges with no estimate is expected to cost what it last did
+        return call.session.journal.last_cost.get(tool.name, {})
+    try:
+        return tool.estimate(values)
+    except Exception as error:
+        raise Refused("cost", f"{tool.name} refused: its cost cannot be estimated ({error}). Mend `cost=`.") from None
+
+
+def offer(call: ToolCall, tool: Tool[Any], policy: Policy, args: Json) -> Fields:
+    """What a person is shown of a call, and what their edit is checked against."""
+    return {
+        "tool": tool.name,
+        "effect": policy.effect,
+        "has_undo": tool.undo is not None,
+        "estimate": estimate(call, tool, decode(args, may_import=True)),
+        "cost_varies": callable(tool.cost),
+        "bounds": [asdict(bound) for bound in policy.bounds],
+        "schema": call.session.recorder.pack(tool.schema),
+        "basis": call.session.redact(basis_now(tool, policy, args)),
+    }
+
+
+def apply_decision(call: ToolCall, closed: Fields) -> None:
+    if closed["outcome"] != "approved":
+        raise refusal(closed, call.name)
+    if closed.get("pick") and call.name == "choose":
+        option, args = call.options[closed["pick"] - 1]
+        call.become(option.tool, args)
+        call.extra["pick"] = closed["pick"]
+    if closed.get("edit"):
+        call.change(decode(closed["edit"]))
+        changes = {**call.extra.get("edit", {}).get("changes", {}), **plain(closed["edit"])}
+        call.extra["edit"] = {"changes": changes, "by": closed["by"], "reason": closed.get("reason")}
+
+
+def still_as_approved(call: ToolCall) -> bool:
+    """For a call that has waited since it was found to be approved."""
+    return not (call.basis and call.basis["files"]) or basis_now(call.tool, call.policy, call.args) == call.basis
+
+
+def _arguments_of(call: ToolCall) -> str:
+    """A digest that leaves out the content of files, which is compared apart so that a change can be shown."""
+    return digest(with_files(call.args, lambda file: file["path"]))
+
+
+class _Given(NamedTuple):
+    arguments: str
+    basis: Fields
+    request: Fields
+    closed: Fields
+
+
+class Approvals:
+    """The decisions that one call has had.
+
+    An approval is for exact arguments, one version of the tool and one content of each file, and for no other call.
+    """
+
+    def __init__(self, call: ToolCall) -> None:
+        self._call = call
+        self._session = call.session
+        self._given: list[_Given] = []
+
+    async def take_up_earlier(self) -> None:
+        """A denial or an edit holds even if the contract has since stopped asking."""
+        journal, desk = self._session.journal, self._session.requests
+        begun = journal.begun.get(self._call.path)
+        for request_id in list(begun.requests) if begun else ():
+            request = journal.requests[request_id]
+            if request["type"] in PERMISSIONS and (request_id in journal.closed or desk.decision(request_id)):
+                closed = await desk.outcome(self._call, request_id)
+                if closed["outcome"] != "withdrawn":
+                    self._note(request, closed)
+
+    def _basis(self, request: Fields, pick: int | None = None) -> Fields:
+        unpacked = self._session.journal.unpack(request)
+        basis = basis_of(unpacked, pick)
+        if "folder" not in basis:
+            args = (unpacked["options"][pick - 1] if pick else unpacked)["args"]
+            basis["files"] = {file["path"]: file["digest"] for file in tagged(args, "file")}
+        return basis
+
+    def _note(self, request: Fields, closed: Fields) -> None:
+        apply_decision(self._call, closed)
+        basis = self._basis(request, closed.get("pick"))
+        basis["files"] = closed.get("files", {}) | basis["files"]
+        self._given.append(_Given(_arguments_of(self._call), basis, request, closed))
+        if closed.get("pick") and self._session.fork is not None:
+            self._session.fork.override(self._call)  # if `--set` changes the option picked, it is asked for again
+
+    def _to_compare(self, before: Fields, now: Fields) -> Fields:
+        """`before`, saying of every file that the call names what was approved of it."""
+        begun = self._session.journal.begun.get(self._call.path)
+        files = (dict.fromkeys(now["files"]) if "folder" in before else {}) | before["files"]
+        if begun and begun.attempts:  # a file that was not there may be this call's own output
+            files = {path: content for path, content in files.items() if content}
+        return {**before, "files": files}
+
+    def _differs(self, before: Fields, now: Fields) -> bool:
+        before = self._to_compare(before, now)
+        return changed_version(before, now) or bool(changed_files(before, now))
+
+    def _approved(self) -> list[_Given]:
+        arguments = self._given and _arguments_of(self._call)
+        return [given for given in self._given if given.arguments == arguments]
+
+    def suffice(self, need: Need, policy: Policy) -> bool:
+        call, rules = self._call, policy.rules
+        for _, basis, request, closed in self._approved():
+            allowed = [*(rules.approvers or closed["by"]), f"agent:{rules.reviewer}"]
+            parties = [name for name in closed["by"] if name in allowed]
+            in_person = need.grantable or not request["grantable"]
+            now = basis_now(call.tool, policy, call.args)
+            if len(parties) >= need.approvals and in_person and not self._differs(basis, self._session.redact(now)):
+                call.extra["approved_by"], call.basis = parties, now
+                return True
+        return False
+
+    def _changes(self, now: Fields, overtaken: Fields | None) -> list[Fields]:
+        """Since this call was last approved or asked about, or else since a grant that would have covered it."""
+        call, session = self._call, self._session
+        if approved := self._approved():
+            before, since = self._to_compare(approved[-1].basis, now), "it was approved"
+        elif overtaken is not None:
+            before, since = overtaken, "it was first asked for"
+        elif grant := grants.outgrown(session.chain, call.name, session.journal.campaign, now):
+            before, since = grant.basis, f"grant {grant.id} was given"
+        else:
+            return []
+        changes: list[Fields] = session.redact(Copies(session.store.folder).describe(call.tool, before, now, since))
+        return changes
+
+    async def ask(self, need: Need, policy: Policy, options: list[Fields] | None = None) -> None:
+        call, session, rules = self._call, self._session, policy.rules
+        if call.turn and call.path not in session.journal.begun and (denial := call.turn.denial(call)):
+            raise Refused("denied", denial["message"])  # a model that insists must not wear a person down
+        bounds = session.warden.gate.requests
+        fields: Fields = {
+            **({"options": options, "tool": None} if options else offer(call, call.tool, policy, call.args)),
+            "why": need.why,
+            "needs": need.approvals,
+            "grantable": need.grantable,
+            "approvers": rules.approvers,
+            "reviewer": rules.reviewer,
+            "lifetime": rules.expire_after,
+            "batch": {"calls": bounds.max_batch, "cost": bounds.max_batch_cost, "seconds": bounds.max_grant},
+        }
+        kind = "proposal" if need.proposal else "approval"
+        terms = (
+            call.inputs_hash,
+            need.approvals,
+            need.grantable,
+            rules.approvers,
+            rules.reviewer,
+            len(self._given),
+        )
+        request_id, overtaken = session.requests.request_id(call.path, kind, terms), None
+        while (request := session.journal.requests.get(request_id)) is not None:
+            is_undecided = request_id in session.journal.open_requests and not session.requests.decision(request_id)
+            if is_undecided and not options and self._differs(before := self._basis(request), fields["basis"]):
+                session.requests.close(request_id, "withdrawn")
+                overtaken = before
+            if session.journal.closed.get(request_id, {}).get("outcome") != "withdrawn":
+                break
+            request_id = session.requests.request_id(request_id)  # its basis changed, or the contract changed and back
+        if request is None:
+            tools = [option.tool for option, _ in call.options] if options else [call.tool]
+            for tool, offered in zip(tools, options or [fields], strict=True):
+                Copies(session.store.folder).keep(tool, offered["basis"])
+            if not options and (changes := self._changes(fields["basis"], overtaken)):
+                fields |= {"changed": changes, "why": [*(change["what"] for change in changes), *need.why]}
+        session.requests.withdraw(call.path, keep=request_id)
+        session.requests.open(call, kind, request_id, fields)
+        if rules.reviewer and request_id in session.journal.open_requests:
+            await session.seek_review(request_id, rules.reviewer)
+        closed = await session.requests.outcome(call, request_id)
+        self._note(session.journal.requests[request_id], closed)

@@ -1,0 +1,52 @@
+"""Time and chance, as replay can repeat them."""
+
+from __future__ import annotations
+
+import asyncio
+import datetime
+import random as random_module
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from labwarden.ledger.records import Fields
+from labwarden.runtime.replay.call import Call, Scope, current_scope
+from labwarden.values.encoding import encode
+
+
+def random() -> random_module.Random:
+    """A generator that gives the same numbers on replay. It comes from the run's seed and the call's path."""
+    scope = current_scope("lw.random")
+    return random_module.Random(f"{scope.session.journal.start['seed']}/{scope.next_path('random')}")
+
+
+def now() -> Coroutine[Any, Any, datetime.datetime]:
+    """The time in UTC, recorded so that replay sees the same."""
+
+    async def perform(call: Call) -> Fields:
+        return call.session.success(encode(datetime.datetime.now(datetime.UTC)))
+
+    return Call(current_scope("lw.now"), "clock", "now", {}, perform).wait()
+
+
+class Timer(Call):
+    """A sleep or a time-out. Its deadline is stored, so a restart neither loses nor lengthens it."""
+
+    def __init__(self, scope: Scope, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None:
+        super().__init__(scope, "timer", "sleep" if is_sleep else "timeout", {"seconds": float(delay)}, Timer._wait)
+        self.handle = handle
+
+    def matches(self, recorded: Fields) -> bool:
+        return True  # a deadline that was stored stands, whatever the code asks for now
+
+    def deliver(self, entry: Fields) -> None:
+        self.session.loop.fire(self.handle)
+
+    async def _wait(self) -> Fields:
+        session = self.session
+        about = {"path": self.path, "type": "deadline", "agent": self.scope.actor.name}
+        session.note({**about, "until": time.time() + self.args["seconds"]})
+        deadline = session.journal.notes[self.path, "deadline"]["until"]
+        await session.waits.sleep_until(self, deadline, is_work=self.name == "sleep")
+        await session.waits.take_turn(self, deadline, is_timer=True)
+        return {"status": "ok"}

@@ -1,0 +1,156 @@
+"""Whether one of a parent's results still answers a fork's call, and if not, why."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from labwarden.define.tools import Tool
+from labwarden.errors import Refused, Unencodable, suggest
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.records import Fields
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.values.canonical import digest, tagged
+from labwarden.values.decoding import decode
+from labwarden.values.encoding import encode
+
+if TYPE_CHECKING:
+    from labwarden.runtime.session import Session
+
+
+def changed_world(entry: Fields) -> bool:
+    return entry.get("effect") in WORLD_CHANGING and bool(entry.get("executed") or entry.get("origin"))
+
+
+def identity(entry: Fields) -> str:
+    """Names the record that a result came from, through any number of forks."""
+    return str(entry.get("origin") or f"{entry['chain']}:{entry['seq']}")
+
+
+def lineage(journal: Journal | None) -> Iterator[Journal]:
+    """The run, then its parent, and so on."""
+    while journal is not None:
+        yield journal
+        journal = journal.parent
+
+
+def model_names(call: Call) -> tuple[str, ...]:
+    """The names under which a fork can change a model call, the most general first."""
+    return "*", call.name, call.scope.actor.name
+
+
+def with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A dotted name, such as `settings.cutoff`, changes one field of an argument."""
+    changed = dict(values)
+    for dotted, value in changes.items():
+        name, _, rest = dotted.partition(".")
+        if rest:
+            inner: Any = changed.get(name)
+            fields = vars(inner) if dataclasses.is_dataclass(inner) or hasattr(inner, "model_fields_set") else inner
+            if not isinstance(fields, Mapping):
+                raise ValueError(f"{name} has no fields")
+            if fields is not inner and (field := rest.partition(".")[0]) not in fields:
+                raise ValueError(f"{name} has no field {field!r}. {suggest(field, fields)}")
+            value = with_changes(fields, {rest: value})
+        changed[name] = value
+    return changed
+
+
+class ReuseRules:
+    def __init__(self, session: Session, parent: Journal) -> None:
+        self._session = session
+        self._parent = parent
+        start = self._start = session.journal.start
+        self._is_live = start.get("mode") == "live"
+        self._fresh = start.get("fresh", ())
+        self._undone = set(start.get("undone", ()))
+        self._turned = start.get("turned", ())
+        self._has_new_limits = any(name.startswith("limit.") for name in self._turned)
+
+    def objection(self, call: Call, entry: Fields) -> str | None:
+        """None if the entry, whose inputs are the call's, may be taken over."""
+        if entry["status"] in ("refused", "cancelled"):
+            return f"the parent's call was {entry['status']}"
+        if call.kind in self._fresh:
+            return "it is asked for afresh"
+        if isinstance(call, ToolCall):
+            return self._tool_objection(call, entry)
+        if call.kind == "knob":
+            return self._knob_objection(call, entry)
+        if call.kind == "plan" and self._is_live:
+            return "approvals never carry over"
+        return "citations are checked again" if call.kind == "citation" else None
+
+    def _knob_objection(self, call: Call, entry: Fields) -> str | None:
+        if call.name == "turn_knob" or str(entry.get("set_by")).startswith("agent:"):
+            return "the overseer may turn the knob differently"
+        name = call.args["name"]
+        turned_since = self._session.steering.knobs.get(name, (None, None))[1]
+        return "the knob is set in this fork" if name in self._turned or turned_since else None
+
+    def _tool_objection(self, call: ToolCall, entry: Fields) -> str | None:
+        tool = call.tool
+        if call.options:
+            tool = next((option.tool for option, _ in call.options if option.tool.name == entry["name"]), tool)
+        if self._is_live and entry.get("rehearsed"):
+            return "the parent only rehearsed it"
+        if self._is_live and self._alarming and identity(entry) in self._alarming:
+            return "its result stopped the parent, and nobody let that run go on"
+        if self._undone and identity(entry) in self._undone:
+            return "it has been undone"
+        if self._start.get("failed"):
+            if entry["status"] != "ok":
+                return "it failed in the parent"
+        elif not entry.get("edited"):
+            if tool.version != entry["version"]:
+                return "the tool's version changed"
+            if call.kind == "model" and set(model_names(call)) & set(self._start.get("new_models", ())):
+                return "the fork changes its model or prompt"
+            if (prompts := self._start.get("new_prompts", {}).get(call.scope.actor.name)) and call.has_prompt(prompts):
+                return "the fork changes a prompt in its conversation"
+            if tool.name in self._start.get("newly_set", ()) and self._set_changes(tool, entry):
+                return "--set changes its arguments"
+        if entry.get("files"):
+            for file in map(decode, tagged(self._parent.unpack(entry["result"]), "file")):
+                if (state := file.state()) != "intact":
+                    return f"its output {file} is {state}"
+        return self._gate_objection(call, tool, entry)
+
+    def _gate_objection(self, call: ToolCall, tool: Tool[Any], entry: Fields) -> str | None:
+        warden = self._session.warden
+        is_new_contract = warden.gate.digest and entry.get("contract") != warden.gate.digest[7:23]
+        if call.kind == "tool" and (self._has_new_limits or is_new_contract):
+            try:
+                warden.policy(tool, call.scope.actor).check(self._arguments(entry))
+            except Refused:
+                return "the contract now refuses it"
+        return None
+
+    def _arguments(self, entry: Fields) -> dict[str, Any]:
+        values: dict[str, Any] = decode(self._parent.unpack(entry["args"]), may_import=True)
+        return values
+
+    def _set_changes(self, tool: Tool[Any], entry: Fields) -> bool:
+        changes = decode(self._start["set"][tool.name], may_import=True)
+        try:
+            changed = encode(tool.read_arguments(with_changes(self._arguments(entry), changes)))
+        except (ValueError, Unencodable):
+            return True
+        return bool(digest(changed) != entry["inputs_hash"])
+
+    @cached_property
+    def _alarming(self) -> set[str]:
+        """Results that paused or aborted a run. Taking one over would step round the rule."""
+        found = set()
+        for journal in lineage(self._parent):
+            paths = [notice.get("path") for notice in journal.notices if notice.get("do", "").startswith("abort")]
+            paths += [
+                request["path"]
+                for request_id, request in journal.requests.items()
+                if request["type"] == "pause" and journal.closed.get(request_id, {}).get("outcome") != "approved"
+            ]
+            found |= {identity(journal.results[path]) for path in paths if path in journal.results}
+        return found

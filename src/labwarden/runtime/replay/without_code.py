@@ -1,0 +1,46 @@
+"""The begun calls of a cancelled run whose code is gone, or no longer matches its record."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from labwarden.define.tools import Tool
+from labwarden.ledger.journal import Begun
+from labwarden.runtime.replay.call import Scope, ToolCall
+from labwarden.trust.actions import WORLD_CHANGING
+
+if TYPE_CHECKING:
+    from labwarden.runtime.session import Session
+
+_HEADER = ("path", "type", "name", "agent", "args", "inputs_hash", "asked", "version", "effect", "resource")
+
+
+class _GoneTool(Tool[Any]):
+    def register(self, kind: type) -> None:
+        """No contract may take it for the real one."""
+
+
+def _gone(**args: Any) -> Any:
+    raise LookupError("the tool's code is gone, so its job cannot be re-attached")
+
+
+def _write_off(session: Session, begun: Begun) -> None:
+    about = {name: begun.header[name] for name in _HEADER if name in begun.header}
+    if begun.intent is not None:
+        about |= {"intent": begun.intent["seq"], "campaign": session.journal.campaign, "cost": begun.intent["estimate"]}
+    error = {"kind": "Cancelled", "message": "the run was cancelled"}
+    session.recorder.add("result", {**about, "status": "cancelled", "error": error})
+
+
+def adopt_orphans(session: Session) -> Iterator[ToolCall]:
+    """Gives the calls that may have changed the world, for a person to settle. The rest are written off."""
+    for path, begun in list(session.journal.begun.items()):
+        intent = begun.intent
+        if intent is None or intent.get("effect") not in WORLD_CHANGING:
+            _write_off(session, begun)
+            continue
+        scope = Scope(session, path.rpartition("/")[0], session.journal.actors(path)[-1])
+        call = ToolCall(scope, _GoneTool(_gone, name=intent["name"], effect=intent["effect"]), (), {})
+        call.path, call.asked = path, intent.get("asked") or intent["inputs_hash"]
+        yield call

@@ -1,0 +1,128 @@
+"""A run's side of its requests: opening them, and taking in what people decided."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from typing import TYPE_CHECKING, Any
+
+from labwarden.errors import Refused
+from labwarden.ledger.journal import Actor
+from labwarden.ledger.records import Fields, Record
+from labwarden.runtime.replay.call import Call
+from labwarden.runtime.waits import Abandoned
+from labwarden.trust import grants
+
+if TYPE_CHECKING:
+    from labwarden.runtime.session import Session
+
+_TAKEN_IN = ("verdict", "reason", "edit", "pick", "value", "files")
+
+
+def cite(*records: Record) -> Fields:
+    """The field by which a run's record names the lab records that it acted on."""
+    return {"consumed": [[record.seq, record.hash] for record in records]}
+
+
+def refusal(closed: Fields, what: str) -> Refused:
+    if closed["outcome"] == "denied":
+        reason = f": {closed['reason']}" if closed.get("reason") else "."
+        return Refused("denied", f"{what} was denied by {', '.join(closed['by'])}{reason}")
+    return Refused(closed["outcome"], f"{what} was not permitted: its request {closed['outcome']} with no decision.")
+
+
+def _callers(actor: Actor | None) -> list[str]:
+    return [] if actor is None else [actor.name, *_callers(actor.caller)]
+
+
+class Requests:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._journal = session.journal
+        self._uncovered = [*self._journal.open_requests]
+
+    def request_id(self, *key: Any) -> str:
+        """The same question has the same id in every process."""
+        return hashlib.sha256(repr((self._journal.run, key)).encode()).hexdigest()[:12]
+
+    def open(self, call: Call, kind: str, request_id: str, fields: Fields, shared: bool = False) -> None:
+        """A `shared` request is about the run or many calls, and stays open when this call ends."""
+        if request_id in self._journal.requests:
+            return
+        session, scope = self._session, call.scope
+        header = call.header()
+        reason = self._journal.notes.get((header.get("why", ""), "reason"), {})
+        request = {
+            **header,
+            "id": request_id,
+            "type": kind,
+            "tool": call.name if call.kind == "tool" else None,
+            "campaign": self._journal.campaign,
+            "callers": _callers(scope.actor),
+            "requester": self._journal.start.get("requester"),
+            "label": scope.label,
+            "reason": {name: reason[name] for name in ("summary", "retrieved", "scores") if name in reason} or None,
+            "why": [],
+            **fields,
+        }
+        if not shared:
+            request["call"] = call.kind
+        lifetime = request.pop("lifetime", None) or session.warden.gate.requests.expire_after
+        if lifetime and kind not in ("in-doubt", "pause", "breakpoint"):  # silence must not settle these
+            request["expires"] = time.time() + lifetime
+        session.recorder.add("request", request)
+        self._uncovered.append(request_id)
+
+    def decision(self, request_id: str) -> Record | None:
+        made = self._session.chain.decisions(request_id)
+        return made[-1] if made and made[-1].data["outcome"] else None
+
+    def take_in(self, request_id: str) -> Fields | None:
+        """The request's `closed` record, written now if it has been decided or has expired."""
+        if closed := self._journal.closed.get(request_id):
+            return closed
+        if (decision := self.decision(request_id)) is None:
+            expires = self._journal.requests[request_id].get("expires")
+            return self.close(request_id, "expired") if expires and time.time() > expires else None
+        data = decision.data
+        taken = {name: data[name] for name in _TAKEN_IN if name in data}
+        votes = cite(*self._session.chain.decisions(request_id))
+        return self.close(request_id, data["outcome"], by=data.get("parties", [data["by"]]), **taken, **votes)
+
+    def close(self, request_id: str, outcome: str, **fields: Any) -> Fields:
+        closed = self._session.recorder.add("closed", {"request": request_id, "outcome": outcome, **fields})
+        self._session.waits.wake(request_id)
+        return closed
+
+    def withdraw(self, path: str, keep: str | None = None) -> None:
+        begun = self._journal.begun.get(path)
+        for request_id in begun.requests if begun else ():
+            if request_id in self._journal.open_requests and request_id != keep:
+                self.close(request_id, "withdrawn")
+
+    async def outcome(self, call: Call, request_id: str) -> Fields:
+        """Wait until the request is closed."""
+        waits = self._session.waits
+        while request_id not in self._journal.closed:
+            if (decision := self.decision(request_id)) is not None:
+                await waits.take_turn(call, decision.data["at"], is_timer=False)
+                if call.kind == "tool":  # it must not start once the agent's own time-out has passed
+                    await waits.take_turn(call, time.time(), is_timer=False)
+                if call.abandoned:
+                    raise Abandoned
+            if self.take_in(request_id) is None:
+                await waits.park(call, request_id, until=self._journal.requests[request_id].get("expires"))
+        return self._journal.closed[request_id]
+
+    async def ask(self, call: Call, kind: str, fields: Fields, *key: Any, shared: bool = False) -> Fields:
+        request_id = self.request_id(kind, *key) if shared else self.request_id(call.path, kind, *key)
+        self.open(call, kind, request_id, fields, shared)
+        return await self.outcome(call, request_id)
+
+    def offer_to_grants(self) -> bool:
+        """Call after a commit, since a grant decides requests through the store as a person does."""
+        waiting = [i for i in self._uncovered if self._journal.open_requests.get(i, {}).get("grantable")]
+        self._uncovered = []
+        if waiting:
+            grants.cover(self._session.chain, waiting)
+        return bool(waiting)
