@@ -8,15 +8,12 @@ from labwarden.account.forks import lines_of_work, serves_another_run
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.reading import Listed, listed_runs, runs_of_campaign, start_of
+from labwarden.ledger.runs import count_open_requests, ledger_version, length_of, runs_with_status, undo_version
 from labwarden.trust.requests import list_requests
 
 if TYPE_CHECKING:
     from labwarden.ledger.journal import Journal
 
-_HEADS = (
-    "SELECT id, (SELECT max(seq) FROM records WHERE chain = runs.id) FROM runs"
-    " WHERE status NOT IN ('completed', 'failed', 'cancelled') ORDER BY id"
-)
 _MOST_CHECKED = 50  # open requests that are each looked at for expiry
 
 
@@ -57,34 +54,27 @@ class Browsing(LabBase):
         runs = [Run(self._store, one) for line in lines if run.id in line for one in line]
         return next((one for one in reversed(runs) if one.status != "cancelled"), run)
 
-    def _length(self, run: str | None) -> int:
-        """In records, with those of the runs that it is a fork of."""
-        if run is None:
-            return 0
-        sql = "SELECT parent, (SELECT max(seq) FROM records WHERE chain = ?) FROM runs WHERE id = ?"
-        parent, last = self._store.query(sql, (run, run))[0]
-        return int(last) + 1 + self._length(parent)
+    def _length(self, run: str) -> int:
+        return length_of(self._store, run)
 
     def _version(self, run: Run) -> object:
         """Changes whenever the run's account may: with its records, its process, a decision or an undo."""
-        sql = "SELECT sum(status_seq) FROM runs WHERE campaign = ? AND agent = 'undo'"
-        return self._length(run.id), run.live, run.state, run.waiting, self._store.query(sql, (run.campaign,))
+        return self._length(run.id), run.live, run.state, run.waiting, undo_version(self._store, run.campaign)
 
     def _opening(self, run: str, records: int) -> Journal:
-        from labwarden.lab.opening import read_opening
+        from labwarden.ledger.excerpt import read_excerpt
 
-        return read_opening(self._store, run, records)
+        return read_excerpt(self._store, run, records)
 
     def _activity(self) -> tuple[int, object]:
         """How many requests are open, and a value that changes whenever anything in the lab does."""
         store = self._store
-        said = store.query("SELECT max(seq) FROM records WHERE chain = 'lab'")
-        runs = store.query("SELECT count(*), sum(status_seq) FROM runs")
-        live = [run for (run,) in store.query("SELECT id FROM runs WHERE status = 'running'") if store.is_locked(run)]
-        waiting = store.query("SELECT count(*) FROM requests WHERE state = 'open'")[0][0]
-        if 0 < waiting <= _MOST_CHECKED:  # the index learns that one has expired only when its run next wakes
+        version = ledger_version(store)
+        live = [row.id for row in runs_with_status(store, "running") if store.is_locked(row.id)]
+        waiting = count_open_requests(store)
+        if 0 < waiting <= _MOST_CHECKED:
             waiting = len(list_requests(store))
-        return waiting, (said, runs, store.query(_HEADS), live, waiting)
+        return waiting, (version, live, waiting)
 
     def _to_resume(self, run: str) -> Run:
         """For a front that has another process do it. Whoever asks needs what `resume` needs."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.lab.forks import Forking
+from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.records import Fields
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Confirming(Forking):
             )
         self._person("run")
         self._refuse_if_stopped("No suspect was tested")
-        spent = {unit for (unit,) in self._store.query("SELECT DISTINCT unit FROM spent")}
+        spent = units_spent(self._store)
         for unit in limits.keys() - spent:
             raise BadInput(
                 f"Nothing here has cost any {unit!r}, so that budget would limit nothing. {suggest(unit, spent)}"

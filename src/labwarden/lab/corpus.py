@@ -20,6 +20,7 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, PathLike, read_contract
 from labwarden.lab.confirming import Confirming
 from labwarden.ledger.records import Fields
+from labwarden.ledger.sqlite import SqliteStore
 from labwarden.locate import locate
 from labwarden.locate.evaluation import score_methods
 from labwarden.runs.launch import AnyAgent, Draft, Launch
@@ -121,7 +122,9 @@ class CorpusLab(Confirming):
     ) -> None:
         super().__init__(contract, folder)
         self._token = None  # a token of the real lab means nothing here
-        self._chain(create=True).store.execute("PRAGMA synchronous = OFF")
+        store = self._chain(create=True).store
+        assert isinstance(store, SqliteStore)
+        store.give_up_durability()
         self._recipe, self._progress = recipe, progress
         self._fail_when = recipe.fail_when or RAISES
         self.corpus = Corpus()

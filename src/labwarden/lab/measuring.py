@@ -6,7 +6,7 @@ from typing import Any
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
-from labwarden.ledger.reading import find_request
+from labwarden.ledger.reading import find_request, listed_runs
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.requests import Request
 from labwarden.values.decoding import plain
@@ -24,7 +24,7 @@ class Measuring(LabBase):
         from labwarden.provenance.metrics.history import History
         from labwarden.provenance.metrics.measures import measure
 
-        campaigns = {name for (name,) in self._store.query("SELECT campaign FROM runs")} if self._exists else set()
+        campaigns = {run.campaign for run in listed_runs(self._store)} if self._exists else set()
         if campaign is not None and campaign not in campaigns:
             raise BadInput(f"There is no campaign {campaign!r}. {suggest(campaign, campaigns)}")
         return {"campaign": campaign, **measure(History.read(self._chain(), campaign) if self._exists else History())}

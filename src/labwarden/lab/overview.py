@@ -12,8 +12,9 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase, PathLike
 from labwarden.lab.run import Run
 from labwarden.ledger import index
-from labwarden.ledger.reading import last_event
+from labwarden.ledger.reading import last_event, listed_runs
 from labwarden.ledger.records import timestamp
+from labwarden.ledger.runs import newest_budgets, notice_records
 
 if TYPE_CHECKING:
     from labwarden.account.outline import Outline
@@ -31,8 +32,7 @@ class Inspecting(LabBase):
         """Oldest first."""
         if not self._exists:
             return []
-        rows = self._store.query("SELECT id, campaign FROM runs ORDER BY started")
-        return [Run(self._store, run_id) for run_id, its in rows if campaign in (None, its)]
+        return [Run(self._store, run.id) for run in listed_runs(self._store) if campaign in (None, run.campaign)]
 
     def status(self, run: str | Run) -> dict[str, Any]:
         return self.get(run).progress()
@@ -88,8 +88,7 @@ class Inspecting(LabBase):
 
         if not self._exists:
             return []
-        runs = self._store.query("SELECT campaign, id, budget FROM runs ORDER BY started")
-        newest = {name: (run, limits) for name, run, limits in runs}
+        newest = newest_budgets(self._store)
         if campaign is None or campaign in newest:
             chosen = {name: found for name, found in newest.items() if campaign in (None, name)}
         else:
@@ -99,23 +98,19 @@ class Inspecting(LabBase):
                 raise BadInput(f"There is no campaign or run {campaign!r}. {suggest(str(campaign), newest)}") from None
             chosen = {run.campaign: (run.id, newest[run.campaign][1])}
         chain = self._chain()
-        return [row for name, (one, its) in chosen.items() for row in budget_rows(chain, name, json.loads(its), one)]
+        return [row for name, (one, its) in chosen.items() for row in budget_rows(chain, name, its, one)]
 
     def notices(self) -> list[dict[str, Any]]:
         """Alarms from escalation rules, and changes of tool, agent, model, prompt or contract."""
         if not self._exists:
             return []
-        rows = self._store.query(
-            "SELECT r.body FROM events e JOIN records r ON r.chain = e.chain AND r.seq = e.seq"
-            " WHERE e.kind = 'notice' ORDER BY e.at"
-        )
         return [
             {
                 "timestamp": timestamp(data["at"]),
                 "run": None if data["chain"] == "lab" else data["chain"],
                 **{name: data.get(name) for name in ("topic", "what", "name", "text")},
             }
-            for data in (json.loads(body) for (body,) in rows)
+            for data in (record.data for record in notice_records(self._store))
         ]
 
     def verify(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.runs import RunRow, contract_file_of, run_row
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import Request, list_requests
 from labwarden.values.decoding import decode, plain
@@ -36,11 +36,12 @@ class Run:
         self._store = store
         self._loaded: Journal | None = None
 
-    def _column(self, name: str) -> Any:
-        return self._store.query(f"SELECT {name} FROM runs WHERE id = ?", (self.id,))[0][0]
+    @property
+    def _row(self) -> RunRow:
+        return run_row(self._store, self.id)
 
     def _state(self) -> Fields:
-        return self._record(self._column("status_seq"))
+        return self._record(self._row.status_seq)
 
     def _record(self, seq: int) -> Fields:
         record = self._store.record(self.id, seq)
@@ -81,11 +82,11 @@ class Run:
     @property
     def status(self) -> str:
         """running, waiting, paused, diverged, completed, failed or cancelled."""
-        return str(self._column("status"))
+        return self._row.status
 
     @property
     def campaign(self) -> str:
-        return str(self._column("campaign"))
+        return self._row.campaign
 
     @property
     def live(self) -> bool:
@@ -99,8 +100,7 @@ class Run:
 
     @property
     def _contract_file(self) -> str | None:
-        sql = "SELECT body FROM records WHERE chain = ? AND kind = 'contract' ORDER BY seq DESC LIMIT 1"
-        return next((json.loads(body)["file"] for (body,) in self._store.query(sql, (self.id,))), None)
+        return contract_file_of(self._store, self.id)
 
     @property
     def result(self) -> Any:
@@ -164,17 +164,16 @@ class Run:
         return self
 
     def summary(self) -> dict[str, Any]:
-        sql = "SELECT status, agent, campaign, parent, started FROM runs WHERE id = ?"
-        status, agent, campaign, parent, started = self._store.query(sql, (self.id,))[0]
-        about = {"agent": agent, "campaign": campaign, "parent": parent, "started": timestamp(started)}
+        row = self._row
+        about = {"agent": row.agent, "campaign": row.campaign, "parent": row.parent, "started": timestamp(row.started)}
         about["undo_of"] = self._record(0).get("undo_of")
         return {
             "run": self.id,
-            "status": status,
+            "status": row.status,
             **self._standing()._asdict(),
             **self._counts(),
             **about,
-            "live": status not in ENDED and self.live,
+            "live": row.status not in ENDED and self.live,
         }
 
     def to_json(self) -> dict[str, Any]:

@@ -144,7 +144,7 @@ class Running(LabBase):
         """Runs that no process has, and that could go on: cut off, decided, or past a deadline."""
         from labwarden.runs.due import Agenda
 
-        runs = [Run(self._store, row.run) for row in Agenda(self._chain()).due()] if self._exists else []
+        runs = [Run(self._store, row.id) for row in Agenda(self._chain()).due()] if self._exists else []
         return [run for run in runs if not (run.live or run._outside)]
 
     def resume_all(self) -> list[dict[str, Any]]:

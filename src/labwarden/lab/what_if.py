@@ -11,6 +11,7 @@ from labwarden.lab.base import ContractSource
 from labwarden.lab.forks import Forking
 from labwarden.lab.run import Run
 from labwarden.ledger.outcomes import error_text
+from labwarden.ledger.runs import spent_before
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
@@ -65,11 +66,7 @@ class Supposing(Forking):
 
         limits = added(map(OriginalCosts(parent), parent.results.values())) | parent.contract.get("budget", {})
         budget, family = read_budget(given, limits), {run.run for run in lineage(parent)}
-        rows = self._store.query(
-            "SELECT s.run, s.unit, s.amount FROM spent s JOIN runs r ON r.id = s.run"
-            " WHERE s.campaign = ? AND r.started < ?",
-            (parent.campaign, parent.start["at"]),
-        )
+        rows = spent_before(self._store, parent.campaign, parent.start["at"])
         earlier = added({unit: amount} for run, unit, amount in rows if run not in family)
         return budget, {unit: amount - earlier.get(unit, 0) for unit, amount in budget.items()}
 

@@ -5,23 +5,9 @@ from __future__ import annotations
 import threading
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from labwarden.ledger.runs import UNDER_WAY, RunRow, idle_reservations, runs_named, runs_to_wake, runs_with_status
 from labwarden.trust.lab_chain import LabChain
-
-_COLUMNS = "id, status, wake_at, heard, status_seq, started, EXISTS (SELECT 1 FROM holds WHERE run = id)"
-_UNDER_WAY = ("running", "waiting", "paused")
-_CHUNK = 500
-
-
-class Row(NamedTuple):
-    run: str
-    status: str
-    wake_at: float | None
-    heard: int
-    status_seq: int
-    started: float
-    has_holds: bool
 
 
 @dataclass
@@ -43,61 +29,51 @@ class Agenda:
         self._news: dict[str, int] = {}
         self._resting: dict[str, _Rest] = {}
 
-    def _rows(self, where: str, *parameters: object) -> list[Row]:
-        return [Row(*row) for row in self._store.query(f"SELECT {_COLUMNS} FROM runs WHERE {where}", parameters)]
-
     def _listen(self) -> None:
         fresh = self._chain.refresh().records[self._position :]
         news = {record.data["run"]: record.seq for record in fresh if record.data.get("run")}
         lifts = [record.seq for record in fresh if record.kind == "stop" and not record.data["on"]]
-        for row in self._rows("status IN ('paused', 'running')") if lifts else ():
-            news[row.run] = max(news.get(row.run, -1), lifts[-1])
+        for row in runs_with_status(self._store, "paused", "running") if lifts else ():
+            news[row.id] = max(news.get(row.id, -1), lifts[-1])
         self._news |= news
         self._position += len(fresh)
 
-    def due(self) -> list[Row]:
+    def due(self) -> list[RunRow]:
         """Oldest first. Some may be live."""
         with self._turn:
             self._listen()
-            rows = self._rows("status = 'running'") + self._rows("wake_at <= ?", time.time())
-            told = list(self._news.keys() - {row.run for row in rows})
-            for start in range(0, len(told), _CHUNK):
-                chunk = told[start : start + _CHUNK]
-                rows += self._rows(f"id IN ({', '.join('?' * len(chunk))})", *chunk)
-            wanted = {row.run: row for row in rows if self._wants_to_go_on(row)}
+            rows = runs_to_wake(self._store, time.time())
+            rows += runs_named(self._store, self._news.keys() - {row.id for row in rows})
+            wanted = {row.id: row for row in rows if self._wants_to_go_on(row)}
             self._news = {run: seq for run, seq in self._news.items() if run in wanted}
             self._resting = {run: rest for run, rest in self._resting.items() if run in wanted}
-            holds = self.idle_holds() if self._resting else None
+            holds = idle_reservations(self._store) if self._resting else None
             return sorted((row for row in wanted.values() if not self._rests(row, holds)), key=lambda row: row.started)
 
     def is_due(self, run: str) -> bool:
         with self._turn:
             self._listen()
             return any(
-                self._wants_to_go_on(row) and not self._rests(row, self.idle_holds() if run in self._resting else None)
-                for row in self._rows("id = ?", run)
+                self._wants_to_go_on(row)
+                and not self._rests(row, idle_reservations(self._store) if run in self._resting else None)
+                for row in runs_named(self._store, [run])
             )
 
-    def _wants_to_go_on(self, row: Row) -> bool:
+    def _wants_to_go_on(self, row: RunRow) -> bool:
         if row.status == "running":
             return True
         is_past = row.wake_at is not None and row.wake_at <= time.time()
-        has_news = (row.status in _UNDER_WAY or row.has_holds) and self._news.get(row.run, -1) > row.heard
+        has_news = (row.status in UNDER_WAY or row.has_reservations) and self._news.get(row.id, -1) > row.heard
         if not (is_past or has_news):
             return False
-        state = self._store.record(row.run, row.status_seq) if row.status == "paused" else None
+        state = self._store.record(row.id, row.status_seq) if row.status == "paused" else None
         return not (state and state.data.get("interrupted"))  # only a person resumes that
 
-    def _rests(self, row: Row, holds: frozenset[tuple[str, str]] | None) -> bool:
-        rest = self._resting.get(row.run)
-        if rest is None or time.monotonic() >= rest.until or self._news.get(row.run, -1) > rest.news:
+    def _rests(self, row: RunRow, holds: frozenset[tuple[str, str]] | None) -> bool:
+        rest = self._resting.get(row.id)
+        if rest is None or time.monotonic() >= rest.until or self._news.get(row.id, -1) > rest.news:
             return False
         return rest.holds is None or rest.holds == holds
-
-    def idle_holds(self) -> frozenset[tuple[str, str]]:
-        """Budget and places kept by runs that wait for a person. Other runs may be queued behind them."""
-        sql = "SELECT DISTINCT run, path FROM holds JOIN runs ON id = run WHERE status <> 'running'"
-        return frozenset(self._store.query(sql))
 
     def failed(self, run: str) -> None:
         with self._turn:
@@ -109,7 +85,7 @@ class Agenda:
         with self._turn:
             # Each try adds two records to the run, and only makes up for a change that we missed.
             if isinstance(wake_at, float) and isinstance(at, float) and isinstance(heard, int) and wake_at <= at:
-                self._rest(run, heard, growth=16, longest=3600, holds=self.idle_holds())
+                self._rest(run, heard, growth=16, longest=3600, holds=idle_reservations(self._store))
             else:
                 self._resting.pop(run, None)
 

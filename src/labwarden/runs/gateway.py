@@ -16,6 +16,7 @@ from labwarden.define.tools import Tool
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
+from labwarden.ledger.runs import runs_under_way
 from labwarden.runs.launch import Draft, Launch
 from labwarden.runtime.replay.call import ForeignCall
 from labwarden.runtime.session import TICK, Session, Setup
@@ -192,8 +193,7 @@ class Gateway(Session):
 def _launch(chain: LabChain, draft: Draft, person: Person) -> Launch:
     """The run that this same caller left unfinished, or else a new one."""
     store = chain.store
-    sql = "SELECT id FROM runs WHERE agent = ? AND status IN ('running', 'waiting', 'paused') ORDER BY started"
-    for (run_id,) in store.query(sql, (draft.agent.name,)):
+    for run_id in runs_under_way(store, draft.agent.name):
         if (lock := store.lock(run_id)) is None:
             continue
         with contextlib.ExitStack() as unless_taken:

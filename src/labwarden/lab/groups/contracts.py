@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from labwarden.errors import BadInput
 from labwarden.lab.base import ContractSource, Group, PathLike, read_contract
 from labwarden.lab.run import Run
+from labwarden.ledger.reading import listed_runs
 
 if TYPE_CHECKING:
     from labwarden.define.agents import Agent
@@ -81,13 +82,10 @@ class Contracts(Group):
         """What this contract would have changed in these runs or campaigns, or in all. No tool runs."""
         from labwarden.runs.experiments.contracts import try_contract
 
-        found, runs = (
-            self._given_contract(contract),
-            self._store.query("SELECT id, campaign FROM runs ORDER BY started"),
-        )
-        chosen = [] if sources else [run for run, _ in runs]
+        found, runs = self._given_contract(contract), listed_runs(self._store)
+        chosen = [] if sources else [run.id for run in runs]
         for source in sources:
-            chosen += [run for run, campaign in runs if campaign == source] or [self._run_id(source)]
+            chosen += [run.id for run in runs if run.campaign == source] or [self._run_id(source)]
         return try_contract(self._chain(), found, [self._journal(run) for run in dict.fromkeys(chosen)])
 
     def apply(self, run: str | Run, contract: ContractSource | None = None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from labwarden.errors import BadInput
 from labwarden.lab.base import Group, PathLike
 from labwarden.ledger.opening import store_location
+from labwarden.ledger.runs import count_rows, unfinished_runs
 
 
 class StoreGroup(Group):
@@ -33,9 +34,8 @@ class StoreGroup(Group):
         self._person("view")
         store, places = self._store, self._store.artifact_places()
         default = "the database" if store.is_shared else str(store.folder / "artifacts")
-        counts = {table: store.query(f"SELECT COUNT(*) FROM {table}")[0][0] for table in ("runs", "records")}
         about = {"store": store.location, "layout": LATEST, "folder": str(store.folder)}
-        return {**about, "artifacts": places[0].place if places else default, **counts}
+        return {**about, "artifacts": places[0].place if places else default, **count_rows(store)}
 
     def copy(self, to: PathLike) -> dict[str, Any]:
         """Copy the lab to a new folder or PostgreSQL schema. `unfinished` runs must go on in one of the two only."""
@@ -44,8 +44,7 @@ class StoreGroup(Group):
         if not os.fspath(to):
             raise BadInput("Name the new store: a folder, or a PostgreSQL URL.")
         self._person("admin")
-        sql = "SELECT id FROM runs WHERE status IN ('running', 'waiting', 'paused') OR id IN (SELECT run FROM holds)"
-        unfinished = [run for (run,) in self._store.query(sql)]
+        unfinished = unfinished_runs(self._store)
         if live := sorted(self._store.locked(unfinished)):
             raise BadInput(
                 f"Run {live[0]} is live, and the copy would repeat what it does from now on. "

@@ -7,9 +7,10 @@ the only record, so the queue can be lost or emptied at any time.
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import sqlalchemy
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, SetEnqueueOptions, WorkflowSerializationFormat
@@ -44,26 +45,18 @@ def _database(store: Store, patience: float) -> DBOSConfig:
                 "Move the lab to PostgreSQL with `labwarden store copy`, or run `labwarden resume --all` from cron."
             )
         return {"system_database_url": f"sqlite:///{store.folder / 'queue.db'}", "use_listen_notify": False}
-    from labwarden.ledger.postgres.link import connect
+    from labwarden.ledger.postgres.queue import connect_for_queue
     from labwarden.ledger.postgres.store import PostgresStore
 
     assert isinstance(store, PostgresStore)
-    address = store.address
-
-    def connect_for_queue() -> Any:
-        connection = connect(address)
-        # A frozen worker must not keep rows of the queue locked.
-        connection.execute(f"SET idle_in_transaction_session_timeout = {patience * 1000:.0f}")
-        connection.commit()
-        return connection
-
+    connect = functools.partial(connect_for_queue, store.address, patience)
     # Our own engine takes every libpq option, and keeps the password out of DBOS's logs.
     engine = sqlalchemy.create_engine(
-        "postgresql+psycopg://", creator=connect_for_queue, pool_size=4, max_overflow=4, pool_pre_ping=True
+        "postgresql+psycopg://", creator=connect, pool_size=4, max_overflow=4, pool_pre_ping=True
     )
     return {
         "system_database_engine": engine,
-        "dbos_system_schema": f"{address.schema}_queue",
+        "dbos_system_schema": f"{store.address.schema}_queue",
         "use_listen_notify": False,
     }
 

@@ -35,17 +35,17 @@ class Sweeper:
         recovered = self._take_over(entries)
         known = {entry.run for entry in entries}
         waiting = sum(entry.worker is None for entry in entries)
-        self._is_ours = {row.run: self._is_ours[row.run] for row in due if row.run in self._is_ours}
-        fresh = [row for row in due if row.run not in known and self._is_ours.get(row.run, True)]
-        live = self._store.locked([row.run for row in fresh])
-        fresh = [row for row in fresh if row.run not in live]
+        self._is_ours = {row.id: self._is_ours[row.id] for row in due if row.id in self._is_ours}
+        fresh = [row for row in due if row.id not in known and self._is_ours.get(row.id, True)]
+        live = self._store.locked([row.id for row in fresh])
+        fresh = [row for row in fresh if row.id not in live]
         self._metrics.due.set(len(fresh) + waiting)
         # Runs that have begun go first: a person or a reserved budget is waiting on them.
         for row in sorted(fresh, key=lambda row: not row.status_seq):
             if waiting >= self._depth * (2 if row.status_seq else 1):
                 break
-            if self._may_take(row.run):
-                self._engine.enqueue(row.run, urgent=bool(row.status_seq))
+            if self._may_take(row.id):
+                self._engine.enqueue(row.id, urgent=bool(row.status_seq))
                 waiting += 1
         if waiting or recovered:
             self._engine.wake()

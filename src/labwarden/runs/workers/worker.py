@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from labwarden.define import loading
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
 from labwarden.ledger.records import Fields
+from labwarden.ledger.runs import ping
 from labwarden.runs.due import Agenda
 from labwarden.runs.launch import Launch
 from labwarden.runs.workers.code import Code
@@ -156,7 +157,7 @@ class Worker:
         return is_new
 
     def _pulse(self) -> None:
-        self._store.query("SELECT 1")
+        ping(self._store)
         self._answered = time.monotonic()
         self._ended.wait(min(self._settings.patience / 4, 1))
 

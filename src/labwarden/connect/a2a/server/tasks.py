@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from labwarden.connect.a2a.server.view import TaskView, Update
 from labwarden.errors import Error, NotOwner
+from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Launch
 from labwarden.trust.lab_chain import LabChain
@@ -55,8 +56,7 @@ class Tasks:
 
     def all(self) -> list[tuple[str, str, tuple[str, str, str]]]:
         """The id, status and owner of each task."""
-        rows = self.store.query("SELECT id, status FROM runs")
-        return [(run, status, owner) for run, status in rows if (owner := self.owner(run))]
+        return [(run.id, run.status, owner) for run in listed_runs(self.store) if (owner := self.owner(run.id))]
 
     def find(self, run: str) -> TaskView | None:
         """The task as the ledger has it now."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.runs import first_records
 from labwarden.ledger.store import Store
 
 
-class _Opening(Journal):
+class _Excerpt(Journal):
     def inherit(self, position: int, path: str | None) -> Fields:
         assert self.parent is not None
         return super().inherit(position, path) if position < len(self.parent.items) else {}
@@ -19,12 +20,11 @@ class _Opening(Journal):
         return super().apply(record)
 
 
-def read_opening(store: Store, run: str, count: int) -> Journal:
+def read_excerpt(store: Store, run: str, count: int) -> Journal:
     """Its first `count` records, and as many of each run that it is a fork of."""
-    sql = "SELECT chain, seq, kind, body, signature FROM records WHERE chain = ? AND seq < ? ORDER BY seq"
-    records = [Record(*row) for row in store.query(sql, (run, count))]
+    records = first_records(store, run, count)
     parent = records[0].data.get("parent")
-    journal = _Opening(store, run, read_opening(store, parent["run"], count) if parent else None)
+    journal = _Excerpt(store, run, read_excerpt(store, parent["run"], count) if parent else None)
     for record in records:
         journal.apply(record)
     return journal
