@@ -1,4 +1,17 @@
-"""The agent that the A2A conformance kit drives. The kit says what it wants by the start of each message's id."""
+"""The agent that the A2A conformance kit drives. The kit says what it wants by the start of each message's id.
+
+Its case for an unsupported media type expects success, so this agent takes any file. kit_settings.yaml has the other
+three ways in which the run differs from a default server. To repeat it, keep a copy of the kit outside this repository.
+In its tck/webhook/server.py, bind the receiver to 127.0.0.1 and port 8799. Start the server:
+
+    labwarden serve tests/agent2agent/kit_agent.py --settings tests/agent2agent/kit_settings.yaml --port 8797
+
+Then, in the kit's folder, with a filter that leaves out the cases that register webhooks at example.com:
+
+    skip='push_not_supported or push_notification_not_supported or (TestPushNotificationCrud and not nonexistent)'
+    pytest tests/compatibility --sut-host http://127.0.0.1:8797 --transport jsonrpc,http_json \\
+      --webhook-host 127.0.0.1 -k "not ($skip)"
+"""
 
 import asyncio
 

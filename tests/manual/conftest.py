@@ -6,8 +6,8 @@ from manual.page import Page
 def page(cli, store):
     opened = []
 
-    def page(name):
-        opened.append(Page(name, cli, store))
+    def page(name, since=None, until=None):
+        opened.append(Page(name, cli, store, since, until))
         return opened[-1]
 
     yield page

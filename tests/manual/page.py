@@ -19,12 +19,15 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks_of(path):
-    """Each fenced block that names a language, as (language, text)."""
-    fenced = re.findall(r"^( *)```(\w*)\n(.*?)^\1```", path.read_text(), re.M | re.S)
+def blocks_of(path, since=None, until=None):
+    """Each fenced block that names a language, as (language, text), between two headings or in the whole page."""
+    text = path.read_text()
+    part = text[since and text.index(f"\n## {since}\n") : until and text.index(f"\n## {until}\n")]
+    fenced = re.findall(r"^( *)```(\w*)\n(.*?)^\1```", part, re.M | re.S)
     return [(language, textwrap.dedent(text)) for _, language, text in fenced if language]
 
 
@@ -37,9 +40,9 @@ def commands_in(text):
 
 
 class Page:
-    def __init__(self, name, cli, store):
+    def __init__(self, name, cli, store, since=None, until=None):
         self.path = ROOT / ("README.md" if name == "README" else f"docs/{name}.md")
-        self.untaken = blocks_of(self.path)
+        self.untaken = blocks_of(self.path, since, until)
         #: What to type for a word in capitals. `type` learns RUN, ID and FORK from what commands print.
         self.words = {}
         self._cli, self._store = cli, store
@@ -68,6 +71,10 @@ class Page:
     def type(self, language="console", codes=(0, 3), env=None):
         """Runs the next block's `labwarden` commands with --json, and gives what each printed."""
         return [self.command(*words, codes=codes, env=env) for words in commands_in(self.take(language))]
+
+    def commands(self, *lines, codes=(0, 3)):
+        """Runs commands that the page names in its text, and gives what each printed."""
+        return [self.command(*shlex.split(line), codes=codes) for line in lines]
 
     def command(self, *words, codes=(0, 3), env=None):
         words = [self.words.get(word, word) for word in words]

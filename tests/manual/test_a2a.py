@@ -1,5 +1,6 @@
-"""Both A2A pages. Their ports and addresses are replaced by those of servers that the tests start."""
+"""The A2A page. Its ports and addresses are replaced by those of servers that the tests start."""
 
+import ast
 import contextlib
 import json
 import os
@@ -11,7 +12,7 @@ import sys
 from pathlib import Path
 
 import httpx
-from manual.page import ROOT, commands_in
+from manual.page import EXAMPLES, ROOT, commands_in
 
 import labwarden as lw
 from labwarden.connect.a2a.server.settings import Settings, load_settings
@@ -62,7 +63,7 @@ def shell(script, store):
     return printed
 
 
-def test_the_serving_page_serves_and_its_settings_load(page, cli, needs, store, write):
+def test_the_page_serves_calls_answers_and_finds(page, cli, needs, make_lab, store, write):
     needs(shutil.which("curl"), "curl")
     a2a = page("a2a")
     write("lab.py", SCREEN), write("contract.yaml", "version: 1")
@@ -70,23 +71,13 @@ def test_the_serving_page_serves_and_its_settings_load(page, cli, needs, store, 
     task = json.loads(shell(a2a.take("sh").replace("http://127.0.0.1:8700", f"--noproxy '*' {url}"), store))["task"]
     assert task["artifacts"][0]["parts"][0]["data"] == 450
 
-    for name in ("server.pem", "server.key", "authority.pem"):
-        write(name, "")
-    assert load_settings(a2a.save("yaml", "a2a.yaml")).model_fields_set == Settings.model_fields.keys()
-
-    Path("tests").symlink_to(ROOT / "tests")
-    card = started(cli, *commands_in(a2a.take("sh"))[0])["card"]
-    assert httpx.get(card, trust_env=False).json()["capabilities"]["pushNotifications"]
-
-
-def test_the_calling_page_calls_answers_finds_and_falls_back(page, cli, make_lab, store, write):
-    calling, lab = page("a2a-calling"), make_lab(CALLER)
+    lab = make_lab(CALLER)
     provider = started(cli, "serve", write("dft.py", RELAX), "--store", "dft")
     lab.secrets.set("dft", Path(provider["token_file"]).read_text())
     shutil.copy(provider["key"], "their-public.pem")
 
     def take(language):
-        text = calling.take(language)
+        text = a2a.take(language)
         return text.replace("https://dft.lab.example", provider["url"]).replace(
             "https://spare.lab.example", provider["url"]
         )
@@ -95,10 +86,30 @@ def test_the_calling_page_calls_answers_finds_and_falls_back(page, cli, make_lab
     given = {"structure": lw.File(write("cu.xyz", "Cu"))}
     assert lab.run("study.py:study", given).result == -3.5
     assert lab.run("study.py:study_unattended", given).result == {"energy": -3.5}
-    added, found, forgotten = (calling.command(*words) for words in commands_in(take("sh")))
+    added, found, forgotten = a2a.commands(
+        f"cards add {provider['url']} --key their-public.pem",
+        "cards list --skill relax --takes structure --gives energy",
+        f"cards forget {provider['url']}",
+    )
     assert (found, forgotten, found[0]["skill"]) == (added, {"forgotten": provider["url"]}, "relax")
 
-    script = take("sh")
+
+def test_the_example_settings_have_every_key(write):
+    for name in ("server.pem", "server.key", "authority.pem"):
+        write(name, "")
+    settings = load_settings(write("a2a.yaml", (EXAMPLES / "a2a.yaml").read_text()))
+    assert settings.model_fields_set == Settings.model_fields.keys()
+
+
+def test_the_conformance_kits_agent_is_served_as_it_says(cli):
+    Path("tests").symlink_to(ROOT / "tests")
+    said = ast.get_docstring(ast.parse(Path("tests/agent2agent/kit_agent.py").read_text()))
+    card = started(cli, *commands_in(said.replace("\n    ", "\n"))[0])["card"]
+    assert httpx.get(card, trust_env=False).json()["capabilities"]["pushNotifications"]
+
+
+def test_the_example_across_processes_falls_back(lab, store):
+    script = (EXAMPLES / "providers.sh").read_text()
     with contextlib.ExitStack() as held:
         for port in ("8701", "8702", "8703"):
             free = held.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -8,6 +8,33 @@ from pathlib import Path
 import pytest
 from openai_server import calls, server  # noqa: F401
 
+TOOLS = '''\
+import labwarden as lw
+
+
+def simulate(temperature: float) -> float:
+    """The yield at a temperature in kelvin."""
+    return 1 - abs(temperature - 450) / 450
+
+
+def synthesize(temperature: float) -> str:
+    """Make a sample."""
+    return f"made at {temperature:g} K"
+'''
+CONTRACT = """\
+version: 1
+agents:
+  assistant: {tools: [heat]}
+tools:
+  heat: {approvals: 0, limits: {temperature: [300, 500]}}
+"""
+AUTOGEN = """\
+from autogen_agentchat.agents import AssistantAgent
+from autogen_ext.models.openai import OpenAIChatCompletionClient
+
+client = OpenAIChatCompletionClient(model="gpt-4o")
+operator = AssistantAgent("operator", client, tools=[heat], max_tool_iterations=5)
+"""
 RUN_ADOPTED = """
 lab = lw.Lab()
 run = lab.run(chemist, {"prompt": "Make a sample."})
@@ -42,7 +69,7 @@ def autogen_environment(needs):
 
 
 def test_each_framework_on_the_page_is_supervised(page, server, lab, store, autogen_environment):
-    adapters = page("adapters")
+    adapters = page("adapters", until="MCP")
 
     def tools_told(code, env=None):
         Path("example.py").write_text(code)
@@ -51,15 +78,14 @@ def test_each_framework_on_the_page_is_supervised(page, server, lab, store, auto
         assert ended.stdout == "Done.\n", ended.stderr
         return [message["content"] for message in server.requests[-1]["messages"] if message["role"] == "tool"]
 
-    tools = adapters.take("python")
     for _ in ("pydantic-ai", "LangChain"):
         server.script = [calls((name, {"temperature": 450})) for name in ("simulate", "synthesize")] + ["Done."]
-        assert tools_told(tools + adapters.take("python") + RUN_ADOPTED) == ["1.0", "made at 450 K"]
+        assert tools_told(TOOLS + adapters.take("python") + RUN_ADOPTED) == ["1.0", "made at 450 K"]
 
-    adapters.save("yaml", "contract.yaml")
+    Path("contract.yaml").write_text(CONTRACT)
     guarded = adapters.take("python")
-    for run, env in ((RUN_OPENAI_AGENTS, None), (RUN_AUTOGEN, autogen_environment)):
+    for run, env in ((adapters.take("python") + RUN_OPENAI_AGENTS, None), (AUTOGEN + RUN_AUTOGEN, autogen_environment)):
         server.script = [calls(("heat", {"temperature": t, "minutes": 5}), id=f"c{t}") for t in (700, 450)] + ["Done."]
-        refused, done = tools_told(guarded + adapters.take("python") + run, env)
+        refused, done = tools_told(guarded + run, env)
         assert ("above the limit" in refused, done) == (True, "held at 450 K")
     assert [(run.status, len(run.calls())) for run in lab.runs()] == [("completed", 2)] * 4

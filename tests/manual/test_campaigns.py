@@ -18,7 +18,7 @@ SEARCH = """
 """
 
 
-def test_the_screens_repair_and_a_search_of_ones_own_sheet_with_ones_own_tool(page, lab):
+def test_the_screens_repair_and_a_search_of_ones_own_sheet_with_ones_own_tool(page, lab, write):
     manual, run = page("campaigns"), lab.demo()
     lab.approve(run.waiting)
     assert lab.resume(run)._contract_file == str(CAMPAIGNS["screen"].contract)
@@ -27,5 +27,5 @@ def test_the_screens_repair_and_a_search_of_ones_own_sheet_with_ones_own_tool(pa
     assert located["suspects"][0]["condition"]["field"] == "args.max_steps"
     assert (run.result["failed"], fork["executed"], fork["result"]["failed"], verified["ok"]) == (49, 49, 0, True)
 
-    manual.save("csv", "mine.csv")
+    write("mine.csv", "formula,lattice\nAl3Cu,fcc\nAl0.5Mg0.25Si0.25,hcp\n")
     assert manual.run(before=STAND_IN, after=SEARCH) == "Al12Cu4 fcc -0.1, Al8Mg4Si4 hcp -0.1\n"

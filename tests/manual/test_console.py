@@ -13,6 +13,7 @@ def test_the_command_and_the_method_each_give_a_link_that_signs_in(page, cli):
     assert httpx.get(served["link"], trust_env=False, timeout=60).headers["set-cookie"]
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0
+    serve = "import labwarden as lw; console = lw.Lab().console(port=0); print(console.link())"
     visit = "import httpx; print(httpx.get(console.link(), trust_env=False, timeout=60).status_code); console.close()"
-    link, status = manual.run(after=visit).split()
+    link, status = manual.run(0, before=serve, after=visit).split()
     assert ("/sign-in?code=" in link, status) == (True, "303")

@@ -53,7 +53,7 @@ async def call(tool: str, args: dict):
 
 
 def test_the_page_on_contracts_goes_as_it_says(page, store):
-    contracts = page("contracts")
+    contracts = page("contracts", until="Notifications")
     choosing = textwrap.indent(contracts.take("python"), "    ")
     Path("flow.py").write_text(f"{TOOLS}\n\n@lw.agent\nasync def offer():\n{choosing}    return result\n")
     contracts.save("yaml", "whole.yaml")
@@ -83,7 +83,7 @@ def test_the_page_on_contracts_goes_as_it_says(page, store):
         Path("narrow.py").write_text(f"{TOOLS}\n\n@lw.agent\nasync def hot():\n{narrowing}    await anneal(960)\n")
         assert "above the limit of 950 K" in lab.run("narrow.py:hot").error
 
-        ada, _ = contracts.type("sh")
+        ada, _ = contracts.commands("people add ada --scope view,approve --for '90 d'", "people revoke ada")
         assert (ada["scopes"], len(lab.people.list())) == (["view", "approve"], 1)
         waiting = [run("anneal", campaign="alloys", temperature=900) for _ in range(2)]
         batch, _ = contracts.type("sh")

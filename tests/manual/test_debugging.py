@@ -45,7 +45,7 @@ def test_the_page_explains_forks_and_steers_as_it_says(page, make_lab, write):
     run = make_lab("budget: {gpu_hours: 400}\n" + rules).run("screen.py:screen")
     debugging.words["RUN"] = run.id
 
-    why, _ = debugging.type("sh", codes=(0,))
+    why, _ = debugging.commands("why RUN screen/cast_ingot#0", "graph RUN --output run.dot", codes=(0,))
     assert "screen/relax#0" in [node["id"] for node in why["nodes"]] and "digraph" in Path("run.dot").read_text()
     preview, fork, diff = debugging.type("sh", codes=(0,))
     assert (preview["cost"]["certain"], fork["executed"]) == ({"gpu_hours": 100}, 1)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 from fleet import Fleet
-from manual.page import commands_in
+from manual.page import EXAMPLES, commands_in
 from waiting import until
 
 import labwarden as lw
@@ -34,7 +34,7 @@ def test_a_team_server_set_up_as_the_page_says_runs_a_worker_and_a_second_host(p
 
     worker, detach, inbox = commands_in(deploy.take("sh"))
     unit = configparser.ConfigParser()
-    unit.read_string(deploy.take("ini"))
+    unit.read(EXAMPLES / "labwarden-worker.service")
     assert shlex.split(unit["Service"]["ExecStart"].replace("/srv/lab/", ""))[1:] == worker[:-1]
     with contextlib.closing(Fleet(store, tmp_path)) as fleet:
         started = fleet.start(*worker[1:-2], "0").ready()
@@ -42,16 +42,13 @@ def test_a_team_server_set_up_as_the_page_says_runs_a_worker_and_a_second_host(p
         until(lambda: started.events("run released", run=run))
         assert [request["run"] for request in deploy.command(*inbox)] == [run]
 
-    show, add = commands_in(deploy.take("sh"))
-    node2 = deploy.command(*show, env={"LABWARDEN_HOME": str(tmp_path / "node2")})
+    node2 = deploy.command("key", "show", env={"LABWARDEN_HOME": str(tmp_path / "node2")})
     deploy.words |= {"PUBLIC_KEY": node2["public_key"], "KEY": node2["key"]}
-    deploy.command(*add)
-    listed, revoked = deploy.type("sh")
+    _, listed, revoked = deploy.commands("key add PUBLIC_KEY --host node2", "key list", "key revoke KEY --reason Lost")
     assert (listed[1]["host"], listed[1]["revoked"], bool(revoked["revoked"])) == ("node2", None, True)
 
-    # No place of the page's own may be reached. tests/facility/test_artifacts.py has a real S3 server.
-    places = [f"{tmp_path}/project", f"file://{tmp_path}/bucket"]
-    for words, place in zip(commands_in(deploy.take("sh")), places, strict=True):
-        assert deploy.command(*words[:-1], place) == {"artifacts": place}
+    # tests/facility/test_artifacts.py has a real S3 server.
+    for place in (f"{tmp_path}/project", f"file://{tmp_path}/bucket"):
+        assert deploy.command("store", "artifacts", place) == {"artifacts": place}
     with lw.Lab(store=store) as lab:
         assert lab.verify().ok

@@ -19,4 +19,4 @@ def test_every_link_between_pages_leads_somewhere_and_the_readme_lists_each_page
 
 def test_every_page_with_examples_is_followed_by_a_test():
     tests = "".join(file.read_text() for file in Path(__file__).parent.glob("test_*.py"))
-    assert [page.name for page in PAGES if blocks_of(page) and f'page("{page.stem}")' not in tests] == []
+    assert [page.name for page in PAGES if blocks_of(page) and f'page("{page.stem}"' not in tests] == []

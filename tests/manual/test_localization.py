@@ -6,7 +6,7 @@ from locate.simulated import campaign
 
 
 def test_the_cause_is_named_as_shown_and_a_judge_labels_a_run(page, write, local_model, tmp_path):  # noqa: F811
-    manual = page("localization")
+    manual = page("localization", until="Testing an answer in forks")
     rows = (
         {"run": trace.name, "outcome": trace.outcome, "task": trace.task}
         | {name: getattr(step, name) for name in ("agent", "action", "args", "result")}
@@ -20,6 +20,7 @@ def test_the_cause_is_named_as_shown_and_a_judge_labels_a_run(page, write, local
 
     Path("traces").mkdir()
     write("traces/run.csv", "run,outcome,agent,action\nr,fail,planner,plan\nr,fail,simulator,simulate\n")
+    manual = page("localization", since="Plain spectra")
     manual.words["PROVIDER:MODEL"] = local_model.spec
     manual.type(env=local_model.environment | {"XDG_CACHE_HOME": str(tmp_path)})
     assert json.loads(Path("labels.jsonl").read_text())["kind"] == "model-labelled"

@@ -22,7 +22,7 @@ def client_of(*args):
 
 def test_the_mcp_page_drafts_proxies_and_calls(page, needs, store, write, tmp_path):
     needs(shutil.which("node") and FILESYSTEM.exists(), "node, and `npm install --prefix tests/connect/js`")
-    mcp, notes = page("mcp"), write("data/notes.txt", "quiet")
+    mcp, notes = page("adapters", since="MCP"), write("data/notes.txt", "quiet")
     (tmp_path / "data/results").mkdir()
 
     def take(language):

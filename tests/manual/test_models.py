@@ -5,12 +5,19 @@ from openai_server import calls, server  # noqa: F401
 
 import labwarden as lw
 
+CONTRACT = """\
+version: 1
+budget: {usd: 20, tokens: 2000000}
+agents:
+  optimize: {tools: [simulate]}
+"""
+
 
 def test_the_models_page_asks_chats_and_forks(page, server, store):
     models = page("models")
     code = models.take("python") + models.take("python")
     Path("reactor.py").write_text(code.replace("http://localhost:8080/v1", server.url))
-    models.save("yaml", "contract.yaml")
+    Path("contract.yaml").write_text(CONTRACT)
 
     server.script = [calls(("simulate", {"temperature": "450 K"})), '{"temperature": "450 K"}', "It peaks there."]
     with lw.Lab("contract.yaml", store=store) as lab:

@@ -8,7 +8,7 @@ from trust.test_notifications import MAKE, receiver, settled  # noqa: F401
 
 
 def test_the_channels_of_the_page_load_and_its_webhook_is_what_arrives(page, make_lab, receiver, store):  # noqa: F811
-    notifications = page("notifications")
+    notifications = page("contracts", since="Notifications")
     channels = notifications.take("yaml")
     make_lab(rig.ANYTHING + channels)
     # Only the webhook is kept, and it is sent to the test's own receiver.

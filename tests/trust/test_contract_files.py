@@ -125,7 +125,7 @@ def test_the_shipped_schema_is_current(lab):
 
 def test_the_schema_and_the_reader_agree_on_the_examples_in_the_docs(lab):
     docs, validator = Path(__file__).parents[2] / "docs", jsonschema.Draft202012Validator(lab.contracts.schema())
-    text = (docs / "contracts.md").read_text() + (docs / "notifications.md").read_text()
+    text = (docs / "contracts.md").read_text()
     blocks = re.findall(r"```yaml\n(.*?)```", text, re.S)
     assert blocks
     for block in blocks:

@@ -187,5 +187,5 @@ def test_every_key_has_a_test_in_which_it_holds_something_back():
 
 def test_every_key_is_in_the_reference():
     docs = Path(__file__).parents[2] / "docs"
-    reference = (docs / "contracts.md").read_text() + (docs / "notifications.md").read_text()
+    reference = (docs / "contracts.md").read_text()
     assert [key for key in keys_of(Contract) if f"| `{key.rpartition('.')[2]}` |" not in reference] == []

@@ -1,6 +1,6 @@
 """A fork that tries some cases of its parent again, each from one step on, and spends nothing on the rest.
 
-docs/confirming.md describes `confirms`, the part of its start record that says what to try.
+docs/localization.md describes `confirms`, the part of its start record that says what to try.
 """
 
 from __future__ import annotations

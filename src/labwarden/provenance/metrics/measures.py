@@ -1,4 +1,4 @@
-"""The measures. docs/metrics.md defines each measure."""
+"""The measures. docs/console.md defines each measure."""
 
 from __future__ import annotations
 

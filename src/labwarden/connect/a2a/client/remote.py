@@ -139,7 +139,7 @@ def remote(
     """A tool that has the A2A agent at `url` do the work. With no `url`, the registry gives the providers of `skill`.
 
     It takes the options of `lw.tool`, and like any tool is irreversible unless `effect=` says otherwise.
-    `like` is a function whose arguments, units and result it has. docs/a2a-calling.md describes the rest.
+    `like` is a function whose arguments, units and result it has. docs/a2a.md describes the rest.
     """
     given = [*([url] if url else []), *([fallback] if isinstance(fallback, str) else fallback)]
     if not (given or skill):
