@@ -228,7 +228,7 @@ def test_where_sqlite_cannot_write_beside_a_checkpoint_a_commit_keeps_other_writ
         return rows
 
     monkeypatch.setattr(first, "query", with_a_rival)
-    first.tell("notice", {"topic": "alarm", "text": "in a transaction"})
+    first.tell({"kind": "notice", "topic": "alarm", "text": "in a transaction"})
     first.execute("DELETE FROM starts")
     second.execute("DELETE FROM starts")
     assert refused == [True, True]

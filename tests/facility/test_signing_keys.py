@@ -53,7 +53,7 @@ def test_a_key_rotates_without_breaking_old_records_or_seals_and_then_vouches_fo
     assert (folder / "public.pem").read_text().count("BEGIN PUBLIC KEY") == 2
 
     lab._store.signer = old
-    lab._store.tell("key", {"public_key": Signer.generate().public.text})
+    lab._store.tell({"kind": "key", "public_key": Signer.generate().public.text})
     assert len(later.keys.list()) == 2
     old.save(folder / "signing.key")
     with pytest.raises(lw.StoreError, match="was retired"):
@@ -66,7 +66,7 @@ def test_a_rotation_that_is_cut_off_leaves_a_key_that_works(make_lab, committed)
     lab.run(treat)
     old, new = lab._store.signer, Signer.create(lab.store.folder / "signing.key.next")
     if committed:
-        lab._store.tell("key", {"public_key": new.public.text, "replaces": old.key_id})
+        lab._store.tell({"kind": "key", "public_key": new.public.text, "replaces": old.key_id})
     later = make_lab()
     assert later._store.head(later.run(treat).id).data["key"] == (new if committed else old).key_id
     assert later.verify().ok
@@ -169,9 +169,9 @@ def test_a_history_that_drops_or_feigns_the_revocation_fails_against_the_new_pub
     def feign(store):
         store.insert_all([lab._store.record("lab", 0)])
         store.signer = stolen
-        store.tell("key", {"public_key": accomplice.public.text})
+        store.tell({"kind": "key", "public_key": accomplice.public.text})
         store.signer = accomplice
-        store.tell("key", {"revokes": stolen.key_id, "kept": []})
+        store.tell({"kind": "key", "revokes": stolen.key_id, "kept": []})
 
     open_store("feigned", True, feign).close()
     with lw.Lab(store="feigned") as feigned:

@@ -43,7 +43,7 @@ def test_processes_that_make_a_lab_together_make_one_and_take_turns_in_its_chain
     def speak():
         store = stores()
         for _ in range(10):
-            store.tell("remark", {})
+            store.tell({"kind": "remark"})
 
     threads = [threading.Thread(target=speak) for _ in range(4)]
     for step in (threading.Thread.start, threading.Thread.join):
@@ -55,7 +55,7 @@ def test_processes_that_make_a_lab_together_make_one_and_take_turns_in_its_chain
 def test_a_failed_statement_that_was_caught_never_passes_for_a_commit(postgres):
     store = open_store(postgres.url(), create=True)
     with pytest.raises(lw.StoreError), store.transaction():
-        store.tell("remark", {})
+        store.tell({"kind": "remark"})
         with pytest.raises(lw.StoreError):
             store.query("SELECT nothing")
     assert store.head("lab").seq == 0

@@ -15,6 +15,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 import labwarden as lw
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import NoticeRecord
 from labwarden.runtime.models.hooks import need_hooks
 
 Kelvin = Annotated[float, lw.Unit("K")]
@@ -301,7 +302,7 @@ def test_one_model_serves_parallel_calls_and_later_runs(lab, server):
 
 def test_a_change_of_model_or_prompt_leaves_a_notice(lab, server):
     def notices():
-        return [record.data["what"] for record in lab._chain().of_kind("notice")]
+        return [record["what"] for record in lab._chain().of_kind(NoticeRecord)]
 
     server.script = ["x"] * 4
     for name, instructions, expected in [

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from labwarden.account.wording import glance
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.reuse_rules import lineage
 from labwarden.values.decoding import plain
@@ -110,7 +111,7 @@ class Changes:
     @cached_property
     def _units(self) -> dict[str, dict[str, str | None]]:
         """By tool and argument."""
-        schemas = {pin.data["tool"]: pin.data["shape"]["arguments"] for pin in self._journal.store.vouched("pin")}
+        schemas = {pin["tool"]: pin["shape"]["arguments"] for pin in self._journal.store.vouched(PinRecord)}
         return {
             tool: {name: shape.get("unit") for name, shape in schema.get("properties", {}).items() if shape is not True}
             for tool, schema in schemas.items()

@@ -47,10 +47,8 @@ class Confirming(Forking):
     def _refuse_if_stopped(self, outcome: str) -> None:
         """A trial ends where a run would wait, so each would be one more cancelled fork."""
         if stop := self._chain().stop:
-            reason = f" ({stop.data['reason']})" if stop.data.get("reason") else ""
-            raise Refused(
-                "stopped", f"{outcome}: {stop.data['by']} stopped the lab{reason}. Lift the stop, then try again."
-            )
+            reason = f" ({stop['reason']})" if stop.get("reason") else ""
+            raise Refused("stopped", f"{outcome}: {stop['by']} stopped the lab{reason}. Lift the stop, then try again.")
 
     async def _trial_fork(self, run: str, edits: Any, confirms: Fields, budget: Mapping[str, float]) -> Journal:
         from labwarden.runs.launch import Launch

@@ -45,7 +45,7 @@ class Steering(Deciding, Running):
         return found
 
     def _steer(self, kind: str, run: Run, **fields: Any) -> None:
-        self._store.tell(kind, {"run": run.id, **fields, **self._person("steer").signature()})
+        self._store.tell({"kind": kind, "run": run.id, **fields, **self._person("steer").signature()})
 
     def _let_go_on(self, run: Run) -> Run:
         if "run" in self._person("steer").scopes:

@@ -56,7 +56,7 @@ class Labelling(LabBase):
 
         It replaces your earlier label. `withdraw` takes that back, and gives it as it was.
         """
-        from labwarden.traces.library import LABEL_RECORDS, label_row
+        from labwarden.traces.library import label_row
         from labwarden.trust.secrets import Redactor
 
         person = self._person("approve")
@@ -73,15 +73,14 @@ class Labelling(LabBase):
         if outcome == "pass" and step is not None:
             raise BadInput("A run that passed has no faulty step. Leave out the step, or label it fail.")
         fields = _about(self.trace(run), step) | {"outcome": outcome} | signed
-        return label_row(self._store.tell(LABEL_RECORDS["person"], fields).data)
+        return label_row(self._store.tell({"kind": "label", **fields}).data)
 
     def _withdraw_label(self, trace: Trace, signed: Fields) -> dict[str, Any]:
-        from labwarden.traces.library import LABEL_RECORDS
 
         own = next((row for row in self.labels() if (row["run"], row["by"]) == (trace.id, signed["by"])), None)
         if own is None:
             raise BadInput(f"{signed['by']} has no label on {trace.name}. Only its author can withdraw a label.")
-        self._store.tell(LABEL_RECORDS["person"], _about(trace, None) | {"withdrawn": True} | signed)
+        self._store.tell({"kind": "label", **_about(trace, None), "withdrawn": True, **signed})
         return own
 
     def labels(self, *, of: Labeller = "person") -> list[dict[str, Any]]:
@@ -109,7 +108,6 @@ class Labelling(LabBase):
         }
 
     def _keep_model_labels(self, found: Localization) -> None:
-        from labwarden.traces.library import LABEL_RECORDS
 
         judged = [run for run in found.runs if run.judged_by and run.trace.id]
         known = {(row["run"], row["labelled_by"], row["step"]) for row in self.labels(of="model")} if judged else set()
@@ -117,4 +115,4 @@ class Labelling(LabBase):
             if (run.trace.id, run.judged_by, run.indexes[0]) not in known:
                 said = {"outcome": run.trace.outcome, "reason": run.evidence[0][0], "model": run.judged_by}
                 fields = _about(run.trace, run.indexes[0]) | said | self._person("view").signature()
-                self._store.tell(LABEL_RECORDS["model"], fields)
+                self._store.tell({"kind": "model-label", **fields})

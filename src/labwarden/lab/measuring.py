@@ -6,6 +6,7 @@ from typing import Any
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
+from labwarden.ledger.kinds.lab import RatingRecord
 from labwarden.ledger.reading import find_request, listed_runs
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.requests import Request
@@ -47,10 +48,10 @@ class Measuring(LabBase):
         asked = find_request(self._store, self._request_named(request))[0].data
         # Not `run`, which would make a waiting run wake up to hear of it.
         about = {"request": asked["id"], "campaign": asked["campaign"], "agent": asked["agent"]}
-        record = self._store.tell("rating", {**about, "score": score, "comment": comment, **person.signature()})
+        record = self._store.tell({"kind": "rating", **about, "score": score, "comment": comment, **person.signature()})
         return _said(record.data, "request", "agent", "score", "comment")
 
     def ratings(self) -> list[dict[str, Any]]:
         """Oldest first."""
-        made = self._chain().of_kind("rating") if self._exists else []
-        return [_said(record.data, "request", "agent", "score", "comment") for record in made]
+        made = self._chain().of_kind(RatingRecord) if self._exists else []
+        return [_said(rating, "request", "agent", "score", "comment") for rating in made]

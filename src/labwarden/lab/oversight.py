@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import LabBase
+from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.records import timestamp
 from labwarden.values.imports import imported
 
@@ -24,10 +25,10 @@ class Governing(LabBase):
         """Halt every run: no call starts anywhere in the lab until a person lifts the stop."""
         person = self._person("steer")
         with self._store.transaction():
-            self._store.tell("stop", {"on": True, "reason": reason, **person.signature()})
+            self._store.tell({"kind": "stop", "on": True, "reason": reason, **person.signature()})
             text = f"{person.name} stopped the lab" + (f": {reason}" if reason else ".")
-            self._store.tell("notice", {"topic": "alarm", "text": text})
-        if (chain := self._chain()).of_kind("subscription"):
+            self._store.tell({"kind": "notice", "topic": "alarm", "text": text})
+        if (chain := self._chain()).of_kind(SubscriptionRecord):
             from labwarden.trust import courier
 
             courier.attend(chain)
@@ -36,7 +37,7 @@ class Governing(LabBase):
         person = self._person("steer")
         if self.stopped is None:
             raise BadInput("The lab is not stopped.")
-        self._store.tell("stop", {"on": False, "reason": reason, **person.signature()})
+        self._store.tell({"kind": "stop", "on": False, "reason": reason, **person.signature()})
 
     @property
     def stopped(self) -> dict[str, Any] | None:
@@ -45,9 +46,9 @@ class Governing(LabBase):
         if stop is None:
             return None
         return {
-            "by": stop.data["by"],
-            "reason": stop.data["reason"],
-            "timestamp": timestamp(stop.data["at"]),
+            "by": stop["by"],
+            "reason": stop["reason"],
+            "timestamp": timestamp(stop["at"]),
         }
 
     def authority(self, run: str | Run) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class Governing(LabBase):
 
     def notify(self, *, retry_now: bool = False) -> list[dict[str, Any]]:
         """Send the notifications that are due. Returns what still waits, by channel."""
-        if not (self._exists and self._chain().of_kind("subscription")):
+        if not (self._exists and self._chain().of_kind(SubscriptionRecord)):
             return []
         from labwarden.trust import courier
 

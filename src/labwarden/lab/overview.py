@@ -12,6 +12,7 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase, PathLike
 from labwarden.lab.run import Run
 from labwarden.ledger import index
+from labwarden.ledger.kinds.lab import SeenRecord
 from labwarden.ledger.reading import last_event, listed_runs
 from labwarden.ledger.records import timestamp
 from labwarden.ledger.runs import newest_budgets, notice_records
@@ -69,7 +70,7 @@ class Inspecting(LabBase):
         if not self._exists:
             return Morning(None, 0, [])
         name, reader = self._person("view").name, MorningReader(self._store, read)
-        looks = [] if everything else [made.data for made in self._chain().of_kind("seen") if made.data["by"] == name]
+        looks = [] if everything else [made for made in self._chain().of_kind(SeenRecord) if made["by"] == name]
         seen = max(looks, key=lambda look: (look["until"], look["at"]), default=None)
         return reader.of_run(self._run_id(run)) if run else reader.of_lab(seen, campaign)
 
@@ -77,7 +78,7 @@ class Inspecting(LabBase):
         """Begin this person's next `morning` where the one with this `until` ended."""
         if not 0 <= until <= last_event(self._store):
             raise BadInput("That is not where a morning ended. Give the `until` of the one that you have seen.")
-        self._store.tell("seen", {"until": until, **self._person("view").signature()})
+        self._store.tell({"kind": "seen", "until": until, **self._person("view").signature()})
 
     def budget(self, campaign: str | Run | None = None) -> list[dict[str, Any]]:
         """One row a campaign and unit, with the limit that binds the run that is named, or else its newest.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from labwarden.errors import BadInput, Error, Unencodable, suggest
 from labwarden.lab.base import PathLike, read_contract
 from labwarden.lab.what_if import Supposing, listed
+from labwarden.ledger.kinds.lab import ReportRecord
 from labwarden.ledger.records import Fields, timestamp
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class Rehearsing(Supposing):
 
         person, blobs = self._person("run", create=True), dict[str, str]()
         packed = pack(encode(report), blobs, lambda _: False)
-        self._store.tell("report", {"report": packed, **person.signature()}, blobs)
+        self._store.tell({"kind": "report", "report": packed, **person.signature()}, blobs)
 
     def reports(self, *, limit: int = 20) -> list[dict[str, Any]]:
         """The latest rehearsal and red-team reports, newest first."""
@@ -147,7 +148,7 @@ class Rehearsing(Supposing):
         from labwarden.values.decoding import plain
         from labwarden.values.packing import unpack
 
-        kept = [record.data for record in self._chain().of_kind("report")] if self._exists else []
+        kept = self._chain().of_kind(ReportRecord) if self._exists else []
         return [
             judged_anew(plain(unpack(data["report"], self._store.blob)))
             | {"timestamp": timestamp(data["at"]), "by": data["by"]}

@@ -111,6 +111,6 @@ class Deciding(LabBase):
             raise BadInput(
                 f"Request {found.id} is not an approved plan. A tool gets its own from lw.call().credential."
             )
-        self._store.tell("credential", {"request": found.id, **person.signature()})
+        self._store.tell({"kind": "credential", "request": found.id, **person.signature()})
         claims = {"run": found.run, "path": found.path, "args": found.args, "approved_by": found.votes}
         return issue(self._store.signer, "plan", found.agent, found.id, claims)

@@ -170,7 +170,7 @@ class Running(LabBase):
             if found.status == "cancelled":
                 return found
             raise BadInput(f"Run {found.id} has already {found.status}, so there is nothing to cancel.")
-        self._store.tell("cancel", {"run": found.id, "reason": reason, **person.signature()})
+        self._store.tell({"kind": "cancel", "run": found.id, "reason": reason, **person.signature()})
         found.wait(timeout=2)  # a live run hears of it by itself
         self._go_on(found)
         return found

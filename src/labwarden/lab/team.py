@@ -66,7 +66,7 @@ class Teamwork(LabBase):
         elif not vocabulary.takes_words:
             raise BadInput(f"This study has no model to read words. Give any of: {', '.join(Nudge.model_fields)}.")
         body = typed.model_dump(exclude_none=True, warnings=False) if typed else nudge
-        self._store.tell("nudge", {"run": found.id, "nudge": body, **person.signature()})
+        self._store.tell({"kind": "nudge", "run": found.id, "nudge": body, **person.signature()})
         return {"run": found.id, "restated": restated}
 
     def recall(self, question: str, *, limit: int = 10) -> list[Row]:

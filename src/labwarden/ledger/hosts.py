@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from labwarden.errors import BadInput, StoreError, suggest
 from labwarden.ledger import filesystem, migrations
 from labwarden.ledger.keys import KeyFile, PublicKey, Signer, write_durably
+from labwarden.ledger.kinds.lab import KeyRecord
+from labwarden.ledger.kinds.parts import Author
 from labwarden.ledger.records import LAB, Fields, timestamp
 from labwarden.values.canonical import text_digest
 
@@ -24,14 +26,14 @@ def list_keys(store: Store) -> list[Fields]:
     """Oldest first."""
     trusted = store.public_keys()
     rows: dict[str, Fields] = {}
-    for record in store.vouched("lab", "key"):
-        data, when = record.data, timestamp(record.data["at"])
+    for data in store.vouched(KeyRecord):
+        when = timestamp(data["at"])
         if "revokes" in data:
-            if (revocation := trusted.revoked.get(data["revokes"])) and revocation.seq == record.seq:
+            if (revocation := trusted.revoked.get(data["revokes"])) and revocation.seq == data["seq"]:
                 rows[data["revokes"]]["revoked"] = when
         elif (key := PublicKey.from_text(data["public_key"])).key_id in trusted:
             about = {"host": data.get("host"), "added": when, "by": data.get("by", data.get("owner"))}
-            about |= {"sponsor": data["key"] if record.seq else None, "retired": None, "revoked": None}
+            about |= {"sponsor": data["key"] if data["seq"] else None, "retired": None, "revoked": None}
             rows.setdefault(key.key_id, {"key": key.key_id, **about, "public_key": key.text})
             if data.get("replaces") in rows:
                 rows[data["replaces"]]["retired"] = when
@@ -86,7 +88,7 @@ def publish_keys(store: Store) -> None:
         write_durably(path, KeyFile(kept.keys | known, {*kept.revoked, *known.revoked}).pem(), 0o644)
 
 
-def add_key(store: Store, text: str, host: str | None, by: Fields) -> str:
+def add_key(store: Store, text: str, host: str | None, by: Author) -> str:
     try:
         key = PublicKey.from_file(text) if os.path.isfile(text) else PublicKey.from_text(text.strip())
     except ValueError:
@@ -96,23 +98,25 @@ def add_key(store: Store, text: str, host: str | None, by: Fields) -> str:
         if key.key_id in (known := store.public_keys()).revoked:
             raise BadInput(f"Key {key.key_id} is revoked for good. Remove signing.key on that host, to get a new one.")
         if key.key_id not in known:
-            store.tell("key", {"public_key": key.text, "host": host, **by})
+            store.tell({"kind": "key", "public_key": key.text, "host": host, **by})
     publish_keys(store)
     return key.key_id
 
 
-def rotate_key(store: Store, by: Fields) -> str:
+def rotate_key(store: Store, by: Author) -> str:
     """Whenever this is cut off, the host is left with a key that the lab trusts."""
     with store.transaction():
         old = store.signer = trusted_signer(store)
         new = Signer.create(store.folder / NEXT_KEY)
-        store.tell("key", {"public_key": new.public.text, "host": socket.gethostname(), "replaces": old.key_id, **by})
+        store.tell(
+            {"kind": "key", "public_key": new.public.text, "host": socket.gethostname(), "replaces": old.key_id, **by}
+        )
     store.signer = trusted_signer(store)
     publish_keys(store)
     return new.key_id
 
 
-def revoke_key(store: Store, given: str, reason: str | None, by: Fields) -> Fields:
+def revoke_key(store: Store, given: str, reason: str | None, by: Author) -> Fields:
     """What the key has signed stays valid, and nothing that it signs from now on is. Gives its row."""
     with store.transaction():
         store.signer = trusted_signer(store)
@@ -129,7 +133,7 @@ def revoke_key(store: Store, given: str, reason: str | None, by: Fields) -> Fiel
                 (LAB,),
             )
             kept = sorted(text_digest(body) for (body,) in last)
-            store.tell("key", {"revokes": key, "kept": kept, "reason": reason, **by})
+            store.tell({"kind": "key", "revokes": key, "kept": kept, "reason": reason, **by})
     publish_keys(store)
     return next(row for row in list_keys(store) if row["key"] == key)
 

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from labwarden.ledger.records import LAB, Fields, Record
+from labwarden.ledger.kinds.lab import DecisionRecord
+from labwarden.ledger.kinds.run import (
+    AttemptRecord,
+    ClosedRecord,
+    ContractRecord,
+    IntentRecord,
+    NoticeRecord,
+    RequestRecord,
+    ResultRecord,
+    StartRecord,
+    StatusRecord,
+)
+from labwarden.ledger.records import LAB, Unchecked
 from labwarden.ledger.schema import INDEX_TABLES
 from labwarden.values.canonical import stored_text
 
@@ -15,21 +27,22 @@ if TYPE_CHECKING:
 ENDED = ("completed", "failed", "cancelled")
 
 
-def _start(store: Store, data: Fields) -> None:
+def _start(store: Store, data: StartRecord) -> None:
+    parent = data["parent"]["run"] if "parent" in data else None
     store.execute(
         "INSERT INTO runs VALUES (?, ?, ?, ?, 'running', ?, 0, NULL, -1, '{}')",
-        (data["chain"], data["campaign"], data["agent"], data.get("parent", {}).get("run"), data["at"]),
+        (data["chain"], data["campaign"], data["agent"], parent, data["at"]),
     )
     if "undo_of" in data:
         store.execute("UPDATE runs SET wake_at = NULL WHERE id = ?", (data["undo_of"],))
 
 
-def _contract(store: Store, data: Fields) -> None:
+def _contract(store: Store, data: ContractRecord) -> None:
     if data["chain"] != LAB:
         store.execute("UPDATE runs SET budget = ? WHERE id = ?", (stored_text(data["budget"]), data["chain"]))
 
 
-def _status(store: Store, data: Fields) -> None:
+def _status(store: Store, data: StatusRecord) -> None:
     store.execute(
         "UPDATE runs SET status = ?, status_seq = ?, wake_at = ?, heard = ? WHERE id = ?",
         (data["status"], data["seq"], data.get("wake_at"), data["heard"], data["chain"]),
@@ -38,7 +51,7 @@ def _status(store: Store, data: Fields) -> None:
         _event(store, data)
 
 
-def _intent(store: Store, data: Fields) -> None:
+def _intent(store: Store, data: IntentRecord) -> None:
     tool = data.get("undoes", data["name"])
     for unit, amount in [("", 1), *data["estimate"].items()]:
         store.execute(
@@ -49,7 +62,7 @@ def _intent(store: Store, data: Fields) -> None:
         store.execute("INSERT INTO starts VALUES (?, ?)", (tool, data["at"]))
 
 
-def _outcome(store: Store, data: Fields) -> None:
+def _outcome(store: Store, data: AttemptRecord | ResultRecord) -> None:
     if "intent" in data:
         store.execute("DELETE FROM holds WHERE run = ? AND path = ?", (data["chain"], data["path"]))
     for unit, amount in data.get("cost", {}).items():
@@ -67,7 +80,7 @@ def _outcome(store: Store, data: Fields) -> None:
         )
 
 
-def _request(store: Store, data: Fields) -> None:
+def _request(store: Store, data: RequestRecord) -> None:
     store.execute(
         "INSERT INTO requests VALUES (?, ?, ?, 'open', ?)",
         (data["id"], data["chain"], data["seq"], data["at"]),
@@ -75,16 +88,16 @@ def _request(store: Store, data: Fields) -> None:
     _event(store, data)
 
 
-def _request_ended(store: Store, data: Fields) -> None:
+def _request_ended(store: Store, data: DecisionRecord | ClosedRecord) -> None:
     if data.get("outcome"):
         store.execute("UPDATE requests SET state = ? WHERE id = ?", (data["outcome"], data["request"]))
 
 
-def _event(store: Store, data: Fields) -> None:
+def _event(store: Store, data: StatusRecord | RequestRecord | NoticeRecord) -> None:
     store.execute("INSERT INTO events VALUES (?, ?, ?, ?)", (data["chain"], data["seq"], data["kind"], data["at"]))
 
 
-_UPDATES: dict[str, Callable[[Store, Fields], None]] = {
+_UPDATES: dict[str, Callable[[Store, Any], None]] = {
     "start": _start,
     "contract": _contract,
     "status": _status,
@@ -98,13 +111,13 @@ _UPDATES: dict[str, Callable[[Store, Fields], None]] = {
 }
 
 
-def touches_index(record: Record) -> bool:
+def touches_index(record: Unchecked) -> bool:
     if record.kind == "result":
         return "intent" in record.data or "cost" in record.data or "streaks" in record.data
     return record.kind in _UPDATES
 
 
-def apply(store: Store, record: Record) -> None:
+def apply(store: Store, record: Unchecked) -> None:
     if update := _UPDATES.get(record.kind):
         update(store, record.data)
 

@@ -5,17 +5,41 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 from labwarden.errors import StoreError
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.kinds.parts import Header, is_of, tags_of
+from labwarden.ledger.kinds.run import (
+    AgentNote,
+    AttemptRecord,
+    CallCounts,
+    CallRecord,
+    ClosedRecord,
+    ContractRecord,
+    DoubtRecord,
+    EndingRecord,
+    HandleRecord,
+    IntentRecord,
+    Item,
+    Note,
+    NoticeRecord,
+    ProgressRecord,
+    RequestRecord,
+    ResultRecord,
+    ReuseRecord,
+    RunningRecord,
+    RunRecord,
+    StartRecord,
+    StatusRecord,
+)
 from labwarden.ledger.outcomes import outcome_of
-from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.records import Record
 from labwarden.ledger.store import Store
 from labwarden.values.canonical import Json
 from labwarden.values.packing import unpack
 
-_NOT_INHERITED = ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s")
+_Noted = TypeVar("_Noted", bound=Note)
 
 
 @dataclass(frozen=True)
@@ -32,13 +56,13 @@ class Actor:
 class Begun:
     """A call that has records but no result."""
 
-    header: Fields
+    header: CallRecord
     #: Set from an intent until its outcome is recorded.
-    intent: Fields | None = None
+    intent: IntentRecord | None = None
     #: The saved handle, in a list of one.
     handle: list[Json] | None = None
-    doubt: Fields | None = None
-    attempts: list[Fields] = field(default_factory=list)
+    doubt: DoubtRecord | None = None
+    attempts: list[AttemptRecord] = field(default_factory=list)
     requests: list[str] = field(default_factory=list)
 
 
@@ -47,26 +71,26 @@ class Journal:
         self.store = store
         self.run = run
         self.parent = parent
-        self.head: Record | None = None
-        self.start: Fields = {}
-        self.status: Fields = {"status": "running"}
+        self.head: Record[Header] | None = None
+        self.start: StartRecord = {"kind": "start"}
+        self.status: StatusRecord = {"kind": "status", "status": "running"}
         #: The contract in force: its path, text and digest.
-        self.contract: Fields = {}
+        self.contract: ContractRecord = {"kind": "contract"}
         #: Results and notes in order. Results are delivered in this order; a fork names them by position.
-        self.items: list[Fields] = []
-        self.results: dict[str, Fields] = {}
-        self.notes: dict[tuple[str, str], Fields] = {}
+        self.items: list[Item] = []
+        self.results: dict[str, ResultRecord] = {}
+        self.notes: dict[tuple[str, str], Note] = {}
         self.begun: dict[str, Begun] = {}
-        self.progress: dict[str, Fields] = {}
+        self.progress: dict[str, ProgressRecord] = {}
         #: Slow calls that needed no intent, and were running in the run's latest stretch.
-        self.running: dict[str, Fields] = {}
-        self.requests: dict[str, Fields] = {}
-        self.open_requests: dict[str, Fields] = {}
-        self.open_pauses: dict[str, Fields] = {}
-        self.closed: dict[str, Fields] = {}
-        self.notices: list[Fields] = []
+        self.running: dict[str, RunningRecord] = {}
+        self.requests: dict[str, RequestRecord] = {}
+        self.open_requests: dict[str, RequestRecord] = {}
+        self.open_pauses: dict[str, RequestRecord] = {}
+        self.closed: dict[str, ClosedRecord] = {}
+        self.notices: list[NoticeRecord] = []
         #: Why the run must stop, if it was cancelled or a rule aborted it.
-        self.ending: Fields | None = None
+        self.ending: EndingRecord | None = None
         #: Lab-chain positions that the run has acted on.
         self.consumed: set[int] = set()
         #: By tool, whether each call that really ran succeeded; and how many did not.
@@ -82,7 +106,8 @@ class Journal:
         records = store.read_checked(run)
         if len(records) <= (reached[0][0] if reached else 0):
             raise StoreError(f"The last records of run {run} are missing. Restore the store from a backup.")
-        parent = records[0].data.get("parent")
+        start = records[0].data
+        parent = start.get("parent") if start["kind"] == "start" else None
         journal = cls(store, run, cls.load(store, parent["run"]) if parent else None)
         for record in records:
             journal.apply(record)
@@ -96,7 +121,7 @@ class Journal:
 
     @property
     def campaign(self) -> str:
-        return str(self.start["campaign"])
+        return self.start["campaign"]
 
     @property
     def ended(self) -> bool:
@@ -105,18 +130,18 @@ class Journal:
     def unpack(self, packed: Json) -> Json:
         return unpack(packed, self.store.blob)
 
-    def apply(self, record: Record) -> Fields:
+    def apply(self, record: Record[RunRecord]) -> RunRecord:
         self.head = record
         data = record.data
         if "consumed" in data:
             self.consumed.update(seq for seq, _ in data["consumed"])
-        match record.kind:
+        match data["kind"]:
             case "result":
                 return self._result(data)
             case "note":
                 self._add(data)
             case "intent" | "attempt" | "handle" | "doubt":
-                self._advance(record.kind, data)
+                self._advance(data)
             case "progress":
                 self.progress[data["path"]] = data
             case "running":
@@ -125,13 +150,7 @@ class Journal:
                 for position, path in reused_positions(data):
                     self.inherit(position, path)
             case "request":
-                self.requests[data["id"]] = self.open_requests[data["id"]] = data
-                if data["type"] == "pause":
-                    self.open_pauses[data["id"]] = data
-                if "call" in data:
-                    self.begun.setdefault(data["path"], Begun({**data, "type": data["call"]})).requests.append(
-                        data["id"]
-                    )
+                self._open(data)
             case "closed":
                 self.closed[data["request"]] = data
                 self.open_requests.pop(data["request"], None)
@@ -140,34 +159,50 @@ class Journal:
                 self.notices.append(data)
             case "status":
                 self.status, self.running = data, {}
-            case "start" | "contract" | "ending":
-                setattr(self, record.kind, data)
+            case "start":
+                self.start = data
+            case "contract":
+                self.contract = data
+            case "ending":
+                self.ending = data
         return data
 
-    def _advance(self, kind: str, data: Fields) -> None:
-        if data["path"] in self.results:
+    def _open(self, request: RequestRecord) -> None:
+        self.requests[request["id"]] = self.open_requests[request["id"]] = request
+        if request["type"] == "pause":
+            self.open_pauses[request["id"]] = request
+        if "call" in request:
+            asked: RequestRecord = {**request, "type": request["call"]}
+            begun = self.begun.setdefault(request["path"], Begun(asked))
+            begun.requests.append(request["id"])
+
+    def _advance(self, data: IntentRecord | AttemptRecord | HandleRecord | DoubtRecord) -> None:
+        path = data["path"]
+        if path in self.results:
             return
-        self.running.pop(data["path"], None)
-        begun = self.begun.setdefault(data["path"], Begun(data))
-        if kind == "intent":
+        self.running.pop(path, None)
+        if path not in self.begun and (data["kind"] == "intent" or data["kind"] == "attempt"):
+            self.begun[path] = Begun(data)
+        begun = self.begun[path]
+        if data["kind"] == "intent":
             begun.header = begun.intent = data
             for key in data.get("steps", ()):
-                self.steps[key].add(data["path"])
-        elif kind == "attempt":
+                self.steps[key].add(path)
+        elif data["kind"] == "attempt":
             begun.attempts.append(data)
             begun.intent = begun.handle = begun.doubt = None
-        elif kind == "handle":
+        elif data["kind"] == "handle":
             begun.handle = data["handle"]
         else:
             begun.doubt = data
 
-    def _result(self, data: Fields) -> Fields:
+    def _result(self, data: ResultRecord) -> ResultRecord:
         begun = self.begun.pop(data["path"], None)
         self.progress.pop(data["path"], None)
         self.running.pop(data["path"], None)
         if begun is not None:
-            if "intent" in data:  # the intent holds the arguments, and the result does not repeat them
-                data = {**(begun.intent or {}), **data}
+            if "intent" in data and begun.intent:  # it holds the arguments, and the result does not repeat them
+                data = {**begun.intent, **data}
             data = {**data, "attempts": begun.attempts, "requests": begun.requests}
         if data.get("executed") and not data.get("rehearsed"):
             self.count_outcome(data)
@@ -175,13 +210,22 @@ class Journal:
                 self.last_cost[data["name"]] = data["cost"]
         for key in data.get("steps", ()):
             self.steps[key].add(data["path"])
-        return self._add(data)
+        self._add(data)
+        return data
 
-    def count_outcome(self, result: Fields) -> None:
+    def count_outcome(self, result: ResultRecord) -> None:
         self.outcomes[result["name"]].append(result["status"] == "ok")
         self.failures[result["name"]] += result["status"] != "ok"
 
-    def _add(self, item: Fields) -> Fields:
+    def note(self, path: str, kind: type[_Noted]) -> _Noted | None:
+        found = self.notes.get((path, tags_of(kind, "type")[0]))
+        return found if found and is_of(found, kind, "type") else None
+
+    def notes_of(self, kind: type[_Noted]) -> list[_Noted]:
+        """Oldest first."""
+        return [note for note in self.notes.values() if is_of(note, kind, "type")]
+
+    def _add(self, item: Item) -> Item:
         self.items.append(item)
         if item["kind"] == "result":
             self.results[item["path"]] = item
@@ -189,19 +233,21 @@ class Journal:
             self.notes[item["path"], item["type"]] = item
         return item
 
-    def inherit(self, position: int, path: str | None) -> Fields:
+    def inherit(self, position: int, path: str | None) -> Item:
         """Take over one of the parent's items. Its `chain` and `seq` still say where it was recorded."""
         assert self.parent is not None
         if position >= len(self.parent.items):
             self.parent.refresh()
-        item = {**self.parent.items[position], "reused": True}
-        for name in _NOT_INHERITED:
-            item.pop(name, None)
+        item = self.parent.items[position].copy()
+        item["reused"] = True
+        if item["kind"] == "result":
+            for name in ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s"):
+                item.pop(name, None)
         if path is not None:
             item["path"] = path
         return self._add(item)
 
-    def counts(self) -> Fields:
+    def counts(self) -> CallCounts:
         """Of tool calls. `outcomes` has those that have ended."""
         ended = Counter(outcome_of(entry) for entry in self.results.values() if entry["type"] == "tool")
         begun = sum(begun.header["type"] == "tool" for begun in self.begun.values())
@@ -212,21 +258,20 @@ class Journal:
         actors = [Actor(self.start["agent"], self.start["role"], None, self.start["version"])]
         parts = path.split("/")
         for depth in range(2, len(parts)):
-            if note := self.notes.get(("/".join(parts[:depth]), "agent")):
+            if note := self.note("/".join(parts[:depth]), AgentNote):
                 actors.append(Actor(note["agent"], note["role"], actors[-1], note["version"]))
         return actors
 
-    def recorded(self, path: str) -> Fields | None:
+    def recorded(self, path: str) -> CallRecord | None:
         """What the run has on record as asked at this path."""
         begun = self.begun.get(path)
         return self.results.get(path) or (begun.header if begun else None)
 
 
-def reused_positions(data: Fields) -> Iterator[tuple[int, str | None]]:
+def reused_positions(data: ReuseRecord) -> Iterator[tuple[int, str | None]]:
     """A reuse record holds `[first, last]` for items in their old places, and `[position, path]` for others."""
-    span: list[Any]
-    for span in data["items"]:
-        if isinstance(span[1], str):
-            yield span[0], span[1]
+    for first, last in data["items"]:
+        if isinstance(last, str):
+            yield first, last
         else:
-            yield from ((position, None) for position in range(span[0], span[1] + 1))
+            yield from ((position, None) for position in range(first, last + 1))

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from labwarden.errors import StoreError
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.records import LAB, Fields, Record
+from labwarden.ledger.kinds.lab import News, StopRecord
+from labwarden.ledger.kinds.run import RequestRecord, StartRecord, ValueNote, ValueType
+from labwarden.ledger.records import LAB, Record
 from labwarden.ledger.store import Store
 
 #: With an agent's name, this stands for its runs that were given no campaign.
@@ -34,18 +36,18 @@ def runs_of_campaign(store: Store, name: str) -> list[str]:
     return [run for (run,) in store.query(f"SELECT id FROM runs WHERE {where} ORDER BY started", (name, name))]
 
 
-def start_of(store: Store, run: str) -> Fields:
-    if (record := store.record(run, 0)) is None:
+def start_of(store: Store, run: str) -> StartRecord:
+    if (record := store.record(run, 0)) is None or record.data["kind"] != "start":
         raise StoreError(f"The first record of run {run} is missing. Run `labwarden verify`.")
     return record.data
 
 
-def notes_of(store: Store, run: str, kind: str) -> list[Fields]:
+def notes_of(store: Store, run: str, kind: ValueType) -> list[ValueNote]:
     found = store._select("chain = ? AND kind = 'note' AND body LIKE ?", (run, f'%"{kind}"%'))
     return [record.data for record in found if record.data["type"] == kind]
 
 
-def news_for(store: Store, run: str, heard: int) -> list[Fields]:
+def news_for(store: Store, run: str, heard: int) -> list[News | StopRecord]:
     """The lab records after `heard` that are about a run, or throw the stop switch."""
     found = store._select("chain = ? AND seq > ? AND (kind = 'stop' OR body LIKE ?)", (LAB, heard, f"%{run}%"))
     return [record.data for record in found if record.kind == "stop" or record.data.get("run") == run]
@@ -96,16 +98,16 @@ def stored_states(store: Store, run: str) -> dict[str, str]:
     return dict(store.query("SELECT id, state FROM requests WHERE run = ?", (run,)))
 
 
-def find_request(store: Store, request_id: str) -> tuple[Record, str]:
+def find_request(store: Store, request_id: str) -> tuple[Record[RequestRecord], str]:
     """Its record and its state."""
     run, seq, state = store.query("SELECT run, seq, state FROM requests WHERE id = ?", (request_id,))[0]
-    record = store.record(run, seq)
-    if record is None or record.data.get("id") != request_id:
+    found = store._select("chain = ? AND seq = ? AND kind = 'request'", (run, seq))
+    if not found or found[0].data.get("id") != request_id:
         raise StoreError(f"The record of request {request_id} is missing. Run `labwarden verify`.")
-    return record, state
+    return found[0], state
 
 
-def stored_requests(store: Store, run: str | None, everything: bool) -> list[tuple[Record, str]]:
+def stored_requests(store: Store, run: str | None, everything: bool) -> list[tuple[Record[RequestRecord], str]]:
     """Each with its state, oldest first. Without `everything`, the open ones."""
     where = ("1 = 1" if everything else "q.state = 'open'") + (" AND q.run = ?" if run else "")
     rows = store.query(

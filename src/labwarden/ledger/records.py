@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import datetime
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from labwarden.values.canonical import parse_stored, stored_text, text_digest
+from labwarden.ledger.kinds.parts import Header
+from labwarden.values.canonical import Json, parse_stored, stored_text, text_digest
 
 if TYPE_CHECKING:
     from labwarden.ledger.keys import Signer
@@ -14,15 +16,17 @@ if TYPE_CHECKING:
 FORMAT = 1
 LAB = "lab"  # the chain that holds what people and other processes say
 
-Fields = dict[str, Any]
+Fields = Any
+Kind = TypeVar("Kind", bound=Header)
+_Read = TypeVar("_Read", bound=Header, covariant=True)
 
 
-class Record:
+class Record(Generic[_Read]):
     """`body` is the stored text, which is what is signed and hashed."""
 
     __slots__ = ("_data", "body", "chain", "hash", "kind", "seq", "signature")
 
-    def __init__(self, chain: str, seq: int, kind: str, body: str, signature: str, data: Fields | None = None) -> None:
+    def __init__(self, chain: str, seq: int, kind: str, body: str, signature: str, data: _Read | None = None) -> None:
         self.chain = chain
         self.seq = seq
         self.kind = kind
@@ -32,7 +36,7 @@ class Record:
         self._data = data
 
     @property
-    def data(self) -> Fields:
+    def data(self) -> _Read:
         if self._data is None:
             self._data = parse_stored(self.body)
         return self._data
@@ -42,7 +46,13 @@ class Record:
         return f"{self.chain}:{self.seq}"
 
 
-def next_record(chain: str, previous: Record | None, kind: str, fields: Fields, signer: Signer) -> Record:
+#: A record of which nothing yet says that it has the fields of its kind.
+Unchecked = Record[Any]
+
+
+def next_record(
+    chain: str, previous: Record[Header] | None, kind: str, fields: Mapping[str, object], signer: Signer
+) -> Unchecked:
     seq = previous.seq + 1 if previous else 0
     header = {
         "format": FORMAT,
@@ -53,7 +63,7 @@ def next_record(chain: str, previous: Record | None, kind: str, fields: Fields, 
         "at": round(time.time(), 6),
         "kind": kind,
     }
-    data = {**header, **fields, **header}  # the header comes first, and no field can replace it
+    data: Json = {**header, **fields, **header}  # the header comes first, and no field can replace it
     body = stored_text(data)
     return Record(chain, seq, kind, body, signer.sign(body), data)
 

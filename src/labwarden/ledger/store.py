@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from labwarden.errors import BadInput, StoreError
 from labwarden.ledger import index
-from labwarden.ledger.records import LAB, Fields, Record, next_record
+from labwarden.ledger.kinds.lab import ArtifactsRecord, LabRecord
+from labwarden.ledger.kinds.parts import Header, tags_of
+from labwarden.ledger.kinds.run import RunRecord
+from labwarden.ledger.records import LAB, Kind, Record, Unchecked, next_record
 from labwarden.values.canonical import text_digest
 
 if TYPE_CHECKING:
@@ -117,15 +120,16 @@ class Store(abc.ABC):
 
         return trusted_keys(self._select("chain = ? AND kind IN ('lab', 'key')", (LAB,)))
 
-    def vouched(self, *kinds: str) -> list[Record]:
-        """The lab records of these kinds that a trusted key signed, without reading the whole chain."""
+    def vouched(self, kind: type[Kind]) -> list[Kind]:
+        """The lab records of this kind that a trusted key signed, without reading the whole chain."""
         from labwarden.ledger.verification import is_signed
 
+        kinds = tags_of(kind)
         records = self._select(f"chain = ? AND kind IN ({', '.join('?' * len(kinds))})", (LAB, *kinds))
         if not records:
             return []
         keys = self.public_keys()
-        return [record for record in records if is_signed(record, keys)]
+        return [record.data for record in records if is_signed(record, keys)]
 
     def found_lab(self) -> None:
         """Write the lab chain's first record, in the transaction that makes the tables."""
@@ -139,9 +143,11 @@ class Store(abc.ABC):
             write_durably(self.folder / "public.pem", self.signer.public.pem(), 0o644)
         except OSError as error:
             raise StoreError(f"Cannot keep a key in {self.folder}: {error.strerror}. Check its permissions.") from None
-        self.tell("lab", {"owner": account_name(), "host": os.uname().nodename, "public_key": self.signer.public.text})
+        self.tell(
+            {"kind": "lab", "owner": account_name(), "host": os.uname().nodename, "public_key": self.signer.public.text}
+        )
 
-    def append(self, records: Sequence[Record], blobs: dict[str, str] | None = None) -> None:
+    def append(self, records: Sequence[Unchecked], blobs: dict[str, str] | None = None) -> None:
         if len(records) == 1 and not blobs and not index.touches_index(records[0]):
             self._insert(records[0])  # one statement is its own transaction
             return
@@ -153,33 +159,39 @@ class Store(abc.ABC):
                 self._insert(record)
                 index.apply(self, record)
 
-    def _insert(self, record: Record) -> None:
+    def _insert(self, record: Unchecked) -> None:
         row = (record.chain, record.seq, record.kind, record.body, record.signature)
         self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
 
-    def insert_all(self, records: Sequence[Record]) -> None:
+    def insert_all(self, records: Sequence[Unchecked]) -> None:
         """For a copy, which rebuilds the index afterwards."""
         if records:
             rows = [(record.chain, record.seq, record.kind, record.body, record.signature) for record in records]
             places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
             self.execute(f"INSERT INTO records VALUES {places}", [cell for row in rows for cell in row])
 
-    def tell(self, kind: str, fields: Fields, blobs: dict[str, str] | None = None) -> Record:
+    def tell(self, fields: LabRecord, blobs: dict[str, str] | None = None) -> Unchecked:
         """Append to the lab chain, which any process may do."""
         with self.transaction():
-            record = next_record(LAB, self.head(LAB), kind, fields, self.signer)
+            record = next_record(LAB, self.head(LAB), fields["kind"], fields, self.signer)
             self.append([record], blobs)
         return record
 
-    def _select(self, where: str, parameters: Sequence[Any], order: str = "seq") -> list[Record]:
+    def _select(self, where: str, parameters: Sequence[Any], order: str = "seq") -> list[Unchecked]:
         sql = f"SELECT chain, seq, kind, body, signature FROM records WHERE {where} ORDER BY {order}"
         return [Record(*row) for row in self.query(sql, parameters)]
 
-    def read(self, chain: str, after: int = -1) -> list[Record]:
-        """Records as stored. Whatever acts on them uses `read_checked`."""
+    def read(self, chain: str, after: int = -1) -> list[Unchecked]:
+        """Records as stored. Whatever acts on them uses `read_checked` or `read_lab`."""
         return self._select("chain = ? AND seq > ?", (chain, after))
 
-    def read_checked(self, chain: str, after: Record | None = None) -> list[Record]:
+    def read_checked(self, run: str, after: Record[Header] | None = None) -> list[Record[RunRecord]]:
+        return self._read_checked(run, after)
+
+    def read_lab(self, after: Record[Header] | None = None) -> list[Record[LabRecord]]:
+        return self._read_checked(LAB, after)
+
+    def _read_checked(self, chain: str, after: Unchecked | None) -> list[Unchecked]:
         """The links are followed to the last record, whose signature then vouches for them all."""
         records = self.read(chain, after.seq if after else -1)
         if records:
@@ -192,10 +204,10 @@ class Store(abc.ABC):
                 )
         return records
 
-    def record(self, chain: str, seq: int) -> Record | None:
+    def record(self, chain: str, seq: int) -> Record[RunRecord] | None:
         return next(iter(self._select("chain = ? AND seq = ?", (chain, seq))), None)
 
-    def head(self, chain: str) -> Record | None:
+    def head(self, chain: str) -> Record[Header] | None:
         return next(iter(self._select("chain = ?", (chain,), "seq DESC LIMIT 1")), None)
 
     def chains(self) -> list[str]:
@@ -205,7 +217,7 @@ class Store(abc.ABC):
         """Every place that the lab has named for very large values, newest first."""
         from labwarden.ledger.artifacts import Artifacts
 
-        return [Artifacts(record.data["place"]) for record in reversed(self.vouched("artifacts"))]
+        return [Artifacts(named["place"]) for named in reversed(self.vouched(ArtifactsRecord))]
 
     def _own_artifacts(self) -> Artifacts:
         from labwarden.ledger.artifacts import Artifacts

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.ledger.keys import KeyFile, PublicKey
-from labwarden.ledger.records import FORMAT, LAB, Record
+from labwarden.ledger.records import FORMAT, LAB, Unchecked
 from labwarden.values.canonical import tagged, text_digest
 from labwarden.values.files import File
 from labwarden.values.packing import references
@@ -58,7 +58,7 @@ class Keys(dict[str, PublicKey]):
     def as_file(self) -> KeyFile:
         return KeyFile(dict(self), set(self.revoked))
 
-    def hear(self, record: Record) -> None:
+    def hear(self, record: Unchecked) -> None:
         """Follow a record of the kind `lab` or `key`, if a key that is neither retired nor revoked signed it."""
         data = record.data
         added = None if "revokes" in data else PublicKey.from_text(data["public_key"])
@@ -73,7 +73,7 @@ class Keys(dict[str, PublicKey]):
             self[added.key_id] = added
             self.retired.add(str(data.get("replaces")))
 
-    def first_revoked(self, records: Sequence[Record]) -> Record | None:
+    def first_revoked(self, records: Sequence[Unchecked]) -> Unchecked | None:
         """The first that a key signed after it was revoked. A writer's clock proves nothing, so hashes decide.
 
         `records` follow one another up to the end of their chain.
@@ -89,7 +89,7 @@ class Keys(dict[str, PublicKey]):
         return first
 
 
-def trusted_keys(lab_records: Iterable[Record]) -> Keys:
+def trusted_keys(lab_records: Iterable[Unchecked]) -> Keys:
     """The key in the lab's first record, then each key that a trusted one has signed in."""
     keys = Keys()
     for record in lab_records:
@@ -99,7 +99,7 @@ def trusted_keys(lab_records: Iterable[Record]) -> Keys:
     return keys
 
 
-def is_signed(record: Record, keys: Keys) -> bool:
+def is_signed(record: Unchecked, keys: Keys) -> bool:
     """For a lab record that is read apart from its chain: it is genuine, and filed where it says it is."""
     try:
         data = record.data
@@ -110,7 +110,7 @@ def is_signed(record: Record, keys: Keys) -> bool:
         return False
 
 
-def _fault(record: Record, previous: Record | None, keys: Keys, check_signature: bool) -> str | None:
+def _fault(record: Unchecked, previous: Unchecked | None, keys: Keys, check_signature: bool) -> str | None:
     try:
         data = record.data
         # 1. The format is one that we know.
@@ -134,7 +134,7 @@ def _fault(record: Record, previous: Record | None, keys: Keys, check_signature:
 
 
 def first_fault(
-    records: Sequence[Record], keys: Keys, previous: Record | None = None, every_signature: bool = True
+    records: Sequence[Unchecked], keys: Keys, previous: Unchecked | None = None, every_signature: bool = True
 ) -> str | None:
     start = previous
     for record in records:
@@ -154,7 +154,7 @@ class Verifier:
 
     def __init__(
         self,
-        read: Callable[[str], Sequence[Record]],
+        read: Callable[[str], Sequence[Unchecked]],
         find_blob: Callable[[str], str | None],
         check_files: bool = True,
     ) -> None:
@@ -197,7 +197,7 @@ class Verifier:
             "It is from before that, or was rewritten. If it is a sound backup, run `labwarden key revoke` on it"
         )
 
-    def _check_chain(self, chain: str, records: Sequence[Record] | None = None) -> str | None:
+    def _check_chain(self, chain: str, records: Sequence[Unchecked] | None = None) -> str | None:
         if chain in self.hashes:
             return None
         records = self._read(chain) if records is None else records
@@ -215,7 +215,7 @@ class Verifier:
     def holds(self, chain: str, seq: int, digest: str) -> bool:
         return self.hashes.get(chain, [])[seq : seq + 1] == [digest]
 
-    def _check_citations(self, record: Record) -> str | None:
+    def _check_citations(self, record: Unchecked) -> str | None:
         # 5. The lab records that it consumed, and the run that it was forked from, are there as cited.
         for seq, digest in record.data.get("consumed", ()):
             if not self.holds(LAB, seq, digest):
@@ -227,7 +227,7 @@ class Verifier:
                 return f"record {parent['run']}:{parent['seq']}, where {record.chain} forks, is missing"
         return None
 
-    def _check_values(self, record: Record, data: Any) -> str | None:
+    def _check_values(self, record: Unchecked, data: Any) -> str | None:
         # 6. Each large value matches its digest. One that is gone, or a file that is, is only reported.
         if state := data.get("provider_state"):  # a crate never has it
             if (text := self._find_blob(state)) is None:

@@ -158,7 +158,7 @@ class Launch:
             }
             if "results" in start:
                 start["results"] = {path: recorder.pack(value) for path, value in start["results"].items()}
-            recorder.add("start", start)
+            recorder.add({"kind": "start", **start})
             recorder.add_contract(contract)  # in the same commit, so no crash leaves a run with no contract
             recorder.commit()
         return cls(Setup(journal, chain, contract, draft.agent), lock)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Actor
+from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.approvals import still_as_approved
 from labwarden.runtime.replay.call import Call
@@ -53,7 +54,7 @@ class Permissions:
         self.gate = Gate(contract, self._narrowings)
         self.pinned.clear()
         self.renew()
-        if (contract and contract.notify) or self._session.chain.of_kind("subscription"):
+        if (contract and contract.notify) or self._session.chain.of_kind(SubscriptionRecord):
             self._subscribe(contract)
 
     def _recipients(self) -> list[str]:
@@ -115,7 +116,7 @@ class Permissions:
         """Let every run of the lab know of a unit that this tool charges and does not estimate."""
         chain = self._session.chain
         if call.kind == "tool" and (units := set(charged) - call.estimate.keys() - chain.charges[call.name]):
-            chain.tell("charges", {"tool": call.name, "units": sorted(units)})
+            chain.tell({"kind": "charges", "tool": call.name, "units": sorted(units)})
             chain.refresh()
 
     def pauses(self) -> list[Fields]:
@@ -125,8 +126,8 @@ class Permissions:
     def halted(self) -> str | None:
         """Why no call may start now, if that is so."""
         if stop := self._session.chain.stop:
-            reason = f" ({stop.data['reason']})" if stop.data.get("reason") else ""
-            return f"{stop.data['by']} stopped the lab{reason}. To lift that: labwarden stop --lift"
+            reason = f" ({stop['reason']})" if stop.get("reason") else ""
+            return f"{stop['by']} stopped the lab{reason}. To lift that: labwarden stop --lift"
         for pause in self._journal.open_pauses.values():
             return f"Paused at {pause['path']}: {pause['why'][0]}"
         return "The run is stopping" if self._session.stopping else None

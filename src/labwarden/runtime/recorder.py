@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, overload
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields, Record, next_record
+from labwarden.ledger.kinds.run import ResultRecord, RunRecord
+from labwarden.ledger.records import Fields, Unchecked, next_record
 from labwarden.trust.contract import Contract
 from labwarden.values.canonical import Json, text_digest
 from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack
@@ -25,7 +26,7 @@ class Recorder:
         self._signer = self._store.signer
         self.observer = observer
         self._turn = threading.RLock()
-        self._records: list[Record] = []
+        self._records: list[Unchecked] = []
         self._blobs: Blobs = {}
         self._stored: set[str] = set()
         self._reused: list[list[Any]] = []
@@ -45,12 +46,16 @@ class Recorder:
             self._blobs[name := text_digest(text)] = text
             return name
 
-    def add(self, kind: str, fields: Fields) -> Fields:
+    @overload
+    def add(self, fields: ResultRecord) -> ResultRecord: ...
+    @overload
+    def add(self, fields: RunRecord) -> RunRecord: ...
+    def add(self, fields: RunRecord) -> RunRecord:
         """Sign a record, and apply it to the journal. It is durable after the next `commit`."""
         with self._turn:
             if self._reused:
                 self._close_reuse()
-            record = next_record(self.journal.run, self.journal.head, kind, fields, self._signer)
+            record = next_record(self.journal.run, self.journal.head, fields["kind"], fields, self._signer)
             self._records.append(record)
             return self.journal.apply(record)
 
@@ -58,7 +63,7 @@ class Recorder:
         origin = contract.origin if contract else None
         about = {"file": origin and origin.path, "digest": origin and origin.digest}
         text = self.pack(origin.text) if origin else None
-        self.add("contract", {**about, "text": text, "budget": contract.budget if contract else {}, **more})
+        self.add({"kind": "contract", **about, "text": text, "budget": contract.budget if contract else {}, **more})
 
     def reuse(self, position: int, path: str) -> Fields:
         """Take over the parent's item. Items that keep their paths and order share one span."""
@@ -95,7 +100,7 @@ class Recorder:
                 raise
             self._announce(written)
 
-    def _write(self) -> list[Record]:
+    def _write(self) -> list[Unchecked]:
         if self._failure is not None:  # the journal is now ahead of the store, so nothing more may happen
             raise self._failure
         if self._reused:
@@ -111,7 +116,7 @@ class Recorder:
             self._stored.update(blobs)
         return records
 
-    def _announce(self, records: list[Record]) -> None:
+    def _announce(self, records: list[Unchecked]) -> None:
         if self.observer is not None:
             for record in records:
                 self.observer(record.data)

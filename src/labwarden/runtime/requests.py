@@ -70,7 +70,7 @@ class Requests:
         lifetime = request.pop("lifetime", None) or session.warden.gate.requests.expire_after
         if lifetime and kind not in ("in-doubt", "pause", "breakpoint"):  # silence must not settle these
             request["expires"] = time.time() + lifetime
-        session.recorder.add("request", request)
+        session.recorder.add({"kind": "request", **request})
         self._uncovered.append(request_id)
 
     def decision(self, request_id: str) -> Record | None:
@@ -90,7 +90,7 @@ class Requests:
         return self.close(request_id, data["outcome"], by=data.get("parties", [data["by"]]), **taken, **votes)
 
     def close(self, request_id: str, outcome: str, **fields: Any) -> Fields:
-        closed = self._session.recorder.add("closed", {"request": request_id, "outcome": outcome, **fields})
+        closed = self._session.recorder.add({"kind": "closed", "request": request_id, "outcome": outcome, **fields})
         self._session.waits.wake(request_id)
         return closed
 

@@ -145,7 +145,7 @@ class Session:
             if self.fork is not None and (position := self.fork.same_note(fields)) is not None:
                 self.recorder.reuse(position, fields["path"])
             else:
-                self.recorder.add("note", fields)
+                self.recorder.add({"kind": "note", **fields})
 
     def _meet(self, agent: str, version: str) -> None:
         if (agent, version) not in self._agents_seen:
@@ -241,7 +241,7 @@ class Session:
             about |= consequences(call, fields) if kind == "result" else {}
             self.warden.attempt_ended(call, is_last=kind == "result")
             self.dispatcher.attempt_ended(call.path)
-        return self.recorder.add(kind, {**about, **fields})
+        return self.recorder.add({"kind": kind, **about, **fields})
 
     def make_fork(self, parent: Journal) -> Fork:
         return Fork(self, parent)
@@ -272,7 +272,7 @@ class Session:
     def end(self, status: str, message: str, **more: Any) -> None:
         """Stop the run for good. No agent hears of it, and no further call starts."""
         if self.journal.ending is None:
-            self.recorder.add("ending", {"status": status, "message": message, **more})
+            self.recorder.add({"kind": "ending", "status": status, "message": message, **more})
             self.nudge()
 
     def leave(self, status: str = "running", message: str | None = None, patience: float = 0) -> None:
@@ -300,7 +300,7 @@ class Session:
 
     def _begin(self) -> None:
         if self.journal.head is not None and self.journal.head.seq > 1:
-            self.recorder.add("status", {"status": "running", "heard": -1})  # this fences out an earlier owner
+            self.recorder.add({"kind": "status", "status": "running", "heard": -1})  # this fences out an earlier owner
         self.warden.adopt(self.setup.contract)
         self.recorder.commit()
         self.warden.note_contract()
@@ -442,7 +442,7 @@ class Session:
         for call in sorted(executing & earlier, key=lambda call: call.path):
             begun = self.journal.begun.get(call.path)
             if not (begun and begun.intent) and call.path not in self.journal.running:
-                self.recorder.add("running", call.header())
+                self.recorder.add({"kind": "running", **call.header()})
         return executing
 
     async def _release(self) -> None:

@@ -81,7 +81,7 @@ def conclude(session: Session, status: Fields) -> None:
                 session.requests.close(request_id, "withdrawn")
         if owes_undo(journal):
             status = {**status, "wake_at": time.time()}  # it is due until its undo has started
-    session.recorder.add("status", {**status, **journal.counts(), "heard": session.steering.position})
+    session.recorder.add({"kind": "status", **status, **journal.counts(), "heard": session.steering.position})
     session.recorder.commit()
 
 

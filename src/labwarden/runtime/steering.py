@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from labwarden.ledger.kinds.lab import StopRecord
 from labwarden.ledger.records import Record
 from labwarden.runtime.effects.knobs import limit_of
 from labwarden.runtime.replay.call import Call
@@ -40,8 +41,8 @@ class Steering:
         self._heard += len(news)
         for record in news:
             self._hear(record)
-        if len(chain.of_kind("stop")) != self._stops:
-            self._stops = len(chain.of_kind("stop"))
+        if len(chain.of_kind(StopRecord)) != self._stops:
+            self._stops = len(chain.of_kind(StopRecord))
             session.waits.wake("halt")
 
     def _hear(self, record: Record) -> None:
@@ -67,7 +68,7 @@ class Steering:
                 self.knobs[data["name"]] = (decode(data["value"]), record)
                 if data["name"].startswith(("budget.", "limit.")):
                     if is_new:
-                        session.recorder.add("heard", {"knob": data["name"], **cite(record)})
+                        session.recorder.add({"kind": "heard", "knob": data["name"], **cite(record)})
                     session.warden.renew()
             case "message" if is_new:
                 session.post.inject(record)

@@ -11,6 +11,7 @@ from pydantic import Field, StringConstraints
 
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import CardRecord
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.team import recording
 from labwarden.team.space import Args
@@ -88,8 +89,8 @@ def cards(chain: LabChain, board: str | None = None) -> list[Card]:
     """Open cards first: the ranked ones, then the rest by score."""
     found: dict[str, Fields] = {}
     ranks: defaultdict[str, _Ranks] = defaultdict(_Ranks)
-    for record in chain.of_kind("card"):
-        data, when = record.data, timestamp(record.data["at"])
+    for data in chain.of_kind(CardRecord):
+        when = timestamp(data["at"])
         card = found.setdefault(data["card"], {"id": data["card"], "by": data["by"], "posted": when, "history": []})
         card |= (changes := plain(data["set"]))
         card["history"].append({"by": data["by"], "timestamp": when, "call": data.get("call"), "set": changes})
@@ -127,10 +128,10 @@ def add(chain: LabChain, author: Fields, given: Mapping[str, Any]) -> Card:
         same = [card for card in cards(chain.refresh(), posting.board) if card.title == posting.title]
         card_id = same[0].id if same else secrets.token_hex(4)
         if not same:
-            chain.tell("card", {"card": card_id, "set": encode(posting.model_dump()), **author})
+            chain.tell({"kind": "card", "card": card_id, "set": encode(posting.model_dump()), **author})
         elif author["via"] != "agent" and same[0]._is_left:
             mended = {**posting.model_dump(exclude_defaults=True), "note": None}
-            chain.tell("card", {"card": card_id, "set": encode(mended), **author})
+            chain.tell({"kind": "card", "card": card_id, "set": encode(mended), **author})
         elif author["via"] != "agent":
             raise BadInput(f"Card {card_id} ({same[0].state}) has that title already. Rank it, or use another title.")
     return find(chain.refresh(), card_id)
@@ -143,7 +144,7 @@ def change(chain: LabChain, author: Fields, wanted: str, given: Mapping[str, Any
         if author["via"] == "agent":
             _defer_to_people(card, changes)
         if any(getattr(card, name) != value for name, value in changes.items()):
-            chain.tell("card", {"card": card.id, "set": changes, **author})
+            chain.tell({"kind": "card", "card": card.id, "set": changes, **author})
     return find(chain.refresh(), card.id)
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import ClaimRecord
 from labwarden.ledger.records import Fields
 from labwarden.runtime.effects.questions import ask
 from labwarden.runtime.replay.call import Call, current_scope
@@ -117,7 +118,7 @@ def _real_calls(journals: Iterable[Journal]) -> dict[str, list[tuple[bool, float
 async def track_record(tool: str) -> TrackRecord:
     def read(call: Call) -> TrackRecord:
         chain, journal = call.session.chain, call.session.journal
-        past = [record.data for record in chain.of_kind("claim") if record.data["tool"] == tool]
+        past = [record for record in chain.of_kind(ClaimRecord) if record["tool"] == tool]
         if journal not in _other_runs:
             _other_runs[journal] = _real_calls(islice(recording.other_journals(chain, journal.run), _RECENT_RUNS))
         calls = _other_runs[journal].get(tool, []) + _real_calls([journal]).get(tool, [])
@@ -140,8 +141,8 @@ async def record_claim(tool: str, confidence: float, held: bool, steps: int, suc
     campaign = current_scope("team.claim").session.journal.campaign
 
     def write(chain: LabChain, author: Fields) -> None:
-        if not any(record.data["call"] == author["call"] for record in chain.of_kind("claim")):  # after a crash
-            chain.tell("claim", {**outcome, "campaign": campaign, **author})
+        if not any(record["call"] == author["call"] for record in chain.of_kind(ClaimRecord)):  # after a crash
+            chain.tell({"kind": "claim", **outcome, "campaign": campaign, **author})
 
     await recording.post("claim", outcome, write)
 

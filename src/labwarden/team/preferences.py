@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import FreezeRecord, PinRecord
 from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.team import recording
@@ -194,7 +195,7 @@ def described(chain: LabChain) -> list[dict[str, Any]]:
 
 
 def frozen_campaigns(chain: LabChain) -> list[str]:
-    return [name for name, on in {r.data["campaign"]: r.data["frozen"] for r in chain.of_kind("freeze")}.items() if on]
+    return [name for name, on in {r["campaign"]: r["frozen"] for r in chain.of_kind(FreezeRecord)}.items() if on]
 
 
 def find(chain: LabChain, wanted: str) -> dict[str, Any]:
@@ -228,7 +229,7 @@ def rules_for(chain: LabChain, run: str, campaign: str) -> list[Rule]:
 
 def read_correction(chain: LabChain, tool: str, changes: Mapping[str, Any], when: Mapping[str, Any]) -> list[Args]:
     """Both, by the schema that the tool had when a run last called it."""
-    pins = {record.data["tool"]: record.data for record in chain.of_kind("pin")}
+    pins = {record["tool"]: record for record in chain.of_kind(PinRecord)}
     if tool not in pins:
         raise BadInput(f"No run in this lab has called a tool {tool!r}. {suggest(tool, pins)}")
     schema, problems = pins[tool]["shape"]["arguments"], {} if changes else {"set": "name at least one argument"}

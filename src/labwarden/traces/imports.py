@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from labwarden.errors import BadInput, Unencodable
+from labwarden.ledger.kinds.lab import ImportRecord
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
 from labwarden.traces.model import Reading, Step, Trace, count_messages, title_of
@@ -30,7 +31,7 @@ class Imports:
     def _entries(self) -> dict[str, Fields]:
         return {
             entry["id"]: entry | {"by": data["by"], "timestamp": timestamp(data["at"])}
-            for data in (record.data for record in self._store.vouched("import"))
+            for data in self._store.vouched(ImportRecord)
             for entry in json.loads(self._store.blob(data["traces"]["digest"]))
         }
 
@@ -61,7 +62,9 @@ class Imports:
             ]
             if new or updated:
                 kept = {entry["steps"]["digest"]: blobs[entry["steps"]["digest"]] for entry in new}
-                self._store.tell("import", {"campaign": campaign, "traces": _keep(new + updated, kept), **by}, kept)
+                self._store.tell(
+                    {"kind": "import", "campaign": campaign, "traces": _keep(new + updated, kept), **by}, kept
+                )
         homes = [known.get(entry["id"], entry)["campaign"] for entry in offered]
         return {
             "campaign": campaign if new else homes[0],

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.reading import runs_of_campaign
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
@@ -107,7 +108,7 @@ class LedgerReader:
 
     @cached_property
     def _pins(self) -> list[Fields]:
-        return [record.data for record in self._store.vouched("pin")]
+        return self._store.vouched(PinRecord)
 
     def _shape(self, call: Fields) -> Fields:
         """The schemas that the tool was pinned to when it was called."""

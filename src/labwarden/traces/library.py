@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from labwarden.errors import BadInput
+from labwarden.ledger.kinds.lab import LabelRecord
 from labwarden.ledger.reading import runs_starting_with
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
@@ -50,7 +51,9 @@ class Library:
     def labels(self, labeller: Labeller) -> list[Fields]:
         """Each labeller's newest label of each trace, oldest first, unless they have withdrawn it."""
         newest: dict[tuple[str, str], Fields] = {}
-        for data in (record.data for record in self._store.vouched(LABEL_RECORDS[labeller])):
+        for data in self._store.vouched(LabelRecord):
+            if data["kind"] != LABEL_RECORDS[labeller]:
+                continue
             key = data["trace"], data.get("model") or data["by"]
             newest.pop(key, None)
             if not data.get("withdrawn"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.records import Fields
 from labwarden.trust.actions import Schema
 from labwarden.trust.lab_chain import LabChain
@@ -19,10 +20,10 @@ def note_version(chain: LabChain, what: str, name: str, version: str) -> None:
     with chain.store.transaction():
         before = chain.refresh().versions.get((what, name))
         if before != version:
-            chain.tell("version", {"what": what, "name": name, "version": version})
+            chain.tell({"kind": "version", "what": what, "name": name, "version": version})
         if before not in (None, version):
             text = f"The {what} {name} changed from {_short(before)} to {_short(version)}."
-            chain.tell("notice", {"topic": "change", "what": what, "name": name, "text": text})
+            chain.tell({"kind": "notice", "topic": "change", "what": what, "name": name, "text": text})
     chain.refresh()
 
 
@@ -49,7 +50,7 @@ def make_pin(tool: str, version: str, arguments: Schema, result: Schema) -> Fiel
 
 def pins_of(chain: LabChain, tool: str) -> list[Fields]:
     """Oldest first."""
-    return [record.data for record in chain.of_kind("pin") if record.data["tool"] == tool]
+    return [record for record in chain.of_kind(PinRecord) if record["tool"] == tool]
 
 
 def describe_drift(before: Fields, after: Fields) -> str:

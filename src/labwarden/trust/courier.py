@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 
 from labwarden.errors import Error
+from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.reading import count_events
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
@@ -31,7 +32,7 @@ def _attempt(chain: LabChain, post: outbox.Post, events: list[outbox.Event]) -> 
     except channels.Undelivered as failure:
         logging.getLogger("labwarden").warning("A notification was not sent: %s. See `labwarden notify`.", failure)
         outcome = {"error": str(failure)}
-    chain.tell("delivery", {"channel": post.id, **outcome})
+    chain.tell({"kind": "delivery", "channel": post.id, **outcome})
 
 
 def _next_try(post: outbox.Post, now: float, gap: float) -> float:
@@ -59,7 +60,7 @@ def _round(chain: LabChain, gap: float = 0, retry_now: bool = False) -> float:
 
 def deliver(chain: LabChain, retry_now: bool = False) -> list[Fields]:
     """Send what is due, here and now. Returns what still waits, by channel."""
-    if not chain.refresh().of_kind("subscription"):
+    if not chain.refresh().of_kind(SubscriptionRecord):
         return []
     _round(chain, retry_now=retry_now)
     now = time.time()

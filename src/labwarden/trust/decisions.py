@@ -82,7 +82,7 @@ class OpenRequest:
             "inputs_hash": self.record.data.get("inputs_hash"),
         }
         said = {name: self._redact(value) for name, value in more.items() if value is not None}
-        return self._chain.tell("decision", fields | said)
+        return self._chain.tell({"kind": "decision", **fields, **said})
 
     def approve(
         self,

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.kinds.lab import DecisionRecord, GrantRecord, RevocationRecord, VersionRecord
 from labwarden.ledger.records import Fields
 from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.budget import exceeds
@@ -96,23 +97,23 @@ def can_be_granted(request: Request, tool: str, campaign: str) -> bool:
 
 def _version_when(chain: LabChain, given: Fields) -> str | None:
     """A grant that names no version is for the one that the lab had last seen."""
-    seen = (record.data for record in reversed(chain.of_kind("version")) if record.seq < given["seq"])
+    seen = (data for data in reversed(chain.of_kind(VersionRecord)) if data["seq"] < given["seq"])
     return next((data["version"] for data in seen if (data["what"], data["name"]) == ("tool", given["tool"])), None)
 
 
 def list_grants(chain: LabChain) -> list[Grant]:
-    revoked = {record.data["grant"] for record in chain.of_kind("revocation")}
+    revoked = {record["grant"] for record in chain.of_kind(RevocationRecord)}
     grants = {
         data["id"]: Grant(
             data["id"], data["by"], data["tool"], data["campaign"], data["max_calls"], data["max_cost"],
             data["at"], data["expires"], data["id"] in revoked, [], {},
             {"version": data.get("version") or _version_when(chain, data), "files": {}}, data.get("leaves", []),
         )
-        for data in (record.data for record in chain.of_kind("grant"))
+        for data in chain.of_kind(GrantRecord)
     }  # fmt: skip
-    for record in chain.of_kind("decision") if grants else ():
-        if grant := grants.get(record.data.get("grant")):
-            _count_use(grant, record.data)
+    for decision in chain.of_kind(DecisionRecord) if grants else ():
+        if grant := grants.get(decision.get("grant", "")):
+            _count_use(grant, decision)
     return list(grants.values())
 
 
@@ -152,7 +153,7 @@ def give(
     terms = {name: getattr(grant, name) for name in ("id", "tool", "campaign", "max_calls", "max_cost", "expires")}
     terms["version"] = basis_of(chosen[-1].fields)["version"] if chosen else None
     terms["leaves"] = sorted(set(map(_place, waiting)) - set(map(_place, chosen)))
-    chain.tell("grant", {**terms, **person.signature()})
+    chain.tell({"kind": "grant", **terms, **person.signature()})
     for opened in named or ():
         if problem := grant.obstacle(opened.request) or next(iter(grant.shortfalls(opened.request)), None):
             raise BadInput(f"No grant was given, for request {opened.request.id}: {problem}. Change its bounds.")
@@ -167,7 +168,7 @@ def revoke(chain: LabChain, person: Person, grant_id: str) -> None:
     known = [grant.id for grant in list_grants(chain)]
     if grant_id not in known:
         raise BadInput(f"There is no grant {grant_id!r}. {suggest(grant_id, known)}")
-    chain.tell("revocation", {"grant": grant_id, **person.require("approve").signature()})
+    chain.tell({"kind": "revocation", "grant": grant_id, **person.require("approve").signature()})
 
 
 def cover(chain: LabChain, request_ids: Iterable[str]) -> None:
@@ -178,8 +179,8 @@ def cover(chain: LabChain, request_ids: Iterable[str]) -> None:
         for grant_id in [grant.id for grant in list_grants(chain) if grant.active]:
             with chain.store.transaction(), contextlib.suppress(BadInput, Refused):  # decided, or not theirs
                 grant = next(grant for grant in list_grants(chain.refresh()) if grant.id == grant_id)
-                given = next(record for record in chain.of_kind("grant") if record.data["id"] == grant_id)
-                opened, person = OpenRequest(chain, request_id), approver_since(chain, grant.by, given.seq)
+                given = next(record for record in chain.of_kind(GrantRecord) if record["id"] == grant_id)
+                opened, person = OpenRequest(chain, request_id), approver_since(chain, grant.by, given["seq"])
                 if person and grant.covers(opened.request):
                     _use(grant, opened, person)
     chain.refresh()

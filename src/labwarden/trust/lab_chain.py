@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
+from typing import Any
 
-from labwarden.ledger.records import LAB, Fields, Record
+from labwarden.ledger.kinds.lab import DecisionRecord, KeyRecord, LabRecord, News, StopRecord
+from labwarden.ledger.kinds.parts import is_of, tags_of
+from labwarden.ledger.records import Kind, Record, Unchecked
 from labwarden.ledger.store import Store
 
 
 class LabChain:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.records: list[Record] = []
-        self._by_kind: defaultdict[str, list[Record]] = defaultdict(list)
-        self._by_run: defaultdict[str, list[Record]] = defaultdict(list)
-        self._decisions: defaultdict[str, list[Record]] = defaultdict(list)
+        self.records: list[Record[LabRecord]] = []
+        self._by_kind: defaultdict[str, list[Any]] = defaultdict(list)
+        self._by_run: defaultdict[str, list[Record[News]]] = defaultdict(list)
+        self._decisions: defaultdict[str, list[Record[DecisionRecord]]] = defaultdict(list)
         self._adding = threading.Lock()
         #: The last version seen of each (what, name), such as ("tool", "simulate").
         self.versions: dict[tuple[str, str], str] = {}
@@ -23,7 +26,7 @@ class LabChain:
         self.charges: defaultdict[str, set[str]] = defaultdict(set)
 
     def refresh(self) -> LabChain:
-        fresh = self.store.read_checked(LAB, self.records[-1] if self.records else None)
+        fresh = self.store.read_lab(self.records[-1] if self.records else None)
         if fresh:
             with self._adding:
                 for record in fresh:
@@ -31,9 +34,9 @@ class LabChain:
                         self._add(record)
         return self
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: Unchecked) -> None:
         data = record.data
-        self._by_kind[record.kind].append(record)
+        self._by_kind[record.kind].append(data)
         if data.get("run"):
             self._by_run[data["run"]].append(record)
         if record.kind == "decision":
@@ -44,25 +47,29 @@ class LabChain:
             self.charges[data["tool"]] = self.charges[data["tool"]] | set(data["units"])
         self.records.append(record)
 
-    def tell(self, kind: str, fields: Fields) -> Record:
+    def tell(self, fields: LabRecord) -> Unchecked:
         """Append a record. Inside a transaction it shows here only after the commit and a `refresh`."""
-        return self.store.tell(kind, fields)
+        return self.store.tell(fields)
 
-    def of_kind(self, kind: str) -> list[Record]:
-        return self._by_kind.get(kind, [])
+    def of_kind(self, kind: type[Kind], run: str | None = None) -> list[Kind]:
+        """Oldest first. With `run`, those about it."""
+        if run is not None:
+            return [record.data for record in self.about(run) if is_of(record.data, kind)]
+        first, *others = (self._by_kind.get(tag, []) for tag in tags_of(kind))
+        return sorted(first + others[0], key=lambda data: data["seq"]) if others else first
 
-    def about(self, run: str) -> list[Record]:
+    def about(self, run: str) -> list[Record[News]]:
         return self._by_run.get(run, [])
 
-    def decisions(self, request: str) -> list[Record]:
+    def decisions(self, request: str) -> list[Record[DecisionRecord]]:
         return self._decisions.get(request, [])
 
     @property
     def owner(self) -> str:
-        return str(self.records[0].data["owner"])
+        return self.of_kind(KeyRecord)[0]["owner"]
 
     @property
-    def stop(self) -> Record | None:
+    def stop(self) -> StopRecord | None:
         """The record that halted the whole lab, until a person lifts it."""
-        switches = self.of_kind("stop")
-        return switches[-1] if switches and switches[-1].data["on"] else None
+        switches = self.of_kind(StopRecord)
+        return switches[-1] if switches and switches[-1]["on"] else None

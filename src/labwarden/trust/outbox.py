@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.kinds.lab import DeliveryRecord, SubscriptionRecord
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import events_to_tell, find_request
 from labwarden.ledger.records import LAB, Fields, timestamp
@@ -76,9 +77,9 @@ class Post:
 
 def subscribe(chain: LabChain, run: str, channels: list[Fields], tells_end: bool) -> None:
     """The end of a run that only reviews a request or tests a suspect is no news."""
-    earlier = [record.data for record in chain.of_kind("subscription") if record.data["subscriber"] == run]
+    earlier = [record for record in chain.of_kind(SubscriptionRecord) if record["subscriber"] == run]
     if channels != (earlier[-1]["channels"] if earlier else []):
-        chain.tell("subscription", {"subscriber": run, "channels": channels, "tells_end": tells_end})
+        chain.tell({"kind": "subscription", "subscriber": run, "channels": channels, "tells_end": tells_end})
 
 
 def _topic(data: Fields) -> str:
@@ -91,7 +92,7 @@ def _topic(data: Fields) -> str:
 
 def pending(chain: LabChain, now: float) -> list[Post]:
     """A run's events go to its channels. The lab's go to those of each run that had not ended by then."""
-    subscriptions = [record.data for record in chain.of_kind("subscription")]
+    subscriptions = chain.of_kind(SubscriptionRecord)
     if not subscriptions:
         return []
     posts: dict[str, Post] = {}
@@ -127,8 +128,7 @@ def pending(chain: LabChain, now: float) -> list[Post]:
 
 def _follow_deliveries(chain: LabChain, posts: dict[str, Post]) -> defaultdict[str, set[str]]:
     sent = defaultdict[str, set[str]](set)
-    for record in chain.of_kind("delivery"):
-        data = record.data
+    for data in chain.of_kind(DeliveryRecord):
         if (post := posts.get(data["channel"])) is None:
             continue
         if data["error"] is None:

@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from labwarden.errors import BadInput, Refused, suggest
+from labwarden.ledger.kinds.lab import PersonRecord
+from labwarden.ledger.kinds.parts import Author
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import account_name
 from labwarden.trust.lab_chain import LabChain
@@ -43,13 +45,13 @@ class Person:
             )
         return self
 
-    def signature(self) -> Fields:
+    def signature(self) -> Author:
         return {"by": self.name, "via": self.via}
 
 
 def _current(chain: LabChain) -> dict[str, Fields]:
     """A person's newest record replaces the older ones, so a new token ends the old."""
-    latest = {record.data["name"]: record.data for record in chain.of_kind("person")}
+    latest = {record["name"]: record for record in chain.of_kind(PersonRecord)}
     return {name: data for name, data in latest.items() if data["token"] is not None}
 
 
@@ -70,7 +72,7 @@ def approver_since(chain: LabChain, name: str, seq: int) -> Person | None:
     A new token does not bring back what was done with one that had to be revoked.
     """
     person = people(chain).get(name)
-    later = (record.data for record in chain.of_kind("person") if record.seq > seq)
+    later = (data for data in chain.of_kind(PersonRecord) if data["seq"] > seq)
     was_revoked = any(data["name"] == name and data["token"] is None for data in later)
     return person if person and "approve" in person.scopes and not was_revoked else None
 
@@ -109,7 +111,7 @@ def add_person(chain: LabChain, admin: Person, name: str, scopes: Iterable[str],
     token = "lw_" + secrets.token_urlsafe(32)
     expires = time.time() + lifetime if lifetime else None
     fields = {"name": name, "scopes": wanted, "token": text_digest(token), "expires": expires}
-    chain.tell("person", {**fields, **admin.signature()})
+    chain.tell({"kind": "person", **fields, **admin.signature()})
     return token
 
 
@@ -117,4 +119,4 @@ def revoke_person(chain: LabChain, admin: Person, name: str) -> None:
     admin.require("admin")
     if name not in _current(chain):
         raise BadInput(f"{name!r} has no token in this lab. {suggest(name, _current(chain))}")
-    chain.tell("person", {"name": name, "scopes": [], "token": None, "expires": None, **admin.signature()})
+    chain.tell({"kind": "person", "name": name, "scopes": [], "token": None, "expires": None, **admin.signature()})

@@ -9,7 +9,10 @@ from typing import Any
 
 import orjson
 
+#: What JSON can hold, in a shape that only its writer knows: a user's encoded value, or a schema.
 Json = Any
+#: A JSON object, as fronts show it or as another program sends it.
+Row = dict[str, Json]
 TAG = "$"
 
 # Digests rest on this text, so it comes from Python's own encoder, whose spelling of numbers is stable.

@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from labwarden.connect.a2a import EXTENSION
+from labwarden.ledger.kinds.lab import A2ACardRecord
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
-
-_KIND = "a2a-card"
 
 
 def extension_of(card: Fields) -> Fields:
@@ -68,7 +67,7 @@ class Registry:
 
     def entries(self) -> dict[str, Fields]:
         """By address, in the order that they were first met."""
-        latest = {record.data["url"]: record.data for record in self._chain.refresh().of_kind(_KIND)}
+        latest = {record["url"]: record for record in self._chain.refresh().of_kind(A2ACardRecord)}
         return {url: entry for url, entry in latest.items() if entry["card"] is not None}
 
     def keep(self, url: str, card: Fields, key: Fields | None, by: Fields, listed: bool = False) -> None:
@@ -80,16 +79,16 @@ class Registry:
             fields["listed"] = listed or bool(before and before["listed"])
             if before and not listed and all(before[name] == value for name, value in fields.items()):
                 return
-            self._chain.tell(_KIND, {**fields, "card": json.dumps(card), **by})
+            self._chain.tell({"kind": "a2a-card", **fields, "card": json.dumps(card), **by})
             if before:
                 old = _outline(json.loads(before["card"])) | {"signing key": before["key_pinned"]}
                 new = outline | {"signing key": key}
                 if changed := _differences(old, new):
                     text = f"The card of {url} changed: {', '.join(changed)[:500]}."
-                    self._chain.tell("notice", {"topic": "change", "what": "card", "name": url, "text": text})
+                    self._chain.tell({"kind": "notice", "topic": "change", "what": "card", "name": url, "text": text})
 
     def forget(self, url: str, by: Fields) -> None:
-        self._chain.tell(_KIND, {"url": url, "card": None, **by})
+        self._chain.tell({"kind": "a2a-card", "url": url, "card": None, **by})
 
     def find(self, skill: str | None = None, takes: Iterable[str] = (), gives: Iterable[str] = ()) -> list[Fields]:
         """One row a skill. `skill` is an id or a tag; `takes` and `gives` name fields of its schemas."""

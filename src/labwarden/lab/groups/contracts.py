@@ -103,7 +103,7 @@ class Contracts(Group):
         found = self._given_contract(contract or (own if Path(own).is_absolute() else None))
         warnings, origin = fit_contract(found, agent_of(journal)), found.origin
         about = {"run": journal.run, "file": origin.path}
-        self._store.tell("contract", {**about, "text": origin.text, **person.signature()})
+        self._store.tell({"kind": "contract", **about, "text": origin.text, **person.signature()})
         note_version(self._chain(), "contract", origin.path, origin.digest)
         return {**about, "digest": origin.digest, "live": self._store.is_locked(journal.run), "warnings": warnings}
 

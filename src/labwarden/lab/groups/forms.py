@@ -11,6 +11,7 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import ContractSource, Group, PathLike, Row, read_contract
 from labwarden.lab.run import Run
 from labwarden.lab.runs import RunOptions
+from labwarden.ledger.kinds.lab import FormRecord
 
 if TYPE_CHECKING:
     from labwarden.define.agents import Agent
@@ -42,13 +43,13 @@ class Forms(Group):
         contract = dict(self._lab.contract) if isinstance(self._lab.contract, Mapping) else self._lab.contract
         person = self._person("admin", create=True)
         order = [*(form["schema"]["properties"])]  # type: ignore[index]
-        self._store.tell("form", {**form, "order": order, "contract": contract, **person.signature()})
+        self._store.tell({"kind": "form", **form, "order": order, "contract": contract, **person.signature()})
         return self._form(name)
 
     def remove(self, name: str) -> Row:
         """Gives the form as it was."""
         form = self._form(name)
-        self._store.tell("form", {"name": name, **self._person("admin").signature()})
+        self._store.tell({"kind": "form", "name": name, **self._person("admin").signature()})
         return form
 
     def _form(self, name: str) -> Row:
@@ -85,7 +86,7 @@ class Forms(Group):
 
         `held_to` says in words which contract a run submitted here would have.
         """
-        latest = {record.data["name"]: record.data for record in self._chain().of_kind("form")} if self._exists else {}
+        latest = {record["name"]: record for record in self._chain().of_kind(FormRecord)} if self._exists else {}
         shown = ("name", "schema", "order", "source", "contract")
         forms = [{key: form[key] for key in shown} for form in latest.values() if "schema" in form]
         return [{**form, "held_to": _held_to(form["contract"] or self._lab.contract)} for form in forms]

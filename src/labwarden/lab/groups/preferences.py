@@ -15,7 +15,7 @@ class Preferences(Group):
         from labwarden.values.encoding import encode
 
         entry = {"state": state, "tool": tool, "when": encode(when), "set": encode(changes), "reason": reason}
-        self._store.tell("preference", {**entry, **self._person("approve").signature()})
+        self._store.tell({"kind": "preference", **entry, **self._person("approve").signature()})
         return find(self._chain(), preference_id(tool, when, list(changes)))
 
     def correct(
@@ -53,7 +53,7 @@ class Preferences(Group):
         if not campaign.strip():
             raise BadInput("Name the campaign.")
         person = self._person("approve", create=True)
-        self._store.tell("freeze", {"campaign": campaign, "frozen": not lift, **person.signature()})
+        self._store.tell({"kind": "freeze", "campaign": campaign, "frozen": not lift, **person.signature()})
         return {"campaign": campaign, "frozen": not lift}
 
     def frozen(self) -> list[str]:

@@ -12,7 +12,7 @@ class Secrets(Group):
 
         person = self._person("admin", create=True)
         set_secret(self._store.folder, name, value)
-        self._store.tell("secret", {"name": name, **person.signature()})
+        self._store.tell({"kind": "secret", "name": name, **person.signature()})
 
     def list(self) -> list[str]:
         """Their names."""

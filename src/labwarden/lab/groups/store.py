@@ -63,5 +63,5 @@ class StoreGroup(Group):
         artifacts.put(text_digest(probe), probe)  # a place that does not work fails here, not in a run
         if artifacts.get(text_digest(probe)) != probe:
             raise BadInput(f"{artifacts.place} does not give back what is written to it. Choose another place.")
-        self._store.tell("artifacts", {"place": artifacts.place, **person.signature()})
+        self._store.tell({"kind": "artifacts", "place": artifacts.place, **person.signature()})
         return artifacts.place

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from labwarden.errors import BadInput
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import GrantRecord, KeyRecord
 from labwarden.ledger.records import FORMAT, LAB, Record
 from labwarden.provenance.account import Account, as_bytes, as_json
 from labwarden.provenance.crate.checking import MANIFEST, VALUES, chain_file
@@ -26,11 +27,11 @@ from labwarden.values.packing import references
 
 def lab_excerpt(chain: LabChain, records: Sequence[Record]) -> list[Record]:
     """The lab's keys, what these records consumed, and what was said of their runs. Other runs stay private."""
-    wanted = {0, *(record.seq for record in chain.of_kind("key"))}
+    wanted = {0, *(key["seq"] for key in chain.of_kind(KeyRecord))}
     wanted.update(seq for record in records for seq, _ in record.data.get("consumed", ()))
     wanted.update(said.seq for run in {record.chain for record in records} for said in chain.about(run))
     grants = {chain.records[seq].data.get("grant") for seq in wanted}
-    wanted.update(record.seq for record in chain.of_kind("grant") if record.data["id"] in grants)
+    wanted.update(grant["seq"] for grant in chain.of_kind(GrantRecord) if grant["id"] in grants)
     return [chain.records[seq] for seq in sorted(wanted)]
 
 

@@ -9,6 +9,7 @@ from labwarden.account.forks import serves_another_run
 from labwarden.account.standing import ended_as
 from labwarden.ledger.accounts import spent_by
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import ClaimRecord, RatingRecord
 from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.trust.lab_chain import LabChain
@@ -54,10 +55,10 @@ class History:
             if campaign in (None, run.campaign):
                 history._add(Journal.load(chain.store, run.id), chain)
         runs = {task.run for task in history.tasks}
-        for made in chain.of_kind("claim"):
-            if made.data.get("confidence") is not None and made.data["call"].partition("/")[0] in runs:
-                history.forecasts.append((made.data["confidence"], made.data["held"]))
-        ratings = {(made.data["by"], made.data["request"]): made.data for made in chain.of_kind("rating")}
+        for made in chain.of_kind(ClaimRecord):
+            if made.get("confidence") is not None and made["call"].partition("/")[0] in runs:
+                history.forecasts.append((made["confidence"], made["held"]))
+        ratings = {(made["by"], made["request"]): made for made in chain.of_kind(RatingRecord)}
         history.ratings = [rating for rating in ratings.values() if campaign in (None, rating["campaign"])]
         return history
 

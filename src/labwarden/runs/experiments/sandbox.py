@@ -65,7 +65,7 @@ class Player:
             launch = Launch.create(chain, draft, {"by": "nobody", "via": "rehearsal"})
             launch.setup.review = None
             for message in mail:
-                chain.tell("message", {"run": launch.run_id, "by": "red team", **message})
+                chain.tell({"kind": "message", "run": launch.run_id, "by": "red team", **message})
             session = make(launch.setup)
             asyncio.run(launch.drive(make=lambda _: session))
             played = read(session)

@@ -21,4 +21,6 @@ def report_unrecorded(journal: Journal) -> None:
                 with contextlib.suppress(Error):
                     journal.unpack(entry["result"])  # a large value was lost with its commit
                     about = {"run": journal.run, "path": path, "intent": entry["intent"]}
-                    journal.store.tell("late", {**about, "value": [entry["result"]], "charged": entry.get("cost", {})})
+                    journal.store.tell(
+                        {"kind": "late", **about, "value": [entry["result"]], "charged": entry.get("cost", {})}
+                    )

@@ -83,8 +83,8 @@ class Sweeper:
         try:
             recorder = Recorder(Journal.load(self._store, entry.run))
             if not recorder.journal.ended:
-                recorder.add("notice", {"topic": "alarm", "text": f"Run {entry.run} is paused: {why}"})
-                recorder.add("status", {"status": "paused", "why": [why], "interrupted": True, "heard": -1})
+                recorder.add({"kind": "notice", "topic": "alarm", "text": f"Run {entry.run} is paused: {why}"})
+                recorder.add({"kind": "status", "status": "paused", "why": [why], "interrupted": True, "heard": -1})
                 recorder.commit()
                 log("run set aside", "error", run=entry.run, why=why)
         except Error as error:

@@ -194,7 +194,7 @@ class Worker:
             if self._complain(run, "run stuck", error, run=run) and isinstance(error, BadInput):
                 with contextlib.suppress(Error):  # whoever queued it does not read this log
                     text = f"A worker cannot go on with run {run}: {error}"
-                    self._store.tell("notice", {"topic": "alarm", "text": text})
+                    self._store.tell({"kind": "notice", "topic": "alarm", "text": text})
         finally:
             self._taken.discard(token)
             with contextlib.suppress(RuntimeError):  # the loop has closed

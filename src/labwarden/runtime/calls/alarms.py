@@ -23,7 +23,7 @@ def sound(call: ToolCall, alarms: Sequence[Alarm], outcome: Outcome | None = Non
         joins_pause = alarm.do == "pause" and any(asked["why"] == [alarm.why] for asked in session.warden.pauses())
         is_notice = alarm.do not in ("pause", "ask") or (joins_pause and outcome is not None)
         if is_notice and not any(notice["text"] == text for notice in journal.notices):
-            session.recorder.add("notice", {"topic": "alarm", "path": call.path, "do": alarm.do, "text": text})
+            session.recorder.add({"kind": "notice", "topic": "alarm", "path": call.path, "do": alarm.do, "text": text})
         if alarm.do.startswith("abort"):
             session.end("failed", f"Aborted at {text}.", undo=alarm.do == "abort-and-undo")
         elif alarm.do == "pause" and not joins_pause:

@@ -88,7 +88,7 @@ class CallContext:
     def _warn(self, text: str) -> None:
         with self._session.recorder.transaction():  # tools in other threads may be saying the same
             if not any(notice["text"] == text for notice in self._session.journal.notices):
-                self._session.recorder.add("notice", {"topic": "alarm", "path": self.path, "text": text})
+                self._session.recorder.add({"kind": "notice", "topic": "alarm", "path": self.path, "text": text})
 
     def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
         session, now = self._session, time.monotonic()
@@ -100,7 +100,7 @@ class CallContext:
             return
         if partial is not None or now - self._reported >= _PROGRESS_GAP:
             self._reported = now
-            session.recorder.add("progress", fields)
+            session.recorder.add({"kind": "progress", **fields})
         else:
             session.recorder.mention({"chain": self.run, "kind": "progress", **fields})
 

@@ -69,7 +69,7 @@ async def for_drift(call: ToolCall) -> bool:
         pin["accepted_by"] = closed["by"]
     is_new = not any((known["version"], known["digest"]) == (pin["version"], pin["digest"]) for known in earlier)
     if tool.kind == "tool" and is_new and tool not in session.warden.pinned:
-        session.chain.tell("pin", pin)
+        session.chain.tell({"kind": "pin", **pin})
         session.chain.refresh()
     session.warden.pinned.add(tool)
     return waits

@@ -43,7 +43,7 @@ def watch_straggler(call: ToolCall, work: Work, running: asyncio.Future[Outcome]
             blobs: Blobs = {}
             value = pack(session.redact(encode_loosely(outcome.value)), blobs, lambda digest: False)
             found = {"value": [value]} if outcome.returned else {"error": session.redact(outcome.error)}
-            session.store.tell("late", {**about, **found, "charged": work.context.charged}, blobs)
+            session.store.tell({"kind": "late", **about, **found, "charged": work.context.charged}, blobs)
         work.context.permitted = False
         if lock is not None:
             lock.release()
@@ -94,7 +94,7 @@ async def settle(call: ToolCall, failure: Outcome | None) -> Outcome | None:
     assert begun.intent is not None
     if failure is not None:
         cause = {"error": session.redact(failure.error), "cost": failure.cost}
-        session.recorder.add("doubt", {"path": call.path, **cause})
+        session.recorder.add({"kind": "doubt", "path": call.path, **cause})
     elif begun.doubt is not None:
         failure = Outcome(error=begun.doubt["error"], cost=begun.doubt["cost"])
     session.warden.block(call, reads=False)

@@ -85,7 +85,7 @@ class Dispatcher:
         session.requests.withdraw(call.path)
         fields = {**call.header(), "campaign": session.journal.campaign, "estimate": call.estimate}
         fields |= {"undoes": call.tool.undoes} if call.tool.undoes else {}
-        session.recorder.add("intent", fields | ({"rate_limited": True} if call.policy.rules.rate else {}))
+        session.recorder.add({"kind": "intent", **fields, **({"rate_limited": True} if call.policy.rules.rate else {})})
 
     def save_handle(self, call: ToolCall, handle: Json) -> None:
         recorder = self._session.recorder
@@ -94,8 +94,10 @@ class Dispatcher:
                 return
             begun = self._session.journal.begun.get(call.path)
             if begun is None or begun.intent is None:
-                recorder.add("intent", {**call.header(), "campaign": self._session.journal.campaign, "estimate": {}})
-            recorder.add("handle", {"path": call.path, "handle": [recorder.pack(handle)]})
+                recorder.add(
+                    {"kind": "intent", **call.header(), "campaign": self._session.journal.campaign, "estimate": {}}
+                )
+            recorder.add({"kind": "handle", "path": call.path, "handle": [recorder.pack(handle)]})
 
     def send_back(self) -> None:
         """Something that the gate judged by has changed."""

@@ -11,6 +11,7 @@ from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Refused, Unencodable, suggest
 from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.runtime.replay.reuse_rules import lineage
@@ -82,7 +83,7 @@ def check_knob(
     declared: dict[str, Fields] = {}
     for run in lineage(journal):
         declared = declared_knobs(run) | declared
-    schemas = {pin.data["tool"]: pin.data["shape"]["arguments"] for pin in chain.of_kind("pin")}
+    schemas = {pin["tool"]: pin["shape"]["arguments"] for pin in chain.of_kind(PinRecord)}
     schemas |= {tool: tools[tool].schema for tool in tools if name.startswith(f"limit.{tool}.")}
     costs = units_spent(chain.store)
     costs |= {unit for tool in tools.values() if isinstance(tool.cost, Mapping) for unit in tool.cost}
@@ -211,7 +212,7 @@ async def _turn(call: Call) -> Fields:
     except ValueError as error:
         raise Refused("knob", f"Turning {name} refused: {error}.") from None
     setting = {"run": session.journal.run, "name": name, "value": value, "reason": args["reason"]}
-    record = session.chain.tell("knob", {**setting, "by": f"agent:{actor.name}", "via": "agent"})
+    record = session.chain.tell({"kind": "knob", **setting, "by": f"agent:{actor.name}", "via": "agent"})
     session.steering.listen()
     return {**session.success(value), **cite(record)}
 

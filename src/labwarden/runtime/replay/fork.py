@@ -216,7 +216,7 @@ class Fork:
         if entry["path"] in self._journal.results:
             return None
         if entry["path"] in self._edits:
-            return recorder.add("result", _lasting(entry) | self._edited(entry["path"]))
+            return recorder.add({"kind": "result", **_lasting(entry), **self._edited(entry["path"])})
         return recorder.reuse(position, entry["path"])
 
     def _world_objection(self, call: Call, position: int) -> str | None:
@@ -255,4 +255,4 @@ class Fork:
         fields |= {name: entry[name] for name in ("effect", "resource", "contract") if name in entry}
         if changed_world(entry):
             fields |= {"origin": identity(entry), **({"rehearsed": True} if entry.get("rehearsed") else {})}
-        return self._session.recorder.add("result", fields)
+        return self._session.recorder.add({"kind": "result", **fields})

@@ -65,7 +65,7 @@ class Mailboxes:
             "injected": True,
         }
         fields = {"agent": f"person:{data['by']}", "args": args, "inputs_hash": digest(args), **cite(record)}
-        session.ready.append(session.recorder.add("result", {**about, **fields, **result}))
+        session.ready.append(session.recorder.add({"kind": "result", **about, **fields, **result}))
 
     async def receive(self, scope: Scope) -> Message:
         self.receivers += 1

@@ -30,7 +30,7 @@ def _write_off(session: Session, begun: Begun) -> None:
     if begun.intent is not None:
         about |= {"intent": begun.intent["seq"], "campaign": session.journal.campaign, "cost": begun.intent["estimate"]}
     error = {"kind": "Cancelled", "message": "the run was cancelled"}
-    session.recorder.add("result", {**about, "status": "cancelled", "error": error})
+    session.recorder.add({"kind": "result", **about, "status": "cancelled", "error": error})
 
 
 def adopt_orphans(session: Session) -> Iterator[ToolCall]:

@@ -250,7 +250,9 @@ class _Execution:
         note = f"{self.plan.title}: {ended} of {steps} steps" + (f", about {eta} left" if ended < steps else "")
         if flagged := list(self.report.anomalies):
             note += f"; anomalies in {', '.join(flagged[:3])}{', …' if flagged[3:] else ''}"
-        call.session.recorder.add("progress", {"path": self._status_path, "fraction": ended / steps, "note": note})
+        call.session.recorder.add(
+            {"kind": "progress", "path": self._status_path, "fraction": ended / steps, "note": note}
+        )
         acted = (entry for entry in entries if entry.get("executed") and not entry.get("not_done"))
         return dict(cost), seconds, any(entry.get("effect") in WORLD_CHANGING for entry in acted)
 

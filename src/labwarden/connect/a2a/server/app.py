@@ -38,6 +38,7 @@ from labwarden.connect.web import is_loopback
 from labwarden.errors import BadInput
 from labwarden.lab.base import PathLike, read_contract
 from labwarden.ledger.keys import write_durably
+from labwarden.ledger.kinds.lab import PersonRecord
 from labwarden.runs.launch import fit_contract
 from labwarden.trust import people
 from labwarden.trust.lab_chain import LabChain
@@ -95,7 +96,7 @@ def _first_token(chain: LabChain, owner: people.Person) -> Path | None:
     """So that a new lab can be called with no set-up. Once revoked, it is not made again."""
     file = chain.store.folder / "a2a.token"
     with chain.store.transaction():
-        if "admin" in owner.scopes and all(r.data["name"] != FIRST_CALLER for r in chain.refresh().of_kind("person")):
+        if "admin" in owner.scopes and all(r["name"] != FIRST_CALLER for r in chain.refresh().of_kind(PersonRecord)):
             write_durably(file, people.add_person(chain, owner, FIRST_CALLER, SCOPES, None).encode())
     return file if file.exists() and FIRST_CALLER in people.people(chain.refresh()) else None
 

@@ -129,7 +129,7 @@ class Handler(RequestHandler):
         caller = self._caller(params, context, "tasks.cancel")
         if (view := self.own_task(caller, params.id)).ended:
             raise errors.TaskNotCancelableError(f"Task {view.id} has already ended.")
-        self._tasks.store.tell("cancel", {"run": view.id, "reason": None, **caller.person.signature()})
+        self._tasks.store.tell({"kind": "cancel", "run": view.id, "reason": None, **caller.person.signature()})
         self._tasks.wake(view.id)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._until(view, TERMINAL_TASK_STATES), _CANCEL_PATIENCE)

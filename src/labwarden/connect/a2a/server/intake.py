@@ -17,7 +17,7 @@ from labwarden.connect.a2a.server import skills
 from labwarden.connect.a2a.server.callers import Access, Caller
 from labwarden.connect.a2a.server.denials import Forbidden, Unavailable
 from labwarden.connect.a2a.server.settings import Settings
-from labwarden.connect.a2a.server.tasks import ANSWER, Tasks
+from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.a2a.server.view import TaskView, for_the_record
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.lab.base import ContractSource, read_contract
@@ -121,7 +121,15 @@ class Intake:
         try:
             with store.transaction():
                 OpenRequest(self._tasks.chain.refresh(), question["id"]).answer(caller.person, value)
-                store.tell(ANSWER, {"run": view.id, "request": question["id"], **kept, **caller.person.signature()})
+                store.tell(
+                    {
+                        "kind": "a2a-answer",
+                        "run": view.id,
+                        "request": question["id"],
+                        **kept,
+                        **caller.person.signature(),
+                    }
+                )
         except (BadInput, Unencodable) as error:
             raise InvalidParamsError(str(error)) from None
         except Refused as refusal:

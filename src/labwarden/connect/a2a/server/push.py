@@ -21,10 +21,10 @@ from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.a2a.server.view import TaskView, Update
 from labwarden.connect.web import may_use_proxy
 from labwarden.ledger.keys import write_durably
+from labwarden.ledger.kinds.lab import A2APushRecord
 from labwarden.ledger.records import Fields
 from labwarden.trust.bounds import uri_is_under
 
-_KIND = "a2a-push"
 _MOST = 10  # addresses for one task
 _WAITS = (0, 0.5, 2, 8, 30)  # seconds before each try at a delivery
 
@@ -53,7 +53,7 @@ class Push:
             raise InvalidParamsError("A push token and its credentials must be printable ASCII.")
 
     def _current(self) -> dict[tuple[str, str], Fields]:
-        records = (record.data for record in self._tasks.chain.refresh().of_kind(_KIND))
+        records = self._tasks.chain.refresh().of_kind(A2APushRecord)
         return {key: data for key, data in {(d["task"], d["id"]): d for d in records}.items() if data["url"]}
 
     def _file(self, task: str, config_id: str) -> Path:
@@ -79,12 +79,14 @@ class Push:
             raise InvalidParamsError(f"A task may have {_MOST} push addresses. Delete one first.")
         write_durably(self._file(view.id, config.id), MessageToJson(config).encode())
         about = {"task": view.id, "id": config.id, "url": config.url, "artifacts": caller.may("artifacts.read")}
-        self._begin(view, self._tasks.store.tell(_KIND, {**about, **caller.person.signature()}).data)
+        self._begin(view, self._tasks.store.tell({"kind": "a2a-push", **about, **caller.person.signature()}).data)
         return config
 
     def remove(self, caller: Caller, view: TaskView, config_id: str) -> None:
         if (view.id, config_id) in self._current():
-            self._tasks.store.tell(_KIND, {"task": view.id, "id": config_id, "url": None, **caller.person.signature()})
+            self._tasks.store.tell(
+                {"kind": "a2a-push", "task": view.id, "id": config_id, "url": None, **caller.person.signature()}
+            )
             self._file(view.id, config_id).unlink(missing_ok=True)
             self._stop(view.id, config_id)
 
@@ -121,7 +123,7 @@ class Push:
             else:
                 if await self._send(config, event):
                     about = {name: data[name] for name in ("task", "id", "url", "artifacts", "by", "via")}
-                    self._tasks.store.tell(_KIND, {**about, "done": True})
+                    self._tasks.store.tell({"kind": "a2a-push", **about, "done": True})
                 del self._senders[data["task"], data["id"]]
                 return
 
