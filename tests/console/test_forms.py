@@ -58,7 +58,7 @@ def test_a_typed_edit_is_never_dropped_unasked(page, press, unfold, start, lab, 
     page.goto("/inbox")
     page.get_by_label("Select run_reactor").first.check()
     unfold("Edit")
-    page.get_by_label("Temperature").fill("350")
+    page.get_by_role("textbox", name="Temperature").fill("350")
     if then == "look at the next":
         page.locator("a.request").last.click()
         expect(page.locator("article")).to_contain_text("410")

@@ -129,7 +129,8 @@ def test_a_message_is_dropped_and_another_sent(page, press, start, lab):
     press("Drop")
     expect(page.locator(".held")).to_have_count(0)
     page.get_by_label("To", exact=True).fill("worker")
-    page.get_by_label("Message, as text").fill('{"temperature": 450}')
+    page.get_by_label("Message", exact=True).fill('{"temperature": 450}')
+    page.get_by_label("It is JSON").check()
     press("Send")
     until(lambda: run.status == "completed")
     assert run.result["yield"] == 0.9
