@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import postgres_server
 import pytest
+import warm
 from hypothesis import HealthCheck, settings
 
 import labwarden as lw
@@ -17,6 +18,8 @@ ON_BOTH_STORES = ("core", "trust", "facility")
 # A suite started in the background ignores Ctrl-C, and so would the commands that tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+warm.install()
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -24,12 +27,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def own_folder(tmp_path, monkeypatch):
+def own_folder(tmp_path, monkeypatch, request):
     """Each test works in an empty folder, with none of the developer's settings."""
     for name in [name for name in os.environ if name.startswith("LABWARDEN_") and "TEST" not in name]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("LABWARDEN_HOME", str(tmp_path / ".home"))
     monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.setenv("LABWARDEN_TEST_COLD", "1")
 
 
 def pytest_generate_tests(metafunc):
