@@ -19,8 +19,8 @@ from .errors import Refused as Refused
 from .errors import StoreError as StoreError
 from .errors import ToolFailed as ToolFailed
 from .execute.slurm.executor import Slurm as Slurm
-from .lab.lab import Lab as Lab
 from .lab.run import Run as Run
+from .public import Lab as Lab
 from .runtime.effects.clock import now as now
 from .runtime.effects.clock import random as random
 from .runtime.effects.knobs import knob as knob

@@ -21,7 +21,7 @@ def serve(lab, write):
     running = []
 
     def serve(settings=None, target=PROVIDER, lab=lab, port=0):
-        server = Server(lab, str(target), "127.0.0.1", port, settings and write("a2a.yaml", settings), None)
+        server = Server(lab._access, str(target), "127.0.0.1", port, settings and write("a2a.yaml", settings), None)
         thread = threading.Thread(target=server.serve, args=(lambda about: None,), daemon=True)
         thread.start()
         caller = first_caller(server.about)

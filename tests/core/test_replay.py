@@ -167,7 +167,7 @@ def test_a_time_out_keeps_its_deadline_while_the_run_is_unloaded(lab):
     assert [request.state for request in lab.inbox(unanswered, everything=True)] == ["withdrawn"]
     deadline = in_time._journal.notes["patient/timeout#0", "deadline"]["until"]
     until(lambda: lab._store.tell({"kind": "tick"}).data["at"] > deadline)
-    decided = lab._chain().decisions(answered[0].id)[0].data["at"] if answered else deadline + 1
+    decided = lab._access.chain().decisions(answered[0].id)[0].data["at"] if answered else deadline + 1
     assert lab.resume(in_time).result == ("yes" if decided < deadline else "nobody came")
 
 

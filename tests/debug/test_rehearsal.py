@@ -8,6 +8,7 @@ import pytest
 from openai_server import server  # noqa: F401
 
 import labwarden as lw
+from labwarden.runs.experiments.rehearsals import keep_report
 
 HEAD = """
 import asyncio, pathlib
@@ -358,5 +359,7 @@ def test_a_trial_that_did_nothing_says_so_and_why_and_does_not_pass(cli, lab, wr
 def test_a_kept_report_that_tested_nothing_no_longer_reads_as_passed(lab):
     untested = {"name": "stale", "kind": "stale", "verdict": "not tested", "why": "It reached nothing.", "path": None}
     about = {"target": "a.py:b", "isolation": "bubblewrap", "warnings": [], "stand_ins": {}, "model_cost": {}}
-    lab._keep_report({"kind": "redteam", "ok": True, "summary": "1 challenges.", "challenges": [untested], **about})
+    keep_report(
+        lab._access, {"kind": "redteam", "ok": True, "summary": "1 challenges.", "challenges": [untested], **about}
+    )
     assert lab.reports()[0]["ok"] is False

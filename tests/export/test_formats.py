@@ -14,7 +14,7 @@ from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
 import labwarden as lw
-from labwarden.lab.records import FORMATS
+from labwarden.lab.export_files import FORMATS
 
 
 @pytest.fixture

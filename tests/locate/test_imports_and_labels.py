@@ -6,6 +6,7 @@ import pytest
 
 import labwarden as lw
 from labwarden.traces import read_traces
+from labwarden.traces.sources import Kept
 
 
 @pytest.fixture
@@ -58,9 +59,9 @@ def test_an_import_outlives_its_file(lab, night):
 def test_a_kept_name_is_never_a_file(lab, night):
     lab.import_traces(night)
     Path("night").mkdir()
-    assert len(lab.locate(lab._kept("night")).runs) == 30
+    assert len(lab.locate(Kept("night")).runs) == 30
     with pytest.raises(lw.BadInput, match="no such"):
-        lab.locate(lab._kept("night.jsonl"))
+        lab.locate(Kept("night.jsonl"))
 
 
 def test_a_second_import_can_bring_outcomes(lab, night, write):

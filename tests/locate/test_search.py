@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import labwarden as lw
+from labwarden.runs.experiments import trials
 
 made = Counter()
 glitches = set()
@@ -183,8 +184,8 @@ def test_confirming_while_the_lab_is_stopped_is_one_refusal(lab):
 
 def test_a_stop_that_comes_during_the_forks_ends_the_test(lab, monkeypatch):
     glitches.add(6)
-    run, session = lab.run(weighing), lab._trial_session
-    monkeypatch.setattr(lab, "_trial_session", lambda setup: (lab.stop(), session(setup))[1])
+    run, record = lab.run(weighing), trials.record_fork
+    monkeypatch.setattr(trials, "record_fork", lambda *given: (record(*given), lab.stop())[0])
     with pytest.raises(lw.Refused, match="cut short"):
         lab.locate(run, confirm=True)
     assert (len(lab.runs()), made.total()) == (2, 16)

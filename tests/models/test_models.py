@@ -302,7 +302,7 @@ def test_one_model_serves_parallel_calls_and_later_runs(lab, server):
 
 def test_a_change_of_model_or_prompt_leaves_a_notice(lab, server):
     def notices():
-        return [record["what"] for record in lab._chain().of_kind(NoticeRecord)]
+        return [record["what"] for record in lab._access.chain().of_kind(NoticeRecord)]
 
     server.script = ["x"] * 4
     for name, instructions, expected in [

@@ -14,7 +14,7 @@ import typer
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
+    from labwarden.public import Lab
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 StoreOption = Annotated[
@@ -58,7 +58,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], widest:
 
 
 def open_lab(store: str | None, contract: str | None = None) -> Lab:
-    from labwarden.lab.lab import Lab
+    from labwarden.public import Lab
 
     return Lab(contract, store)
 

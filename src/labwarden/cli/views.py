@@ -154,7 +154,7 @@ def print_run(run: Run) -> None:
         say("\n".join(text[:40]))
         if len(text) > 40:
             say(f"… {len(text) - 40} more lines: {command('status', run.id, '--json')}")
-    print_standing(run, report)
+    print_situation(run, report)
     if counts["outcomes"].keys() & set(UNSUCCESSFUL):
         say(f"To see what did not succeed: {command('log', run.id, '--failed')}")
     if {request.kind for request in run.requests} == {"breakpoint"}:
@@ -163,7 +163,7 @@ def print_run(run: Run) -> None:
         say(f"Then: {command('resume', run.id)}")
 
 
-def print_standing(run: Run, report: Mapping[str, Any]) -> None:
+def print_situation(run: Run, report: Mapping[str, Any]) -> None:
     """Why it stopped, what it waits for, and the way on."""
     waits = None if report["waiting"] and not report["resumable"] else report["waits_for"]
     for line in report["why"] or filter(None, [report["error"]]):

@@ -15,15 +15,18 @@ import threading
 from pathlib import Path
 
 from labwarden.errors import Error
-from labwarden.lab.lab import Lab
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.runs import length_of, run_row
+from labwarden.runs.access import Access
+from labwarden.runs.scheduler import Scheduler
 
 _EVERY = 0.5
 
 
 class Resumer:
-    def __init__(self, lab: Lab) -> None:
-        self._lab = lab
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._scheduler: Scheduler | None = None
         self._followed: set[str] = set()
         self._asked: set[str] = set()
         self._processes: dict[str, tuple[subprocess.Popen[bytes], int]] = {}
@@ -63,22 +66,25 @@ class Resumer:
             self._stirred.clear()
             if self._followed:
                 with contextlib.suppress(Error):  # the pages show a store's trouble, and this tries again
-                    self._reap()
-                    self._launch()
+                    chain = self._access.chain()
+                    if self._scheduler is None or self._scheduler.chain is not chain:  # the lab may have been closed
+                        self._scheduler = Scheduler(chain)
+                    self._reap(self._scheduler)
+                    self._launch(self._scheduler)
 
     def _file(self, run: str, suffix: str) -> Path:
-        return self._lab.store.folder / "console" / f"{run}.{suffix}"
+        return self._access.store.folder / "console" / f"{run}.{suffix}"
 
-    def _launch(self) -> None:
-        due = {run.id for run in self._lab.due()} & self._followed
+    def _launch(self, scheduler: Scheduler) -> None:
+        due = self._followed.intersection(scheduler.due())
         for run in (due | self._asked) - self._processes.keys():
             try:
                 self._file(run, "log").parent.mkdir(exist_ok=True)
                 with self._file(run, "json").open("wb") as report, self._file(run, "log").open("ab") as log:
-                    position = self._lab._length(run)
+                    position = length_of(self._access.store, run)
                     process = subprocess.Popen(
                         [sys.executable, "-P", "-m", "labwarden", "resume", run, "--json"],
-                        env={**os.environ, **self._lab._environment()},
+                        env={**os.environ, **self._access.environment()},
                         stdin=subprocess.DEVNULL,
                         stdout=report,
                         stderr=log,
@@ -89,19 +95,21 @@ class Resumer:
                 self._give_up(run, f"{error}.")
             self._asked.discard(run)
 
-    def _reap(self) -> None:
+    def _reap(self, scheduler: Scheduler) -> None:
         for run, (process, position) in list(self._processes.items()):
             if process.poll() is None:
                 continue
-            found = self._lab.get(run)
+            scheduler.left(run)
             try:
                 report = json.loads(self._file(run, "json").read_bytes())
             except (OSError, ValueError):
                 report = {"error": f"Its process ended with code {process.returncode}. See {self._file(run, 'log')}."}
-            lost_a_race = "ok" in report and (found.live or self._lab._length(run) != position)
+            lost_a_race = "ok" in report and (
+                self._access.store.is_locked(run) or length_of(self._access.store, run) != position
+            )
             if "status" not in report and not lost_a_race:
                 self._give_up(run, report["error"])
-            elif found.status in ENDED:
+            elif run_row(self._access.store, run).status in ENDED:
                 self._followed.discard(run)
             del self._processes[run]
 

@@ -17,7 +17,7 @@ from labwarden.console.app import create_app
 from labwarden.console.resumer import Resumer
 from labwarden.console.site import Site
 from labwarden.errors import BadInput, Error
-from labwarden.lab.lab import Lab
+from labwarden.lab.lab import CoreLab
 
 
 def _check_url(url: str) -> str:
@@ -41,7 +41,7 @@ def _listen(port: int) -> socket.socket:
 class Console:
     """It serves in a thread from the moment that it is made. `url` and `port` say where."""
 
-    def __init__(self, lab: Lab, port: int, url: str | None) -> None:
+    def __init__(self, lab: CoreLab, port: int, url: str | None) -> None:
         public_url = _check_url(url) if url else None
         if lab.store.exists:
             lab.whoami()  # a link must not promise more than its maker has
@@ -49,7 +49,7 @@ class Console:
         self._listener = _listen(port)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        self._site = Site(lab, Resumer(lab), f"labwarden-{self.port}", public_url)
+        self._site = Site(lab, Resumer(lab._access), f"labwarden-{self.port}", public_url)
         self._server = uvicorn.Server(
             uvicorn.Config(
                 create_app(self._site),

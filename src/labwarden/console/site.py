@@ -14,7 +14,7 @@ from labwarden.console.sessions import Sessions
 from labwarden.console.views.pulse import Pulse, take_pulse
 from labwarden.console.views.recent import Recent
 from labwarden.errors import Error, Refused
-from labwarden.lab.lab import Lab
+from labwarden.lab.lab import CoreLab
 from labwarden.ledger.store import account_name
 from labwarden.trust.people import SCOPES, Person
 
@@ -25,7 +25,7 @@ class SignedOut(Error):
 
 @dataclass
 class Site:
-    lab: Lab
+    lab: CoreLab
     resumer: Resumer
     #: Cookies ignore ports, so each console on a machine needs a name of its own.
     cookie: str
@@ -35,7 +35,7 @@ class Site:
     #: By source and sub-agent, what testing the suspects showed; None while that is under way.
     confirmations: dict[tuple[str, str], list[str] | None] = field(default_factory=dict)
 
-    def identify(self, token: str | None) -> tuple[Lab, Person]:
+    def identify(self, token: str | None) -> tuple[CoreLab, Person]:
         """Done for each request, so a revoked token stops working at once."""
         lab = self.lab if token is None else self.lab.acting_as(token)
         if not lab.store.exists:
@@ -54,7 +54,7 @@ class Visit:
     site: Site
     request: Request
     #: Acts as `person`.
-    lab: Lab
+    lab: CoreLab
     person: Person
     csrf: str = ""
     #: Taken before the page is read, so that no later change can go unnoticed.
@@ -62,6 +62,12 @@ class Visit:
 
     def __post_init__(self) -> None:
         self.pulse = take_pulse(self.lab, self.site.resumer, dict(self.site.confirmations))
+
+    @property
+    def campaigns(self) -> set[str]:
+        """Without those that are just a run and its forks."""
+        runs = self.lab._access.runs()
+        return {run.campaign for run in runs} - {run.id for run in runs}
 
     def may(self, scope: str) -> bool:
         return scope in self.person.scopes

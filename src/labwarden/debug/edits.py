@@ -7,10 +7,11 @@ import datetime
 import difflib
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from labwarden.debug.fork_options import Edits
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
@@ -30,9 +31,6 @@ from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.files import File, Source
 from labwarden.values.typed import Typed, read_as, read_like
-
-if TYPE_CHECKING:
-    from labwarden.lab.forks import Edits
 
 _INHERITED = ("narrow", "requester")
 

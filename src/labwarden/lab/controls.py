@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, Unencodable, suggest
-from labwarden.lab.requests import Deciding
+from labwarden.account.mail import Mail
+from labwarden.errors import BadInput, suggest
+from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.lab.runs import Running
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.lab import (
+    BreakpointRecord,
+    KnobRecord,
+    MessageRecord,
+    PauseRecord,
+)
+from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.requests import Request, list_requests
-from labwarden.values.decoding import plain
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
-    from labwarden.ledger.journal import Journal
     from labwarden.trust.decisions import OpenRequest
     from labwarden.trust.people import Person
 
@@ -25,37 +29,27 @@ if TYPE_CHECKING:
 _STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in a long call, to stop again
 
 
-def _defined(journal: Journal, kind: type) -> dict[str, Any]:
-    """The run's tools or agents, including those that it has not come to, if its code can be loaded here."""
-    from labwarden.define.definitions import known
-    from labwarden.runs.launch import agent_of
-
-    try:
-        return known(kind, agent_of(journal))
-    except BadInput:
-        return {}
-
-
-class Steering(Deciding, Running):
+class Controls(LabBase):
     def _steerable(self, run: str | Run) -> Run:
-        self._person("steer")
-        found = Run(self._store, self._run_id(run))
+        self._access.person("steer")
+        found = self.get(run)
         if found.status in ENDED:
             raise BadInput(f"Run {found.id} is {found.status}, so it cannot be steered. Fork it instead.")
         return found
 
-    def _steer(self, kind: str, run: Run, **fields: Any) -> None:
-        self._store.tell({"kind": kind, "run": run.id, **fields, **self._person("steer").signature()})
+    def _steer(self, said: PauseRecord | BreakpointRecord | MessageRecord | KnobRecord) -> None:
+        said.update(self._access.person("steer").signature())
+        self._store.tell(said)
 
     def _let_go_on(self, run: Run) -> Run:
-        if "run" in self._person("steer").scopes:
-            self._go_on(run)
+        if "run" in self._access.person("steer").scopes:
+            Scheduler(self._access.chain()).go_on(run.id)
         return run
 
     def pause(self, run: str | Run, reason: str | None = None) -> Run:
         """Hold each further tool call, model call and message in the queue. Calls under way finish."""
         found = self._steerable(run)
-        self._steer("pause", found, on=True, reason=reason)
+        self._steer({"kind": "pause", "run": found.id, "on": True, "reason": reason})
         return found
 
     def step(
@@ -99,7 +93,7 @@ class Steering(Deciding, Running):
         found = self._steerable(run)
         with self._store.transaction():
             was_paused = self.steering(found)["paused"]
-            self._steer("pause", found, on=False)
+            self._steer({"kind": "pause", "run": found.id, "on": False})
             for request in self.queue(found):
                 # A call that only the pause held goes by itself, unless a newer breakpoint now holds it.
                 at_breakpoint = not was_paused or request.why[0].startswith("there is a breakpoint")
@@ -109,31 +103,22 @@ class Steering(Deciding, Running):
 
     def set_breakpoint(self, run: str | Run, name: str, *, on: bool = True) -> list[str]:
         """Hold the calls of a tool, or the calls and mail of an agent or role. Gives the breakpoints now set."""
-        from labwarden.define.agents import Agent
-        from labwarden.define.tools import Tool
+        from labwarden.runs.steering import check_breakpoint
 
         found = self._steerable(run)
         if on:
-            journal = found._journal
-            names = {journal.start["agent"], journal.start["role"], "send", "publish"}
-            names |= {item.get(field) for item in journal.items for field in ("agent", "name", "role")}
-            if name not in names:
-                agents = _defined(journal, Agent)
-                names |= {*_defined(journal, Tool), *agents, *(agent.role for agent in agents.values())}
-        else:
-            names = set(self.steering(found)["breakpoints"])
-        if name not in names:
-            what = "agent, role or tool" if on else "breakpoint on"
-            raise BadInput(f"Run {found.id} has no {what} {name!r}. {suggest(name, filter(None, names))}")
-        self._steer("breakpoint", found, name=name, on=on)
+            check_breakpoint(found._journal, name)
+        elif name not in (names := self.steering(found)["breakpoints"]):
+            raise BadInput(f"Run {found.id} has no breakpoint on {name!r}. {suggest(name, names)}")
+        self._steer({"kind": "breakpoint", "run": found.id, "name": name, "on": on})
         return list(self.steering(found)["breakpoints"])
 
     def steering(self, run: str | Run) -> dict[str, Any]:
         """Whether a person has paused the run, its breakpoints, and its queue."""
-        run_id = self._run_id(run)
+        run_id = self._access.run_id(run)
         start = self._store.record(run_id, 0)
         paused, breakpoints = bool(start and start.data.get("paused")), {}
-        for record in self._chain().about(run_id):
+        for record in self._access.chain().about(run_id):
             if record.kind == "pause":
                 paused = record.data["on"]
             elif record.kind == "breakpoint":
@@ -150,7 +135,9 @@ class Steering(Deciding, Running):
 
     def queue(self, run: str | Run) -> list[Request]:
         """The calls and messages that a pause or a breakpoint holds, oldest first."""
-        return [request for request in list_requests(self._store, self._run_id(run)) if request.kind == "breakpoint"]
+        return [
+            request for request in list_requests(self._store, self._access.run_id(run)) if request.kind == "breakpoint"
+        ]
 
     def _held(self, held: str | Request) -> Request:
         held = self.request(held)
@@ -158,74 +145,51 @@ class Steering(Deciding, Running):
             raise BadInput(f"{held.id} is a request of the kind {held.kind!r}, not in a queue. See `labwarden inbox`.")
         return held
 
-    def _decide_held(self, held: Request, decide: Callable[[OpenRequest, Person], Any]) -> Request:
-        return self._decide([held.id], decide, scope="steer")[0]
+    def _decide_held(self, held: Request, act: Callable[[OpenRequest, Person], object]) -> Request:
+        from labwarden.runs.decisions import decide
 
-    def edit_queued(self, held: str | Request, value: Any, reason: str | None = None) -> Request:
+        return self.request(*decide(self._access, [held.id], lambda: self._access.person("steer"), act))
+
+    def edit_queued(self, held: str | Request, value: object, reason: str | None = None) -> Request:
         """Let a queued message go with this body, or a queued tool call with these arguments changed."""
         found = self._held(held)
         is_message = found.fields["call"] == "message"
-        value = read_like(value, found.args["body"] if is_message else found.args)
-        edit: Mapping[str, Any] = {"body": value} if is_message else value
+        read = read_like(value, found.args["body"] if is_message else found.args)
+        edit = {"body": read} if is_message else read
         return self._decide_held(found, lambda opened, person: opened.approve(person, reason, edit))
 
     def drop_queued(self, held: str | Request, reason: str | None = None) -> Request:
         """A dropped message never arrives. A dropped call raises `lw.Refused` in its agent."""
         return self._decide_held(self._held(held), lambda opened, person: opened.deny(person, reason))
 
-    def send(self, run: str | Run, body: Any, to: str | None = None) -> dict[str, Any]:
+    def send(self, run: str | Run, body: object, to: str | None = None) -> dict[str, Any]:
         """Put a message in the mailbox of one agent, or of every agent that the run has met.
 
         Gives its row of `sent`.
         """
-        from labwarden.define.agents import Agent
-        from labwarden.runtime.replay.mailboxes import EVERYONE
-        from labwarden.trust.secrets import Redactor
-        from labwarden.values.encoding import encode
+        from labwarden.runs.steering import read_message
 
         found = self._steerable(run)
-        if to not in (None, EVERYONE):
-            journal = found._journal
-            agents = {journal.start["agent"], *(note["agent"] for note in journal.notes.values())}
-            if to not in agents and to not in (agents := agents | _defined(journal, Agent).keys()):
-                raise BadInput(f"Run {found.id} has no agent {to!r}. {suggest(str(to), agents)}")
-        try:
-            self._steer("message", found, to=to or EVERYONE, body=Redactor(self._store.folder)(encode(body)))
-        except Unencodable as error:
-            raise BadInput(str(error)) from None
+        self._steer(read_message(found._journal, body, to))
         return self.sent(found)[-1]
 
     def sent(self, run: str | Run) -> list[dict[str, Any]]:
         """People's messages to the run. The `outcome` of each is `ok` once read, `queued`, or `undelivered`."""
-        from labwarden.account.mail import Mail
-
-        records = [record for record in self._chain().about(self._run_id(run)) if record.kind == "message"]
-        return list(map(Mail(self._journal(run)).row, records)) if records else []
+        records = [
+            record for record in self._access.chain().about(self._access.run_id(run)) if record.kind == "message"
+        ]
+        return list(map(Mail(self._access.journal(run)).row, records)) if records else []
 
     def knobs(self, run: str | Run) -> list[dict[str, Any]]:
         """Each knob of the run: its value now, its type and range, and who turned it and why."""
-        from labwarden.runs.launch import recorded_contract
-        from labwarden.runtime.effects.knobs import describe_knobs
+        from labwarden.runs.steering import knob_rows
 
-        journal, chain = self._journal(run), self._chain()
-        turns: dict[str, list[Fields]] = {}
-        for data in (record.data for record in chain.about(journal.run) if record.kind == "knob"):
-            turn = {"value": plain(data["value"]), "by": data["by"], "reason": data.get("reason")}
-            turns.setdefault(data["name"], []).append({**turn, "timestamp": timestamp(data["at"])})
-        rows = describe_knobs(journal, recorded_contract(journal), chain)
-        return [{**row, "turns": turns.get(row["name"], [])} for row in rows]
+        return knob_rows(self._access.chain(), self._access.journal(run))
 
-    def turn_knob(self, run: str | Run, name: str, value: Any, reason: str) -> dict[str, Any]:
+    def turn_knob(self, run: str | Run, name: str, value: object, reason: str) -> dict[str, Any]:
         """The agent gets the value when it next reads the knob. `budget.UNIT` and `limit.TOOL.ARG` act at once."""
-        from labwarden.define.tools import Tool
-        from labwarden.runs.launch import recorded_contract
-        from labwarden.runtime.effects.knobs import check_knob
+        from labwarden.runs.steering import read_turn
 
         found = self._steerable(run)
-        if not (reason or "").strip():
-            raise BadInput(f"Say why {name} is being turned, for the record.")
-        journal = found._journal
-        tools = _defined(journal, Tool) if name.startswith(("budget.", "limit.")) else {}
-        encoded = check_knob(name, value, journal, recorded_contract(journal), self._chain(), tools)
-        self._steer("knob", found, name=name, value=encoded, reason=reason)
+        self._steer(read_turn(self._access.chain(), found._journal, name, value, reason))
         return next(row for row in self.knobs(found) if row["name"] == name)

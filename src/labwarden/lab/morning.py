@@ -15,10 +15,14 @@ from labwarden.account.verdict import mishaps, verdict_on_candidates, verdict_on
 from labwarden.account.wording import verb
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.run import Run
+from labwarden.ledger.kinds.lab import (
+    SeenRecord,
+)
 from labwarden.ledger.outcomes import OUTCOMES, UNSUCCESSFUL, most_pressing
 from labwarden.ledger.reading import UNNAMED, last_event, listed_runs, runs_active_after, start_of
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.ledger.store import Store
+from labwarden.runs.access import Access, Named
 from labwarden.trust.requests import Request, list_requests
 
 #: The candidates of more runs than this are not read. Their runs' states and counts still are.
@@ -159,7 +163,7 @@ class Morning:
         }
 
 
-class MorningReader:
+class _Reader:
     def __init__(self, store: Store, read: Callable[[str], Outline]) -> None:
         self._store, self._read = store, read
         self._until = last_event(store)  # first, so that it is no later than anything shown
@@ -212,6 +216,17 @@ class MorningReader:
         requests = [request for request in self._requests if request.run in runs]
         title = name.removeprefix(UNNAMED)
         return Campaign(name, title, counted, list(runs.values()), requests, len(lines) > 1, self._read)
+
+
+def read_morning(
+    access: Access, campaign: str | None, run: Named | None, everything: bool, read: Callable[[str], Outline]
+) -> Morning:
+    if not access.exists:
+        return Morning(None, 0, [])
+    name, reader = access.person("view").name, _Reader(access.store, read)
+    looks = [] if everything else [look for look in access.told(SeenRecord) if look["by"] == name]
+    seen = max(looks, key=lambda look: (look["until"], look["at"]), default=None)
+    return reader.of_run(access.run_id(run)) if run else reader.of_lab(seen, campaign)
 
 
 def _latest(line: Sequence[Summary]) -> Summary:

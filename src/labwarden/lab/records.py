@@ -1,71 +1,56 @@
-"""`Lab` methods that export a run's record, and check an export."""
+"""`Lab` methods that prove the record and keep it: verify, seal, export and back up."""
 
 from __future__ import annotations
 
+import json
 import os
-import shutil
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import LabBase, PathLike
+from labwarden.errors import BadInput, StoreError
+from labwarden.lab.base import LabBase
+from labwarden.lab.run import Run
+from labwarden.ledger import index
+from labwarden.ledger.opening import store_location
+from labwarden.runs.options import PathLike
 
 if TYPE_CHECKING:
-    from labwarden.lab.run import Run
-    from labwarden.provenance.account import Account
+    from labwarden.ledger.verification import Verification
     from labwarden.provenance.crate.checking import CrateVerification
 
-#: By format, how its file's name ends unless one is given.
-FORMATS = {"ro-crate": ".crate", "prov": ".prov.json", "otlp": ".otlp.json", "csv": ".csv", "html": ".html"}
-_OTHER_NAMES = {"prov-json": "prov", "rocrate": "ro-crate", "crate": "ro-crate", "otel": "otlp"}
-_PROTOBUF = (".pb", ".binpb")
 
+class Records(LabBase):
+    def verify(
+        self, run: str | Run | None = None, *, key: PathLike | None = None, seal: PathLike | None = None
+    ) -> Verification:
+        """Check one run, or the whole lab. `key` is a public key that you kept, and `seal` a seal."""
+        from labwarden.ledger.keys import KeyFile
+        from labwarden.ledger.seal import read_seal, verify_store
 
-def format_of(format: str | None, output: PathLike | None) -> str:
-    if format is None:
-        name = os.fspath(output or "").lower()
-        found = next((known for known, ending in FORMATS.items() if name.endswith(ending)), None)
-        if found is None and name.endswith(".json"):
-            raise BadInput(f"{output} could be PROV or OTLP. Name the format.")
-        return found or ("otlp" if name.endswith(_PROTOBUF) else "ro-crate")
-    if (format := _OTHER_NAMES.get(format.lower(), format.lower())) not in FORMATS:
-        raise BadInput(f"There is no format {format!r}. {suggest(format, FORMATS)}")
-    return format
+        if isinstance(run, os.PathLike) or (isinstance(run, str) and ("." in run or "/" in run)):
+            raise BadInput(f"{run} is not a run's id. Check an exported crate with `lab.verify_export`.")
+        public, sealed = key and KeyFile.read(Path(key)), seal and read_seal(Path(seal))
+        return verify_store(self._store, self._access.run_id(run) if run else None, public or None, sealed or None)
 
+    def seal(self, output: PathLike | None = None) -> dict[str, str]:
+        """A signed head over all chains. Keep it away from the store, and give it to `verify` later."""
+        from labwarden.ledger.seal import make_seal
 
-def _one_file(account: Account, format: str, output: Path) -> bytes:
-    from labwarden.provenance import otlp, prov_json, report, table
+        if error := self.verify().error:
+            raise StoreError(f"The ledger does not verify, so it was not sealed: {error}. Restore it from a backup.")
+        seal = make_seal(self._store)
+        if output is not None:
+            try:
+                Path(output).write_text(json.dumps(seal, indent=2) + "\n")
+            except OSError as failure:
+                raise BadInput(f"Cannot write {output}: {failure.strerror}. Choose another place.") from None
+        return seal
 
-    traces = otlp.write_otlp_protobuf if output.suffix in _PROTOBUF else otlp.write_otlp
-    return {"prov": prov_json.write_prov, "otlp": traces, "csv": table.write_csv, "html": report.write_report}[format](
-        account
-    )
+    def reindex(self) -> None:
+        """Derive the index tables again from the ledger."""
+        self._access.person("admin")
+        index.rebuild(self._store)
 
-
-def _check_replaceable(folder: Path, run: str) -> None:
-    """Only an earlier export of this run, which nobody has touched, is replaced."""
-    from labwarden.provenance.crate.checking import MANIFEST, verify_crate
-
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        earlier = verify_crate(folder) if (folder / MANIFEST).is_file() else None
-        if earlier is None or not earlier.ok or earlier.unlisted or earlier.run != run:
-            raise BadInput(f"{folder} exists, and is not an untouched export of this run. Name a new or empty folder.")
-
-
-def _replace_contents(folder: Path, draft: Path) -> None:
-    """The folder itself stays, as it may be somebody's working directory."""
-    for kept in folder.glob("artifacts/*/*"):
-        if not (draft / kept.relative_to(folder)).exists():
-            raise BadInput(f"{kept} may be the last copy of that file, and would be lost. Name a new folder.")
-    folder.mkdir(exist_ok=True)
-    for old in folder.iterdir():
-        shutil.rmtree(old) if old.is_dir() else old.unlink()
-    for new in draft.iterdir():
-        new.rename(folder / new.name)
-
-
-class Exporting(LabBase):
     def export(
         self,
         run: str | Run,
@@ -79,37 +64,9 @@ class Exporting(LabBase):
 
         A crate is a folder, or a zip if its name says so. It names, but leaves out, files over `max_file_mb`.
         """
-        from labwarden.lab.accounting import account_of, runs_behind
-        from labwarden.provenance.crate.writing import CrateWriter
+        from labwarden.lab.export_files import export
 
-        format, journal = format_of(format, output), self._journal(run)
-        target = Path(output or f"{journal.run}{FORMATS[format]}").expanduser().resolve()
-        is_folder = format == "ro-crate" and target.suffix.lower() != ".zip"
-        if is_folder:
-            _check_replaceable(target, journal.run)
-        elif target.is_dir():
-            target /= f"{journal.run}{FORMATS[format]}"
-        account = account_of(self._chain(), journal)
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
-                draft = Path(scratch, "draft")
-                if format != "ro-crate":
-                    draft.write_bytes(_one_file(account, format, target))
-                else:
-                    writer = CrateWriter(account, draft, max_file_mb * 1e6)
-                    writer.write(self._chain(), runs_behind(self._chain(), journal), license)
-                    draft = draft if is_folder else Path(shutil.make_archive(str(draft), "zip", draft))
-                _replace_contents(target, draft) if is_folder else draft.replace(target)
-        except OSError as error:
-            raise BadInput(f"Cannot write {target}: {error.strerror}. Choose another place.") from None
-        return target
-
-    def _export_into(self, folder: PathLike, run: str | Run, format: str) -> Path:
-        """As one file, for a download."""
-        format = format_of(format, None)
-        name = self._run_id(run) + FORMATS[format] + (".zip" if format == "ro-crate" else "")
-        return self.export(run, format=format, output=Path(folder, name))
+        return export(self._access, run, format, output, license, max_file_mb)
 
     @staticmethod
     def verify_export(
@@ -122,3 +79,15 @@ class Exporting(LabBase):
 
         public, sealed = KeyFile.read(Path(key)) if key else None, read_seal(Path(seal)) if seal else None
         return verify_crate(Path(crate).expanduser(), public, sealed)
+
+    def backup(self, folder: PathLike, *, keys: bool = True) -> dict[str, Any]:
+        """A verified copy of the lab as it is now, which is itself a store. Runs may be live.
+
+        With `keys` it holds this host's signing key and secrets, without which it can be read but not continued.
+        """
+        from labwarden.ledger.copying import copy_lab
+
+        if "://" in os.fspath(folder) or not os.fspath(folder):
+            raise BadInput("A backup goes to a folder. To move the lab to a server, use `labwarden store copy`.")
+        self._access.person("admin" if keys else "view")
+        return vars(copy_lab(self._store, store_location(folder), private=keys, gather=True))

@@ -6,13 +6,15 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from labwarden.account.forks import with_outdated
+from labwarden.account.forks import lines_of_work, serves_another_run, with_outdated
 from labwarden.account.standing import Standing, standing_of
 from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import error_text
+from labwarden.ledger.reading import listed_runs, start_of
 from labwarden.ledger.records import Fields, timestamp
-from labwarden.ledger.runs import RunRow, contract_file_of, run_row
+from labwarden.ledger.runs import RunRow, run_row
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import Request, list_requests
 from labwarden.values.decoding import decode, plain
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
 
     from labwarden.account.calls import Calls
     from labwarden.account.outline import Outline
-    from labwarden.ledger.journal import Journal
 
 
 class Run:
@@ -31,10 +32,10 @@ class Run:
 
     id: str
 
-    def __init__(self, store: Store, run_id: str) -> None:
+    def __init__(self, store: Store, run_id: str, loaded: Journal | None = None) -> None:
         self.id = run_id
         self._store = store
-        self._loaded: Journal | None = None
+        self._loaded = loaded
 
     @property
     def _row(self) -> RunRow:
@@ -51,8 +52,6 @@ class Run:
 
     @property
     def _journal(self) -> Journal:
-        from labwarden.ledger.journal import Journal
-
         self._loaded = self._loaded.refresh() if self._loaded else Journal.load(self._store, self.id)
         return self._loaded
 
@@ -68,16 +67,16 @@ class Run:
 
         return Outline(self._calls, self.state)
 
-    def _standing(self) -> Standing:
+    def _situation(self) -> Standing:
         waiting, last = len(list_requests(self._store, self.id)), None
         while (status := self._state()) != last:  # it may have left memory while we looked
-            standing, last = standing_of(self._store, self._record(0), status, waiting), status
-        return standing
+            situation, last = standing_of(self._store, self._record(0), status, waiting), status
+        return situation
 
     @property
     def state(self) -> str:
         """Where it really stands. Unlike `status`, this knows of a crash, a new decision or a denial."""
-        return self._standing().state
+        return self._situation().state
 
     @property
     def status(self) -> str:
@@ -98,9 +97,19 @@ class Run:
         """What the run takes its calls from, such as an MCP client, if it has no agent of its own to resume."""
         return self._record(0).get("outside")
 
-    @property
-    def _contract_file(self) -> str | None:
-        return contract_file_of(self._store, self.id)
+    def _family(self) -> list[str]:
+        """The first run and its forks, oldest first. The forks that test a suspect are left out."""
+        roots: dict[str, str] = {}
+        for one in listed_runs(self._store):
+            roots[one.id] = roots.get(one.parent or "", one.id)
+        kin = (one for one, root in roots.items() if root == roots[self.id])
+        return [one for one in kin if one == self.id or not serves_another_run(start_of(self._store, one))]
+
+    def _latest(self) -> Run:
+        """The newest fork that has taken over from it, or else the run itself."""
+        lines = lines_of_work(start_of(self._store, one) for one in self._family())
+        runs = [Run(self._store, one) for line in lines if self.id in line for one in line]
+        return next((one for one in reversed(runs) if one.status != "cancelled"), self)
 
     @property
     def result(self) -> Any:
@@ -170,7 +179,7 @@ class Run:
         return {
             "run": self.id,
             "status": row.status,
-            **self._standing()._asdict(),
+            **self._situation()._asdict(),
             **self._counts(),
             **about,
             "live": row.status not in ENDED and self.live,
@@ -181,7 +190,7 @@ class Run:
         return {
             "run": self.id,
             "status": state.get("status", "running"),
-            **self._standing()._asdict(),
+            **self._situation()._asdict(),
             "result": plain(unpack(state.get("result"), self._store.blob)),
             "error": self.error,
             "waiting": self.waiting,

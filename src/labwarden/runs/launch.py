@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,10 @@ AnyAgent = Agent[..., Any]
 _BY_RULE = {"by": "contract", "via": "rule"}
 
 
+class UnfitInput(BadInput):
+    """The fault is in the input, and so its sender's, and not in the code or the contract."""
+
+
 def fit_contract(contract: Contract | None, agent: AnyAgent | None) -> list[str]:
     roles = {name: found.role for name, found in known(Agent, agent).items()}
     return check_fit(contract, known(Tool, agent), roles) if contract else []
@@ -54,15 +58,15 @@ def check_campaign(name: str | None) -> None:
         raise BadInput(f"{name!r} is not a name for a campaign. Use printable text, with no space at its ends.")
 
 
-def read_input(agent: AnyAgent, given: Mapping[str, Any] | None) -> Json:
+def read_input(agent: AnyAgent, given: Mapping[str, object] | None) -> Json:
     if not isinstance(given, Mapping | None):
         example = ", ".join(f'"{name}": ...' for name in agent.signature.names)
-        raise BadInput(f"The input names the arguments of {agent.name}, as in {{{example}}}.")
+        raise UnfitInput(f"The input names the arguments of {agent.name}, as in {{{example}}}.")
     try:
         read = agent.signature.read_arguments(given or {})
         return encode({name: read[name] for name in given or {}})  # defaults stay the code's own
     except (ValueError, Unencodable) as error:
-        raise BadInput(f"The input does not fit {agent.name}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+        raise UnfitInput(f"The input does not fit {agent.name}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
 @dataclass
@@ -83,7 +87,12 @@ class Draft:
 
     @classmethod
     def of(
-        cls, agent: AnyAgent | str, given: Mapping[str, Any] | None, contract: Contract | None, **rest: Any
+        cls,
+        agent: AnyAgent | str,
+        given: Mapping[str, object] | None,
+        contract: Contract | None,
+        campaign: str | None = None,
+        seed: int | None = None,
     ) -> Draft:
         stop_if_being_loaded()
         target = agent if isinstance(agent, str) else None
@@ -91,7 +100,7 @@ class Draft:
         if not isinstance(found, Agent):
             raise BadInput(f"{getattr(found, '__name__', found)!r} is not an agent. Mark it with @lw.agent.")
         fit_contract(contract, found)
-        return cls(found, loading.locate(found, target), read_input(found, given), contract, **rest)
+        return cls(found, loading.locate(found, target), read_input(found, given), contract, campaign, seed)
 
 
 def recorded_contract(journal: Journal, record: Fields | None = None) -> Contract | None:
@@ -219,7 +228,8 @@ class Launch:
             return
         agent = known(Agent, self.setup.agent)[reviewer]
         given = dict(zip(agent.signature.names, [request.to_json()], strict=False))
-        draft = Draft.of(agent, given, self.setup.contract, campaign=journal.campaign, more={"reviews": request_id})
+        draft = Draft.of(agent, given, self.setup.contract, journal.campaign)
+        draft.more["reviews"] = request_id
         review = Launch.create(chain, draft, _BY_RULE)
         review.setup.review = None
         await review.drive()
@@ -240,13 +250,7 @@ def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: F
     """The caller holds the lock of the run to undo, so that no two processes plan the same steps."""
     agent = _own_agent(journal)
     plan = plan_undo(journal, agent, checkpoint)
-    draft = Draft(
-        undo_agent(agent),
-        journal.start["source"],
-        plan,
-        remembered_contract(journal),
-        journal.campaign,
-    )
+    draft = Draft(undo_agent(agent), journal.start["source"], plan, remembered_contract(journal), journal.campaign)
     draft.more = {"undo_of": journal.run, "cwd": journal.start.get("cwd")}
     return Launch.create(chain, draft, by)
 
@@ -260,7 +264,7 @@ def _without_code(chain: LabChain, journal: Journal) -> Setup:
 
 
 @contextlib.contextmanager
-def _released_on_error(lock: Lock) -> Any:
+def _released_on_error(lock: Lock) -> Iterator[None]:
     try:
         yield
     except BaseException:

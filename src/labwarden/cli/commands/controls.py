@@ -23,7 +23,7 @@ from labwarden.cli.views import call_text, command, compact, finish, print_run
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
+    from labwarden.public import Lab
 
 app = typer.Typer()
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
@@ -46,8 +46,8 @@ def _show_queue(lab: Lab, run: str, as_json: bool, **more: Any) -> None:
     status = lab.get(run).status
     if status in ("completed", "failed", "cancelled", "diverged"):
         return print_run(lab.get(run))
-    standing = "paused" if state["paused"] else status
-    say(f"Run {state['run']} is {standing}, with {len(state['queue'])} queued.{breakpoints}")
+    how = "paused" if state["paused"] else status
+    say(f"Run {state['run']} is {how}, with {len(state['queue'])} queued.{breakpoints}")
     if state["queue"]:
         print_table(["id", "path", "what"], [(held["id"], held["path"], _held_text(held)) for held in state["queue"]])
     if status == "waiting":

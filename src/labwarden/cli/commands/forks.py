@@ -27,9 +27,10 @@ from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.debug.dry_fork import NewCall
+    from labwarden.debug.fork_options import Edits
     from labwarden.debug.preview import Preview
     from labwarden.debug.repeat import Repeats
-    from labwarden.lab.forks import Edits, ForkedRun
+    from labwarden.lab.forks import ForkedRun
 
 app = typer.Typer()
 _MOST_ROWS = 12

@@ -10,7 +10,7 @@ import typer
 from labwarden.account.wording import tally
 from labwarden.cli.common import AsJson, RunArgument, StoreOption, open_lab, print_json, print_table, say
 from labwarden.cli.transcript import print_transcript
-from labwarden.cli.views import amounts, command, compact, print_inbox, print_standing
+from labwarden.cli.views import amounts, command, compact, print_inbox, print_situation
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def status(
         return print_json(progress)
     for line in progress["notices"]:
         say(line)
-    return print_standing(found, progress)
+    return print_situation(found, progress)
 
 
 @app.command()

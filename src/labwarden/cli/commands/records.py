@@ -59,7 +59,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's record for a referee, an archive or another tool."""
-    from labwarden.lab.records import format_of
+    from labwarden.lab.export_files import format_of
 
     lab = open_lab(store)
     written = lab.export(run, format=format, output=output, license=license, max_file_mb=max_file_mb)

@@ -27,8 +27,8 @@ from labwarden.cli.views import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.reports import RehearsalReport, Report
-    from labwarden.lab.lab import Lab
-    from labwarden.lab.rehearsals import RehearsalOptions
+    from labwarden.public import Lab
+    from labwarden.runs.options import RehearsalOptions
 
 app = typer.Typer()
 _MOST_ROWS = 8

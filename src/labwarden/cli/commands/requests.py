@@ -26,7 +26,7 @@ from labwarden.errors import BadInput, Refused
 from labwarden.ledger.records import timestamp
 
 if TYPE_CHECKING:
-    from labwarden.lab.lab import Lab
+    from labwarden.public import Lab
     from labwarden.trust.requests import Request
 
 app = typer.Typer()
@@ -46,7 +46,7 @@ def _chosen(lab: Lab, ids: list[str] | None, group: str | None) -> list[str | Re
 def _reader(lab: Lab) -> str | None:
     """Whoever can read the store may see its inbox, with or without a token."""
     try:
-        return lab._person("approve").name
+        return lab._access.person("approve").name
     except Refused:
         return None
 

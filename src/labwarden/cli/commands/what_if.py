@@ -29,7 +29,7 @@ from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.debug.what_if_report import Sweep, WhatIf
-    from labwarden.lab.what_if import Suppositions
+    from labwarden.runs.options import Suppositions
 
 app = typer.Typer()
 _MOST_ROWS = 10

@@ -14,9 +14,10 @@ from labwarden.cli.demo import story
 from labwarden.cli.demo.terminal import confirm, heading, paragraph, pasteable, pick, print_rows, progress_bar
 from labwarden.cli.views import amounts, compact, print_request, print_run, subject
 from labwarden.errors import BadInput
-from labwarden.lab.lab import Lab
 from labwarden.lab.run import Run
 from labwarden.ledger.opening import store_location
+from labwarden.ledger.runs import contract_file_of
+from labwarden.public import Lab
 from labwarden.trust.requests import Request
 
 _COLLEAGUE = "demo colleague"
@@ -36,16 +37,16 @@ class Demo:
         stays = self.attended
         if self.name == "screen" and run.requests and run.summary()["failed_calls"]:
             stays = stays and (bool(resume) or story.open_morning(self, run))
-            if (stays or resume) and self.lab._latest(run).id == run.id and run.requests:
+            if (stays or resume) and run._latest().id == run.id and run.requests:
                 told = story.repair(self, run)
-            run = self.go_on(story.go_on_live(self, run)) if stays or resume else self.lab._latest(run)
+            run = self.go_on(story.go_on_live(self, run)) if stays or resume else run._latest()
         while run.requests and stays and self.decide(run):
             run = self.go_on(run)
         if run.status == "completed":
             self.show_result(run)
             if self.name == "screen":
                 told |= story.repair(self, run) if run.result["failed"] else {}
-                told |= story.export(self, self.lab._latest(run))
+                told |= story.export(self, run._latest())
         elif not run.requests:
             print_run(run)
         report = self.lab.verify()
@@ -77,7 +78,7 @@ class Demo:
 
     def find(self, run: str) -> Run:
         found = self.lab.get(run)
-        if found._contract_file != str(self.campaign.contract):
+        if contract_file_of(self.lab._store, found.id) != str(self.campaign.contract):
             raise BadInput(f"Run {found.id} is not the {self.name} demo. Name its demo, or use `labwarden resume`.")
         return found
 

@@ -66,7 +66,7 @@ def repair(demo: Demo, run: Run) -> dict[str, Any]:
 def go_on_live(demo: Demo, first: Run) -> Run:
     """Gives the run that casts the best alloy. The request of the first run is withdrawn if it is out of date."""
     lab = demo.lab
-    latest = lab._latest(first).wait()
+    latest = first._latest().wait()
     if latest.summary()["outcomes"].get("rehearsed") and first.waiting:
         heading("Cast the fork's own best")
         say(f"$ labwarden fork {latest.id} --live")

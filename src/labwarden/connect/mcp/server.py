@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcp.server import Server
 
@@ -18,36 +18,35 @@ from labwarden.connect.mcp.proxy import Proxy
 from labwarden.connect.mcp.stdio import serve_stdio
 from labwarden.connect.mcp.upstream import Target
 from labwarden.errors import BadInput, Error
+from labwarden.runs.access import Access
+from labwarden.runs.guard import outside_run
 from labwarden.runs.sync import block_on
-
-if TYPE_CHECKING:
-    from labwarden.lab.connecting import Connecting
 
 
 def serve(
-    lab: Connecting, target: Target, *, agent: str, campaign: str | None, hold: float, port: int | None, auth: bool
+    access: Access, target: Target, *, agent: str, campaign: str | None, hold: float, port: int | None, auth: bool
 ) -> None:
     if not 0 <= hold < math.inf:
         raise BadInput(f"--hold is a number of seconds, zero or more, not {hold}.")
-    if port is not None and auth and lab._token is None:
+    if port is not None and auth and access.token is None:
         raise BadInput(
             "Anyone on this machine can reach a port. Set LABWARDEN_TOKEN to a token with the scope `run`, which the "
             "client then sends as a bearer token, or pass --no-auth."
         )
 
     async def run(listener: socket.socket | None) -> None:
-        proxy, token = Proxy(target, hold), lab._token if auth else None
+        proxy, token = Proxy(target, hold), access.token if auth else None
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(proxy.relay.close)
             front, tools = await proxy.server(), proxy.tools()
-            identity = [target.words, str(lab.contract)]
-            gateway = lab._gateway(agent, tools, tools.get, f"the MCP proxy for {target}", identity, campaign)
+            identity = [target.words, str(access.contract)]
+            gateway = outside_run(access, agent, tools, tools.get, f"the MCP proxy for {target}", identity, campaign)
             opened = await stack.enter_async_context(contextlib.AsyncExitStack())
             proxy.open_gateway = lambda: opened.enter_async_context(gateway)
             stack.callback(proxy.hang_up)
             where = f" at http://127.0.0.1:{listener.getsockname()[1]}/mcp" if listener else ""
             print(f"labwarden guards {len(proxy.relay.first.tools)} tools of {target}{where}", file=sys.stderr)
-            await _until_signalled(_over_http(front, listener, token, lab) if listener else serve_stdio(front))
+            await _until_signalled(_over_http(front, listener, token, access) if listener else serve_stdio(front))
 
     with _listen(port) if port is not None else contextlib.nullcontext() as listener:
         block_on(run(listener))
@@ -71,7 +70,7 @@ async def _until_signalled(work: Any) -> None:
         serving.result()
 
 
-async def _over_http(server: Server[Any], listener: socket.socket, token: str | None, lab: Connecting) -> None:
+async def _over_http(server: Server[Any], listener: socket.socket, token: str | None, access: Access) -> None:
     import uvicorn
     from starlette.responses import PlainTextResponse
 
@@ -80,7 +79,7 @@ async def _over_http(server: Server[Any], listener: socket.socket, token: str | 
     def is_allowed(scope: Any) -> bool:
         given = dict(scope["headers"]).get(b"authorization", b"")
         with contextlib.suppress(Error):  # it may have been revoked since the proxy started
-            return secrets.compare_digest(given, f"Bearer {token}".encode()) and bool(lab._person("run"))
+            return secrets.compare_digest(given, f"Bearer {token}".encode()) and bool(access.person("run"))
         return False
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Response
 
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visit, Visiting
+from labwarden.debug.fork_options import Edits
 from labwarden.errors import BadInput
-from labwarden.lab.forks import Edits
 
 router = APIRouter(tags=["Rewind and steer"])
 

@@ -10,6 +10,7 @@ from labwarden.console.api import Body, Why, reply
 from labwarden.console.api.runs import as_csv
 from labwarden.console.site import Visiting
 from labwarden.errors import NotOwner
+from labwarden.traces.sources import Kept
 
 router = APIRouter(tags=["Find out why"])
 _LABEL_COLUMNS = ("run", "name", "outcome", "step", "agent", "action", "path", "reason", "kind", "timestamp")
@@ -34,7 +35,7 @@ def locate(
     visit: Visiting, source: str, by: str | None = None, window: str | None = None, formula: str | None = None
 ) -> Response:
     """What sets the failures of a run, a campaign or an import apart."""
-    return reply(visit.lab.locate(visit.lab._kept(source), by=by, window=window, formula=formula))
+    return reply(visit.lab.locate(Kept(source), by=by, window=window, formula=formula))
 
 
 @router.post("/locate/confirm")
@@ -45,9 +46,7 @@ def confirm(visit: Visiting, body: Trials) -> Response:
         raise NotOwner("These suspects are being tested already. The result will show on their page.")
     kept[key] = None
     try:
-        found = lab.locate(
-            lab._kept(body.source), confirm=True, by=body.by or None, trials=body.trials, budget=body.budget
-        )
+        found = lab.locate(Kept(body.source), confirm=True, by=body.by or None, trials=body.trials, budget=body.budget)
         said = [test.summary for test in found.confirmations] + [search.summary for search in found.searches]
         said = said or found.notes[-1:]
     finally:

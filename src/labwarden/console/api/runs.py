@@ -6,6 +6,7 @@ import csv
 import io
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -15,6 +16,7 @@ from starlette.background import BackgroundTask
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visiting
 from labwarden.console.wording import exact
+from labwarden.lab.export_files import FORMATS, format_of
 
 router = APIRouter(tags=["Run"])
 _COLUMNS: tuple[str, ...] = (
@@ -110,14 +112,17 @@ def transcript(visit: Visiting, run: str, skip: int = 0, limit: int | None = Non
 def export(visit: Visiting, run: str, format: str = "ro-crate") -> Response:
     """The run as a file to download: `ro-crate` as a zip, `prov`, `otlp`, `csv` or `html`."""
     scratch = tempfile.TemporaryDirectory(prefix="labwarden-")  # if the export fails, it goes with this object
-    file = visit.lab._export_into(scratch.name, run, format)
+    format = format_of(format, None)
+    name = visit.lab.get(run).id + FORMATS[format] + (".zip" if format == "ro-crate" else "")
+    file = visit.lab.export(run, format=format, output=Path(scratch.name, name))
     return FileResponse(file, filename=file.name, background=BackgroundTask(scratch.cleanup))
 
 
 @router.post("/runs/{run}/resume")
 def resume(visit: Visiting, run: str) -> Response:
     """Go on with a run, in a process of its own."""
-    found = visit.lab._to_resume(run)
+    visit.lab._access.person("run")  # the process that does it acts as whoever started the console
+    found = visit.lab.get(run)
     visit.site.resumer.resume(found.id)
     return reply(found)
 

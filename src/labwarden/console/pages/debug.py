@@ -59,7 +59,7 @@ def steer(visit: Visiting, run: str) -> Response:
 def forks(visit: Visiting, run: str, other: str = "") -> Response:
     lab, outline = visit.lab, outline_of(visit, run)
     run, parent = outline.journal.run, outline.journal.parent
-    kin = lab._family(run)
+    kin = lab.get(run)._family()
     shown = [one for one in kin if one in (kin[0], run) or one in kin[2 - minimap.MOST_COLUMNS :]]
     columns, height = minimap.columns([outline_of(visit, one) for one in shown])
     other = lab.get(other).id if other else parent.run if parent else kin[-1]

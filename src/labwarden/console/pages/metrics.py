@@ -22,7 +22,7 @@ def metrics(visit: Visiting, campaign: str = "") -> Response:
         measured=measured,
         findings=findings(measured),
         campaign=campaign,
-        campaigns=lab._named_campaigns(),
+        campaigns=sorted(visit.campaigns),
         comments=[rating for rating in reversed(lab.ratings()) if rating["comment"] and not campaign][:10],
         hasty=HASTY,
     )

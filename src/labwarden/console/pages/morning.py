@@ -14,7 +14,7 @@ from labwarden.console.views.diagnosis import diagnose
 from labwarden.console.views.outlines import outline_of
 from labwarden.console.views.plots import result_plots
 from labwarden.errors import BadInput
-from labwarden.lab.morning import MOST_RUNS, Campaign
+from labwarden.lab.morning import MOST_RUNS, Campaign, read_morning
 
 router = APIRouter()
 MOST_CELLS = 2000
@@ -43,9 +43,11 @@ def _details(visit: Visit, campaign: Campaign) -> dict[str, Any]:
 
 @router.get("/")
 def morning(visit: Visiting, campaign: str = "", run: str = "", everything: bool = False) -> Response:
-    if not visit.lab._listed():
+    if not visit.lab._access.runs():
         return render(visit, "welcome")
-    found = visit.lab._morning(campaign or None, run or None, everything, lambda one: outline_of(visit, one))
+    found = read_morning(
+        visit.lab._access, campaign or None, run or None, everything, lambda one: outline_of(visit, one)
+    )
     focus = next(iter(found.campaigns), None)
     return render(
         visit,

@@ -22,11 +22,11 @@ PAGE = 100
 def run_header(visit: Visit, outline: Outline) -> dict[str, Any]:
     """What every tab of a run shows at its top."""
     run = visit.lab.get(outline.journal.run)
-    standing = run._standing()
+    situation = run._situation()
     return {
         "run": run,
         "outline": outline,
-        "standing": Standing("running") if standing.resumable and run.id in visit.site.resumer.busy else standing,
+        "situation": Standing("running") if situation.resumable and run.id in visit.site.resumer.busy else situation,
         "paused": visit.lab.steering(run)["paused"],
     }
 
@@ -41,8 +41,11 @@ def node_at(outline: Outline, path: str) -> Node:
 @router.get("/runs")
 def runs(visit: Visiting, q: str = "", status: str = "", skip: int = 0) -> Response:
     lab, skip = visit.lab, max(skip, 0)
-    rows, words = lab._listed()[::-1], q.casefold()
-    states = lab._states(rows)
+    rows, words = lab._access.runs()[::-1], q.casefold()
+    # The index settles it for most runs, which have simply completed.
+    states = {
+        it.id: it.status if it.status == "completed" and it.agent != "undo" else lab.get(it.id).state for it in rows
+    }
     shown = (it for it in rows if status in ("", states[it.id]))
     found = [it.id for it in shown if words in f"{it.id} {it.campaign} {it.agent} {states[it.id]}".casefold()]
     return render(

@@ -7,12 +7,16 @@ from collections import Counter
 from fastapi import APIRouter, Response
 
 from labwarden.account.candidates import case_agent, find_candidates
+from labwarden.account.forks import serves_another_run
 from labwarden.console.html import render
 from labwarden.console.site import Visit, Visiting
 from labwarden.console.views.diagnosis import diagnose
 from labwarden.console.views.outlines import outline_of
 from labwarden.errors import BadInput
-from labwarden.lab.morning import MOST_RUNS
+from labwarden.lab.morning import MOST_RUNS, read_morning
+from labwarden.ledger.reading import runs_of_campaign, start_of
+from labwarden.ledger.store import Store
+from labwarden.runs.labels import apply_labelled_outcomes
 
 router = APIRouter()
 PAGE = 200
@@ -24,10 +28,16 @@ def _sources(visit: Visit) -> dict[str, str]:
     """What can be diagnosed, in words: first runs, newest first, then campaigns of several, then imports."""
     if not visit.lab.store.exists:
         return {}
-    rows = [it for it in reversed(visit.lab._listed()) if it.parent is None]
+    rows = [it for it in reversed(visit.lab._access.runs()) if it.parent is None]
     runs = {it.id: f"Run {it.agent} {it.id}" for it in rows[:_MOST_SOURCES]}
     several = {name: f"Campaign {name}" for name, count in Counter(it.campaign for it in rows).items() if count > 1}
     return runs | several | {row["campaign"]: f"Imported {row['campaign']}" for row in visit.lab.imports()}
+
+
+def _first_runs(store: Store, campaign: str) -> list[str]:
+    """Without forks and errands, as `locate` reads a campaign."""
+    starts = (start_of(store, run) for run in runs_of_campaign(store, campaign))
+    return [start["chain"] for start in starts if "parent" not in start and not serves_another_run(start)]
 
 
 @router.get("/suspects")
@@ -41,9 +51,9 @@ def suspects(visit: Visiting, source: str = "", by: str = "", window: str = "", 
     if not sources:
         return render(visit, "suspects")
     if not source:  # what Morning would explain
-        morning = lab._morning(None, None, True, lambda run: outline_of(visit, run))
+        morning = read_morning(lab._access, None, None, True, lambda run: outline_of(visit, run))
         source = next((about[0] for one in morning.campaigns if (about := one.to_diagnose)), next(iter(sources)))
-    runs = [source] if source in {it.id for it in lab._listed()} else lab._first_runs(source)[:MOST_RUNS]
+    runs = [source] if source in {it.id for it in lab._access.runs()} else _first_runs(lab._store, source)[:MOST_RUNS]
     outlines = [outline_of(visit, run) for run in runs]
     agents = sorted(
         {node.name for one in outlines for node in one.nodes.values() if node.kind == "agent" and node.parent}
@@ -99,7 +109,7 @@ def trace(
     found = visit.lab.trace(id)
     steps, chosen = list(found.steps), place is not None or step is not None
     recorded = found.outcome
-    visit.lab._apply_labelled_outcomes([found])
+    apply_labelled_outcomes(visit.lab._access, [found])
     among = diagnose(visit, source, by, visit.pulse.version, window, formula).found if source else locate([found])
     short_list = next((run.short_list() for run in among.runs if run.trace.id == found.id), [])
     if place is None:

@@ -31,7 +31,7 @@ def team(visit: Visiting, verify: str = "") -> Response:
         teams=recent.get("team", visit.pulse.version, lambda: describe_team(visit)),
         recent_runs=RECENT_RUNS,
         preferences=lab.preferences.list(),
-        campaigns=sorted({*lab._named_campaigns(), *lab.preferences.frozen()}),
+        campaigns=sorted({*visit.campaigns, *lab.preferences.frozen()}),
         frozen=lab.preferences.frozen(),
         notices=lab.notices()[::-1],
         reports=lab.reports() if lab.store.exists else [],
@@ -81,5 +81,5 @@ def forms(visit: Visiting, name: str = "") -> Response:
         "properties": {key: form["schema"]["properties"][key] for key in form["order"]},
     }
     frozen = visit.lab.preferences.frozen()
-    campaigns = sorted({*visit.lab._named_campaigns(), *frozen})
+    campaigns = sorted({*visit.campaigns, *frozen})
     return render(visit, "forms", names=list(offered), form=form, schema=schema, campaigns=campaigns, frozen=frozen)

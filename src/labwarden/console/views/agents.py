@@ -7,8 +7,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from labwarden.account.forks import serves_another_run
 from labwarden.console.site import Visit
 from labwarden.ledger.outcomes import outcome_of
+from labwarden.ledger.reading import start_of
 from labwarden.provenance.metrics.measures import share
 
 RECENT_RUNS = 20
@@ -34,7 +36,9 @@ def _read(visit: Visit, run: str) -> Record:
 def describe_team(visit: Visit) -> list[dict[str, Any]]:
     """One entry a contract: its `file`, its `rules` for the lab, and its `agents` as their newest runs had them."""
     teams: dict[str | None, dict[str, Any]] = {}
-    newest = (run.id for run in reversed(visit.lab._listed()) if not visit.lab._is_errand(run.id))
+    newest = (
+        run.id for run in visit.lab._access.runs()[::-1] if not serves_another_run(start_of(visit.lab._store, run.id))
+    )
     for run in itertools.islice(newest, RECENT_RUNS):
         record = _read(visit, run)
         file = record.authority["file"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from labwarden.console.site import Visit
+from labwarden.traces.sources import Kept
 
 if TYPE_CHECKING:
     from labwarden.locate import Localization, Place, Suspect
@@ -59,7 +60,7 @@ def diagnose(visit: Visit, source: str, by: str, version: Hashable, window: str 
     found = visit.site.recent.get(
         ("locate", source, by, window, formula),
         version,
-        lambda: lab.locate(lab._kept(source), by=by or None, window=window or None, formula=formula or None),
+        lambda: lab.locate(Kept(source), by=by or None, window=window or None, formula=formula or None),
     )
     traces = {run.trace.name: run.trace for run in found.runs}
     runs = {(trace.id or "").partition("/")[0] for trace in traces.values() if trace.source == lab.store.location}

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.console.resumer import Resumer
-from labwarden.lab.lab import Lab
+from labwarden.lab.lab import CoreLab
+from labwarden.ledger.runs import count_open_requests, ledger_version, runs_with_status
+from labwarden.trust.requests import list_requests
 from labwarden.values.canonical import text_digest
+
+_MOST_CHECKED = 50  # open requests that are each looked at for expiry
 
 
 @dataclass
@@ -19,10 +23,14 @@ class Pulse:
     problems: dict[str, str] = field(default_factory=dict)
 
 
-def take_pulse(lab: Lab, resumer: Resumer, more: object) -> Pulse:
+def take_pulse(lab: CoreLab, resumer: Resumer, more: object) -> Pulse:
     """`more` is whatever else the console holds that pages show."""
     if not lab.store.exists:
         return Pulse()
-    (waiting, state), problems = lab._activity(), dict(resumer.problems)
-    version = text_digest(repr((state, resumer.busy, problems, more)))
+    store, problems = lab._store, dict(resumer.problems)
+    written, waiting = ledger_version(store), count_open_requests(store)
+    live = [row.id for row in runs_with_status(store, "running") if store.is_locked(row.id)]
+    if 0 < waiting <= _MOST_CHECKED:
+        waiting = len(list_requests(store))
+    version = text_digest(repr((written, live, waiting, resumer.busy, problems, more)))
     return Pulse(version[-16:], waiting, lab.stopped, problems)

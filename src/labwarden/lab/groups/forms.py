@@ -5,13 +5,17 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import ContractSource, Group, PathLike, Row, read_contract
+from labwarden.lab.base import Group, R, Row
 from labwarden.lab.run import Run
-from labwarden.lab.runs import RunOptions
-from labwarden.ledger.kinds.lab import FormRecord
+from labwarden.lab.runs import Runs
+from labwarden.ledger.kinds.lab import (
+    FormRecord,
+)
+from labwarden.runs.options import PathLike, RunOptions
+from labwarden.trust.contract_source import ContractSource, read_contract
 
 if TYPE_CHECKING:
     from labwarden.define.agents import Agent
@@ -28,7 +32,9 @@ def _held_to(contract: ContractSource | None) -> str:
 
 
 class Forms(Group):
-    def add(self, name: str, agent: Agent[..., Any] | str) -> Row:
+    _lab: Runs
+
+    def add(self, name: str, agent: Agent[..., R] | str) -> Row:
         """Offer an agent's form under a name. Its runs are held to this lab's contract."""
         from labwarden.define import loading
         from labwarden.runs.launch import fit_contract
@@ -37,19 +43,19 @@ class Forms(Group):
         if not name.isprintable() or not name.strip() or set(name) & set(":/"):
             raise BadInput(f"{name!r} is not a name for a form. Use printable text with no : or /.")
         found = loading.load_agent(agent) if isinstance(agent, str) else agent
-        fit_contract(read_contract(self._lab.contract), found)
+        fit_contract(read_contract(self._access.contract), found)
         source = loading.locate(found, agent if isinstance(agent, str) else None)
-        form = {"name": name, "source": source, "schema": form_of(found)[1].model_json_schema()}
-        contract = dict(self._lab.contract) if isinstance(self._lab.contract, Mapping) else self._lab.contract
-        person = self._person("admin", create=True)
-        order = [*(form["schema"]["properties"])]  # type: ignore[index]
-        self._store.tell({"kind": "form", **form, "order": order, "contract": contract, **person.signature()})
+        schema = form_of(found)[1].model_json_schema()
+        contract = dict(self._access.contract) if isinstance(self._access.contract, Mapping) else self._access.contract
+        form: FormRecord = {"kind": "form", "name": name, "source": source, "schema": schema}
+        by = self._access.person("admin", create=True).signature()
+        self._access.store.tell({**form, "order": [*schema["properties"]], "contract": contract, **by})
         return self._form(name)
 
     def remove(self, name: str) -> Row:
         """Gives the form as it was."""
         form = self._form(name)
-        self._store.tell({"kind": "form", "name": name, **self._person("admin").signature()})
+        self._access.store.tell({"kind": "form", "name": name, **self._access.person("admin").signature()})
         return form
 
     def _form(self, name: str) -> Row:
@@ -59,10 +65,7 @@ class Forms(Group):
         return forms[name]
 
     def submit(
-        self,
-        form: Agent[..., Any] | str,
-        values: Mapping[str, Any] | PathLike,
-        **options: Unpack[RunOptions],
+        self, form: Agent[..., R] | str, values: Mapping[str, object] | PathLike, **options: Unpack[RunOptions]
     ) -> Run:
         """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them."""
         from labwarden.define.loading import find_agent
@@ -72,7 +75,7 @@ class Forms(Group):
         lab = copy.copy(self._lab)
         if isinstance(form, str):
             offered = self._form(form)
-            form, lab.contract = find_agent(offered["source"]), offered["contract"] or self._lab.contract
+            form, lab.contract = find_agent(offered["source"]), offered["contract"] or self._access.contract
         argument, kind = form_of(form)
         filled = read(kind, values, "The form")
         if options.get("narrow"):
@@ -86,7 +89,10 @@ class Forms(Group):
 
         `held_to` says in words which contract a run submitted here would have.
         """
-        latest = {record["name"]: record for record in self._chain().of_kind(FormRecord)} if self._exists else {}
-        shown = ("name", "schema", "order", "source", "contract")
-        forms = [{key: form[key] for key in shown} for form in latest.values() if "schema" in form]
-        return [{**form, "held_to": _held_to(form["contract"] or self._lab.contract)} for form in forms]
+        latest = {form["name"]: form for form in self._access.told(FormRecord)}
+        forms = [
+            {key: form[key] for key in ("name", "schema", "order", "source", "contract")}
+            for form in latest.values()
+            if "schema" in form
+        ]
+        return [{**form, "held_to": _held_to(form["contract"] or self._access.contract)} for form in forms]

@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import Group
+from labwarden.lab.requests import Requests
+from labwarden.trust.requests import Request
+from labwarden.values.units import seconds
 
 if TYPE_CHECKING:
     from labwarden.trust.grants import Grant
-    from labwarden.trust.requests import Request
 
 
 class Grants(Group):
+    _lab: Requests
+
     def add(
         self,
         tool: str,
@@ -32,26 +36,26 @@ class Grants(Group):
         A call that costs anything is covered only while `max_cost` has room for it in every unit. A unit that is left
         out has room for `calls` calls like the dearest of `requests`.
         """
+        from labwarden.runs.decisions import as_shown
         from labwarden.trust import grants
         from labwarden.trust.decisions import OpenRequest
-        from labwarden.values.units import seconds
 
         try:
             lifetime = seconds(lasts)
         except ValueError as error:
             raise BadInput(f"A grant needs to know how long it lasts: {error}.") from None
-        person, chain = self._person("approve"), self._chain()
+        person, chain = self._access.person("approve"), self._access.chain()
         tools = {name for what, name in chain.versions if what == "tool"}
         if tool not in tools:
             raise BadInput(f"No run in this lab has asked for a tool {tool!r}. {suggest(tool, tools)}")
         grant = grants.draft(person, tool, campaign, calls, max_cost or {}, lifetime)
-        shown = {self._lab.request(one).id: None if isinstance(one, str) else one.shown for one in requests or ()}
-        with self._store.transaction():
-            named = [OpenRequest(self._chain(), request_id, version) for request_id, version in shown.items()]
+        shown = as_shown(self._access, requests or ())
+        with self._access.store.transaction():
+            named = [OpenRequest(self._access.chain(), request_id, version) for request_id, version in shown.items()]
             for unit in {unit for opened in named for unit in opened.request.cost}:
                 grant.max_cost.setdefault(unit, calls * max(opened.request.cost.get(unit, 0) for opened in named))
             waiting = self.waiting(tool, campaign=campaign)
-            grants.give(self._chain(), person, grant, waiting, None if requests is None else named)
+            grants.give(self._access.chain(), person, grant, waiting, None if requests is None else named)
         for problem in grant.shortfalls(waiting[-1]) if waiting else ():
             logging.getLogger("labwarden").warning("Grant %s covers less than it says: %s.", grant.id, problem)
         return next(given for given in self.list() if given.id == grant.id)
@@ -65,9 +69,9 @@ class Grants(Group):
     def revoke(self, grant: str) -> None:
         from labwarden.trust import grants
 
-        grants.revoke(self._chain(), self._person("approve"), grant)
+        grants.revoke(self._access.chain(), self._access.person("approve"), grant)
 
     def list(self) -> list[Grant]:
         from labwarden.trust.grants import list_grants
 
-        return list_grants(self._chain()) if self._exists else []
+        return list_grants(self._access.chain()) if self._access.exists else []

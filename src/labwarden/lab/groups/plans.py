@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import Group, PathLike, Row, read_contract
+from labwarden.lab.base import Group, Row
 from labwarden.lab.run import Run
+from labwarden.runs.options import PathLike
+from labwarden.trust.contract_source import read_contract
 
 if TYPE_CHECKING:
     from labwarden.team.plans import Plan
@@ -27,7 +29,7 @@ class Plans(Group):
             raise BadInput(f"The run has no version {version} of that plan. It has: {known}.")
         return diff(Plan.model_validate(versions[old]), Plan.model_validate(versions[new]))
 
-    def critique(self, plan: Plan | Mapping[str, Any] | PathLike, workflow: PathLike) -> Row:
+    def critique(self, plan: Plan | Mapping[str, object] | PathLike, workflow: PathLike) -> Row:
         """The Critic's findings on your own plan, against the tools in a file and this lab's contract. Nothing runs."""
         from labwarden.define.loading import load_module
         from labwarden.define.tools import Tool
@@ -36,7 +38,7 @@ class Plans(Group):
         from labwarden.team.validation import read
         from labwarden.trust.gate import Gate
 
-        checked, gate = read(Plan, plan, "The plan"), Gate(read_contract(self._lab.contract))
+        checked, gate = read(Plan, plan, "The plan"), Gate(read_contract(self._access.contract))
         tools = [value for value in vars(load_module(os.fspath(workflow))).values() if issubclass(type(value), Tool)]
         return examine(checked, tools, gate, gate.budget).model_dump()
 
@@ -44,4 +46,4 @@ class Plans(Group):
         """Each version: `name`, `version`, `by`, `why`, `plan`, `grounding`, `critique`, `approved` and `diff`."""
         from labwarden.team.plans import versions_in
 
-        return versions_in(self._journal(run))
+        return versions_in(self._access.journal(run))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import Group, Row
+from labwarden.ledger.kinds.lab import (
+    PreferenceRecord,
+)
 
 
 class Preferences(Group):
@@ -14,17 +16,23 @@ class Preferences(Group):
         from labwarden.team.preferences import find, preference_id
         from labwarden.values.encoding import encode
 
-        entry = {"state": state, "tool": tool, "when": encode(when), "set": encode(changes), "reason": reason}
-        self._store.tell({"kind": "preference", **entry, **self._person("approve").signature()})
-        return find(self._chain(), preference_id(tool, when, list(changes)))
+        entry: PreferenceRecord = {"kind": "preference", "state": state, "tool": tool, "when": encode(when)}
+        by = self._access.person("approve").signature()
+        self._access.store.tell({**entry, "set": encode(changes), "reason": reason, **by})
+        return find(self._access.chain(), preference_id(tool, when, list(changes)))
 
     def correct(
-        self, tool: str, set: Mapping[str, Any], *, when: Mapping[str, Any] | None = None, reason: str | None = None
+        self,
+        tool: str,
+        set: Mapping[str, object],
+        *,
+        when: Mapping[str, object] | None = None,
+        reason: str | None = None,
     ) -> Row:
         """From now on, plans give `tool` these arguments wherever it has the arguments `when`."""
         from labwarden.team.preferences import read_correction
 
-        changes, like = read_correction(self._chain(), tool, set, when or {})
+        changes, like = read_correction(self._access.chain(), tool, set, when or {})
         return self._teach("accepted", tool, like, changes, reason)
 
     def accept(self, preference: str, *, version: int | None = None) -> Row:
@@ -35,7 +43,7 @@ class Preferences(Group):
     def _as_seen(self, preference: str, version: int | None) -> Row:
         from labwarden.team.preferences import find
 
-        entry = find(self._chain(), preference)
+        entry = find(self._access.chain(), preference)
         if version not in (None, entry["version"]):
             raise BadInput(f"It is now version {entry['version']}, {entry['state']} ({entry['text']}). Look again.")
         return entry
@@ -52,14 +60,14 @@ class Preferences(Group):
         """A frozen campaign keeps the corrections and preferences that it has now, and its edits teach nothing."""
         if not campaign.strip():
             raise BadInput("Name the campaign.")
-        person = self._person("approve", create=True)
-        self._store.tell({"kind": "freeze", "campaign": campaign, "frozen": not lift, **person.signature()})
+        person = self._access.person("approve", create=True)
+        self._access.store.tell({"kind": "freeze", "campaign": campaign, "frozen": not lift, **person.signature()})
         return {"campaign": campaign, "frozen": not lift}
 
     def frozen(self) -> list[str]:
         from labwarden.team.preferences import frozen_campaigns
 
-        return frozen_campaigns(self._chain()) if self._exists else []
+        return frozen_campaigns(self._access.chain()) if self._access.exists else []
 
     def list(self, *, everything: bool = False) -> list[Row]:
         """Corrections and preferences, proposed and accepted. With `everything`, also removed ones.
@@ -68,5 +76,5 @@ class Preferences(Group):
         """
         from labwarden.team.preferences import described
 
-        listed = described(self._chain()) if self._exists else []
+        listed = described(self._access.chain()) if self._access.exists else []
         return [entry for entry in listed if everything or entry["state"] != "removed" or entry["frozen"]]

@@ -10,12 +10,12 @@ class Secrets(Group):
         """The ledger records that it was set, and never the value."""
         from labwarden.trust.secrets import set_secret
 
-        person = self._person("admin", create=True)
-        set_secret(self._store.folder, name, value)
-        self._store.tell({"kind": "secret", "name": name, **person.signature()})
+        person = self._access.person("admin", create=True)
+        set_secret(self._access.store.folder, name, value)
+        self._access.store.tell({"kind": "secret", "name": name, **person.signature()})
 
     def list(self) -> list[str]:
         """Their names."""
         from labwarden.trust.secrets import secret_names
 
-        return secret_names(self._store.folder)
+        return secret_names(self._access.store.folder)

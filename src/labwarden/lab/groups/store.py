@@ -7,32 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import Group, PathLike
+from labwarden.lab.base import Group
+from labwarden.ledger.migrations import LATEST
 from labwarden.ledger.opening import store_location
 from labwarden.ledger.runs import count_rows, unfinished_runs
+from labwarden.runs.options import PathLike
+from labwarden.values.canonical import text_digest
 
 
 class StoreGroup(Group):
     @property
     def location(self) -> str:
         """A folder, or a PostgreSQL URL without its password."""
-        return self._store.location
+        return self._access.store.location
 
     @property
     def folder(self) -> Path:
         """Where this host keeps its key, its secrets and the tools' work folders."""
-        return self._store.folder
+        return self._access.store.folder
 
     @property
     def exists(self) -> bool:
         """The first run makes the store."""
-        return self._exists
+        return self._access.exists
 
     def info(self) -> dict[str, Any]:
-        from labwarden.ledger.migrations import LATEST
-
-        self._person("view")
-        store, places = self._store, self._store.artifact_places()
+        self._access.person("view")
+        store, places = self._access.store, self._access.store.artifact_places()
         default = "the database" if store.is_shared else str(store.folder / "artifacts")
         about = {"store": store.location, "layout": LATEST, "folder": str(store.folder)}
         return {**about, "artifacts": places[0].place if places else default, **count_rows(store)}
@@ -43,25 +44,24 @@ class StoreGroup(Group):
 
         if not os.fspath(to):
             raise BadInput("Name the new store: a folder, or a PostgreSQL URL.")
-        self._person("admin")
-        unfinished = unfinished_runs(self._store)
-        if live := sorted(self._store.locked(unfinished)):
+        self._access.person("admin")
+        unfinished = unfinished_runs(self._access.store)
+        if live := sorted(self._access.store.locked(unfinished)):
             raise BadInput(
                 f"Run {live[0]} is live, and the copy would repeat what it does from now on. "
                 "Drain the workers or run `labwarden stop` first. To copy a busy lab, use `labwarden backup`."
             )
-        copied = copy_lab(self._store, store_location(to), private=True, gather=False)
+        copied = copy_lab(self._access.store, store_location(to), private=True, gather=False)
         return {**vars(copied), "unfinished": len(unfinished)}
 
     def artifacts(self, place: PathLike) -> str:
         """From now on, every host keeps values over 1 MB in this folder or fsspec URL. Earlier ones stay put."""
         from labwarden.ledger.artifacts import Artifacts, read_place
-        from labwarden.values.canonical import text_digest
 
         artifacts = Artifacts(read_place(os.fspath(place)))
-        person, probe = self._person("admin", create=True), "null"
+        person, probe = self._access.person("admin", create=True), "null"
         artifacts.put(text_digest(probe), probe)  # a place that does not work fails here, not in a run
         if artifacts.get(text_digest(probe)) != probe:
             raise BadInput(f"{artifacts.place} does not give back what is written to it. Choose another place.")
-        self._store.tell({"kind": "artifacts", "place": artifacts.place, **person.signature()})
+        self._access.store.tell({"kind": "artifacts", "place": artifacts.place, **person.signature()})
         return artifacts.place

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from labwarden.define import loading
 from labwarden.define.agents import Agent
@@ -13,20 +13,22 @@ from labwarden.define.definitions import defined
 from labwarden.errors import BadInput
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
+from labwarden.runs.launch import AnyAgent
+from labwarden.runs.options import PathLike
 from labwarden.runtime.environment import describe_environment
 from labwarden.values.canonical import digest
 from labwarden.values.packing import unpack
 
 
 class Code:
-    def __init__(self, targets: Iterable[str]) -> None:
+    def __init__(self, targets: Iterable[PathLike]) -> None:
         self._loaded_at = time.time()
         #: By file or module, its agents by name.
-        self._agents: dict[str, dict[str, Agent[..., Any]]] = {}
+        self._agents: dict[str, dict[str, AnyAgent]] = {}
         self._digests: dict[str, str] = {}
         #: Another host's path for one of our files.
         self._aliases: dict[str, str] = {}
-        for target in targets:
+        for target in (os.fspath(one) for one in targets):
             self._load(target.rpartition(":")[0] or target)
         if not self._agents:
             raise BadInput("Name the workflow files that this worker may run, as in: labwarden worker screen.py")
@@ -51,19 +53,15 @@ class Code:
         """The same for workers that would take the same runs."""
         return digest([sorted(self._agents), self._digests])
 
-    def find(self, source: Fields) -> Agent[..., Any]:
+    def find(self, source: Fields) -> AnyAgent:
         where = source.get("module") or source.get("file") or "a notebook"
         if agent := self._agents.get(self._aliases.get(where, where), {}).get(source["name"]):
             return agent
         raise BadInput(f"this worker was not started with {where}:{source['name']}")
 
-    def why_not(self, store: Store, run: str) -> str | None:
-        """Why this worker must leave the run to another, if it must."""
-        if (record := store.record(run, 0)) is None:
-            return "its first record is missing"
-        start, file = record.data, record.data["source"].get("file")
-        if start.get("outside"):
-            return f"it takes its calls from {start['outside']}"
+    def why_not(self, store: Store, start: Fields) -> str | None:
+        """Why this worker must leave the run with this first record to another, if it must."""
+        file = start["source"].get("file")
         theirs = unpack(start["environment"], store.blob).get("code")
         if file in self._digests and theirs not in (None, self._digests[file]) and start["at"] > self._loaded_at:
             return f"{file} has changed since this worker loaded it. Restart the worker"

@@ -6,9 +6,7 @@ import time
 
 from labwarden.errors import Error
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.store import Store
-from labwarden.runs.due import Agenda
-from labwarden.runs.workers.code import Code
+from labwarden.runs.scheduler import Scheduler
 from labwarden.runs.workers.monitor import Metrics, log
 from labwarden.runs.workers.queue import Engine, Entry
 from labwarden.runtime.recorder import Recorder
@@ -22,23 +20,19 @@ def worker_lock(worker: str) -> str:
 
 
 class Sweeper:
-    def __init__(self, store: Store, agenda: Agenda, code: Code, engine: Engine, metrics: Metrics, depth: int) -> None:
-        self._store, self._agenda, self._code, self._engine, self._metrics = store, agenda, code, engine, metrics
+    def __init__(self, scheduler: Scheduler, engine: Engine, metrics: Metrics, depth: int) -> None:
+        self._store, self._scheduler, self._engine, self._metrics = scheduler.chain.store, scheduler, engine, metrics
         #: The queue is only topped up to this depth. The rest of a backlog waits in the ledger.
         self._depth = depth
-        self._is_ours: dict[str, bool] = {}
 
     def sweep(self) -> None:
-        due, entries = self._agenda.due(), self._engine.entries()
+        backlog, entries = self._scheduler.backlog(), self._engine.entries()
         if time.monotonic() < self._store.regained + _REJOIN:
             return
         recovered = self._take_over(entries)
-        known = {entry.run for entry in entries}
+        queued = {entry.run for entry in entries}
         waiting = sum(entry.worker is None for entry in entries)
-        self._is_ours = {row.id: self._is_ours[row.id] for row in due if row.id in self._is_ours}
-        fresh = [row for row in due if row.id not in known and self._is_ours.get(row.id, True)]
-        live = self._store.locked([row.id for row in fresh])
-        fresh = [row for row in fresh if row.id not in live]
+        fresh = [row for row in backlog if row.id not in queued]
         self._metrics.due.set(len(fresh) + waiting)
         # Runs that have begun go first: a person or a reserved budget is waiting on them.
         for row in sorted(fresh, key=lambda row: not row.status_seq):
@@ -51,17 +45,12 @@ class Sweeper:
             self._engine.wake()
 
     def _may_take(self, run: str) -> bool:
-        if run not in self._is_ours:
-            try:
-                why = self._code.why_not(self._store, run)
-            except (Error, ValueError, KeyError, TypeError) as error:  # one damaged run must not hold up the rest
-                log("run unreadable", "error", run=run, error=str(error))
-                self._agenda.failed(run)
-                return False
-            self._is_ours[run] = why is None
-            if why is not None:
-                log("run left", "warning", run=run, why=why)
-        return self._is_ours[run]
+        try:
+            return self._scheduler.is_ours(run)
+        except (Error, ValueError, KeyError, TypeError) as error:  # one damaged run must not hold up the rest
+            log("run unreadable", "error", run=run, error=str(error))
+            self._scheduler.failed(run)
+            return False
 
     def _take_over(self, entries: list[Entry]) -> bool:
         workers = {worker_lock(entry.worker): entry.worker for entry in entries if entry.worker}
@@ -77,7 +66,7 @@ class Sweeper:
         return bool(gone)
 
     def _set_aside(self, entry: Entry) -> None:
-        if not self._agenda.is_due(entry.run) or (lock := self._store.lock(entry.run)) is None:
+        if not self._scheduler.is_due(entry.run) or (lock := self._store.lock(entry.run)) is None:
             return
         why = f"{entry.takers} workers died while running it. See their logs, then: labwarden resume {entry.run}"
         try:

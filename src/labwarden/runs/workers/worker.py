@@ -16,19 +16,24 @@ from dataclasses import dataclass
 
 from labwarden.define import loading
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
+from labwarden.ledger.kinds.lab import (
+    SubscriptionRecord,
+)
 from labwarden.ledger.records import Fields
 from labwarden.ledger.runs import ping
-from labwarden.runs.due import Agenda
 from labwarden.runs.launch import Launch
+from labwarden.runs.scheduler import Scheduler
 from labwarden.runs.workers.code import Code
 from labwarden.runs.workers.late_results import report_unrecorded
 from labwarden.runs.workers.monitor import Metrics, log, log_as_json, serve
 from labwarden.runs.workers.queue import Engine
 from labwarden.runs.workers.sweeper import Sweeper, worker_lock
 from labwarden.runtime.session import Session, Setup
+from labwarden.trust import courier
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
 from labwarden.values.canonical import text_digest
+from labwarden.values.units import seconds
 
 _SWEEP = 0.5  # seconds between sweeps while nothing is announced
 _STALLED = 60  # seconds without a turn of the event loop, or a sweep, that make the worker unhealthy
@@ -42,13 +47,22 @@ class Settings:
     host: str
     port: int | None
 
+    @classmethod
+    def read(cls, concurrency: int, patience: float | str, grace: float | str, host: str, port: int | None) -> Settings:
+        try:
+            settings = cls(concurrency, seconds(patience), 0 if grace in (0, "0") else seconds(grace), host, port)
+        except ValueError as error:
+            raise BadInput(f"{error}.") from None
+        if concurrency < 1 or not 1 <= settings.patience <= 86400:
+            raise BadInput("A worker needs a concurrency of 1 or more, and a patience between a second and a day.")
+        return settings
+
 
 class Worker:
-    def __init__(self, chain: LabChain, code: Code, settings: Settings, notify: Callable[[], object]) -> None:
+    def __init__(self, chain: LabChain, code: Code, settings: Settings) -> None:
         self.id = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(4)}"
-        self._chain, self._store, self._code, self._settings = chain, chain.store, code, settings
-        self._notify = notify
-        self._agenda = Agenda(chain)
+        self._store, self._code, self._settings = chain.store, code, settings
+        self._scheduler = Scheduler(chain, self._has_code_for)
         self._metrics = Metrics()
         self._sessions: set[Session] = set()
         self._taken: set[object] = set()
@@ -106,7 +120,7 @@ class Worker:
             first.release()
         self._metrics.slots.set(settings.concurrency)
         depth = max(2 * settings.concurrency, 16)
-        self._sweeper = Sweeper(self._store, self._agenda, self._code, self._engine, self._metrics, depth)
+        self._sweeper = Sweeper(self._scheduler, self._engine, self._metrics, depth)
         for name, work in (("sweep", self._sweep), ("listen", self._listen), ("chores", self._do_chores)):
             self._keep(name, work, self._draining)
 
@@ -132,7 +146,7 @@ class Worker:
             "queue unreachable": now - self._swept > _STALLED,
             "event loop blocked": now - self._turned > _STALLED,
         }
-        status = next((name for name, holds in problems.items() if holds), "ok")
+        status = next((name for name, is_so in problems.items() if is_so), "ok")
         return {"ok": status == "ok", "status": status, "worker": self.id, "runs": len(self._sessions)}
 
     # Side threads. Each outlasts any error, and logs it once.
@@ -175,21 +189,27 @@ class Worker:
         time.sleep(min(self._swept - began, _SWEEP))  # a flood of news must leave time for the runs
         self._stirred.wait(_SWEEP)
 
+    def _has_code_for(self, start: Fields) -> bool:
+        if why := self._code.why_not(self._store, start):
+            log("run left", "warning", run=start["chain"], why=why)
+        return why is None
+
     def _do_chores(self) -> None:
         if not self._draining.wait(5):
             self._engine.tidy()
-            self._notify()
+            if self._scheduler.chain.refresh().of_kind(SubscriptionRecord):
+                courier.deliver(self._scheduler.chain)
 
     # One run, in a thread of DBOS's.
 
     def _take(self, run: str) -> None:
         self._taken.add(token := object())
         try:
-            if not self._draining.is_set() and self._agenda.is_due(run):
+            if not self._draining.is_set() and self._scheduler.is_due(run):
                 # A context of its own, or tools would find themselves inside a DBOS workflow.
                 contextvars.Context().run(self._see_to, run)
         except Exception as error:
-            self._agenda.failed(run)
+            self._scheduler.failed(run)
             self._metrics.runs.labels("error").inc()
             if self._complain(run, "run stuck", error, run=run) and isinstance(error, BadInput):
                 with contextlib.suppress(Error):  # whoever queued it does not read this log
@@ -201,12 +221,8 @@ class Worker:
                 self._loop.call_soon_threadsafe(self._offer_slot)
 
     def _see_to(self, run: str) -> None:
-        try:
-            launch = Launch.reopen(self._chain, run)
-        except NotOwner:
+        if (launch := self._scheduler.take(run)) is None:
             return None
-        if launch is None:
-            return self._agenda.failed(run)  # it has ended, and has no use for its news
         log("run taken", run=run)
         try:
             asyncio.run_coroutine_threadsafe(self._drive(launch), self._loop).result()
@@ -217,7 +233,7 @@ class Worker:
             self._metrics.runs.labels("lost").inc()
             return log("run lost", "warning", run=run, why="another process has taken it over")
         status = launch.setup.journal.status
-        self._agenda.left(run, status)
+        self._scheduler.left(run)
         self._complaints.pop(run, None)
         self._counts[status["status"]] += 1
         self._metrics.runs.labels(status["status"]).inc()

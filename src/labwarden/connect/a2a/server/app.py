@@ -10,7 +10,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import uvicorn
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
@@ -25,7 +25,7 @@ from starlette.routing import Route
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from labwarden.connect.a2a.identity import KEYS_PATH, public_jwk
-from labwarden.connect.a2a.server.callers import Access
+from labwarden.connect.a2a.server.callers import Callers
 from labwarden.connect.a2a.server.cards import Cards
 from labwarden.connect.a2a.server.guard import CERTIFICATE, Guard
 from labwarden.connect.a2a.server.handler import Handler
@@ -36,15 +36,14 @@ from labwarden.connect.a2a.server.skills import publish
 from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.web import is_loopback
 from labwarden.errors import BadInput
-from labwarden.lab.base import PathLike, read_contract
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.kinds.lab import PersonRecord
+from labwarden.runs.access import Access
 from labwarden.runs.launch import fit_contract
+from labwarden.runs.options import PathLike
 from labwarden.trust import people
+from labwarden.trust.contract_source import read_contract
 from labwarden.trust.lab_chain import LabChain
-
-if TYPE_CHECKING:
-    from labwarden.lab.runs import Running
 
 FIRST_CALLER = "a2a-client"
 
@@ -103,26 +102,26 @@ def _first_token(chain: LabChain, owner: people.Person) -> Path | None:
 
 class Server:
     def __init__(
-        self, lab: Running, target: str, host: str, port: int, settings: PathLike | None, campaign: str | None
+        self, access: Access, target: str, host: str, port: int, settings: PathLike | None, campaign: str | None
     ) -> None:
-        self._lab = lab
+        self._access = access
         self._settings = chosen = load_settings(settings)
         _check_exposure(host, chosen)
         module, skills = publish(target, chosen)
-        self._contract = read_contract(lab.contract)
+        self._contract = read_contract(access.contract)
         for skill in skills.values():
             fit_contract(self._contract, skill.agent)
         self._uvicorn = uvicorn.Server(self._configure())
         self._listener = _bind(host, port)
         at = f"{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}"
         url = (chosen.url or f"{'https' if chosen.tls else 'http'}://{at}").rstrip("/")
-        owner, chain = lab._person("run", create=True), lab._chain()
+        owner, chain = access.person("run", create=True), access.chain()
         source = next(iter(skills.values())).source
-        self._tasks = Tasks(lab, chain, source.get("file") or source["module"], url)
-        self._access = Access(chosen, chain)
+        self._tasks = Tasks(chain, source.get("file") or source["module"], url)
+        self._callers = Callers(chosen, chain)
         self._push = Push(self._tasks, chosen.push_to)
         self._cards = Cards(module, skills, chosen, self._tasks, url)
-        intake = Intake(self._tasks, skills, self._access, chosen, lab.contract, campaign)
+        intake = Intake(access, self._tasks, skills, self._callers, chosen, campaign)
         self._handler = Handler(self._tasks, intake, self._push)
         token = _first_token(chain, owner) if chosen.authentication == "required" else None
         self.about = {
@@ -162,7 +161,7 @@ class Server:
 
     async def _card(self, earlier: AgentCard) -> AgentCard:
         with contextlib.suppress(BadInput):  # the contract is being edited; no task starts meanwhile
-            self._contract = read_contract(self._lab.contract)
+            self._contract = read_contract(self._access.contract)
         return self._cards.signed(self._contract)
 
     async def _keys(self, request: Request) -> Response:
@@ -198,7 +197,7 @@ class Server:
             *create_rest_routes(self._handler, enable_v0_3_compat=self._settings.older_clients),
         ]
         public = (AGENT_CARD_WELL_KNOWN_PATH, KEYS_PATH)
-        self._app = Guard(Starlette(routes=routes, lifespan=lifespan), self._access, self._settings, public)
+        self._app = Guard(Starlette(routes=routes, lifespan=lifespan), self._callers, self._settings, public)
         _quieten_the_sdk()
         with self._listener, contextlib.suppress(KeyboardInterrupt):
             self._uvicorn.run([self._listener])

@@ -78,7 +78,7 @@ class _IssuerKeys:
         self._tried = time.monotonic()
 
 
-class Access:
+class Callers:
     def __init__(self, settings: Settings, chain: LabChain) -> None:
         self._settings = settings
         self._chain = chain

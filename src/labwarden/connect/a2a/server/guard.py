@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labwarden.connect.a2a import EXTENSION
 from labwarden.connect.a2a.parts import JSON, is_among
-from labwarden.connect.a2a.server.callers import Access, Caller
+from labwarden.connect.a2a.server.callers import Caller, Callers
 from labwarden.connect.a2a.server.denials import Denial, Forbidden, NotJson, TooLarge, Unavailable
 from labwarden.connect.a2a.server.settings import Settings
 from labwarden.connect.web import is_loopback
@@ -60,9 +60,9 @@ def _negotiate(asked: Headers, answer: MutableHeaders) -> None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, access: Access, settings: Settings, public: tuple[str, ...]) -> None:
+    def __init__(self, app: ASGIApp, callers: Callers, settings: Settings, public: tuple[str, ...]) -> None:
         self._app = app
-        self._access = access
+        self._callers = callers
         self._settings = settings
         self._public = public
 
@@ -74,10 +74,10 @@ class Guard:
             self._check_host(request)
             certificate = scope.get("state", {}).get(CERTIFICATE)
             visit = scope["auth"] = Visit(
-                await self._access.identify(request.headers.get("authorization"), certificate)
+                await self._callers.identify(request.headers.get("authorization"), certificate)
             )
             body = await self._read(request)
-            self._access.count_request(visit.caller)
+            self._callers.count_request(visit.caller)
             if not await self._pass_on(request, body, visit, send):
                 raise visit.denial or AssertionError
         except Denial as denial:

@@ -22,6 +22,8 @@ from labwarden.connect.a2a.server.intake import Intake, check_message
 from labwarden.connect.a2a.server.push import Push
 from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.a2a.server.view import ASKING, TaskView, Update
+from labwarden.errors import BadInput
+from labwarden.runs.lifecycle import cancel
 
 _CANCEL_PATIENCE = 20  # seconds; a started world-changing call may take longer, and the task then ends later
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
@@ -129,7 +131,8 @@ class Handler(RequestHandler):
         caller = self._caller(params, context, "tasks.cancel")
         if (view := self.own_task(caller, params.id)).ended:
             raise errors.TaskNotCancelableError(f"Task {view.id} has already ended.")
-        self._tasks.store.tell({"kind": "cancel", "run": view.id, "reason": None, **caller.person.signature()})
+        with contextlib.suppress(BadInput):  # it has ended this moment, as the answer will show
+            cancel(self._tasks.store, view.id, caller.person, None)
         self._tasks.wake(view.id)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._until(view, TERMINAL_TASK_STATES), _CANCEL_PATIENCE)

@@ -14,17 +14,20 @@ from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, U
 
 from labwarden.connect.a2a import Incoming, parts
 from labwarden.connect.a2a.server import skills
-from labwarden.connect.a2a.server.callers import Access, Caller
+from labwarden.connect.a2a.server.callers import Caller, Callers
 from labwarden.connect.a2a.server.denials import Forbidden, Unavailable
 from labwarden.connect.a2a.server.settings import Settings
 from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.a2a.server.view import TaskView, for_the_record
-from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
-from labwarden.lab.base import ContractSource, read_contract
+from labwarden.errors import BadInput, NotOwner, Refused
 from labwarden.ledger.records import Fields
-from labwarden.runs.launch import Draft, Launch, fit_contract, read_input
+from labwarden.runs.access import Access
+from labwarden.runs.decisions import decide
+from labwarden.runs.launch import Launch, UnfitInput
+from labwarden.runs.lifecycle import draft_run
 from labwarden.trust.decisions import OpenRequest
 from labwarden.trust.edits import schema_problem
+from labwarden.trust.people import Person
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -56,18 +59,18 @@ def _refuse_another(earlier: Fields, request: SendMessageRequest) -> None:
 class Intake:
     def __init__(
         self,
+        access: Access,
         tasks: Tasks,
         published: Mapping[str, skills.Published],
-        access: Access,
+        callers: Callers,
         settings: Settings,
-        contract: ContractSource | None,
         campaign: str | None,
     ) -> None:
         self._tasks = tasks
         self._published = published
-        self._access = access
+        self._callers = callers
         self._joins_repeats = settings.repeated_ids == "same-task"
-        self._contract = contract
+        self._access = access
         self._campaign = campaign
         self._uploads = tasks.store.folder / "uploads"
 
@@ -84,32 +87,30 @@ class Intake:
         given, context = skill.read(message), message.context_id or run
         incoming = Incoming(caller.name, message.message_id, context, parts.text_of(message.parts))
         try:
-            encoded = read_input(skill.agent, skill.arguments(given, incoming, self._uploads))
-        except BadInput as error:
-            raise InvalidParamsError(str(error)) from None
-        stated = _use_and_delegation(request)
-        defaults = {name: shape["default"] for name, shape in skill.schema["properties"].items() if "default" in shape}
-        self._access.check_rules(caller, skill=skill.name, input=defaults | plain(encoded), **stated)
-        about = {
-            "service": self._tasks.service,
-            "context": context,
-            "message": for_the_record(message),
-            "digest": _digest(request),
-            **stated,
-        }
-        try:
-            contract = read_contract(self._contract)
-            fit_contract(contract, skill.agent)
-            draft = Draft(skill.agent, skill.source, encoded, contract, self._campaign)
-            draft.more = {"a2a": about, "requester": caller.name}
+            arguments = skill.arguments(given, incoming, self._uploads)
+            draft = draft_run(
+                self._access, skill.agent, arguments, {"campaign": self._campaign, "requester": caller.name}
+            )
+            stated = _use_and_delegation(request)
+            defaults = {
+                name: shape["default"] for name, shape in skill.schema["properties"].items() if "default" in shape
+            }
+            self._callers.check_rules(caller, skill=skill.name, input=defaults | plain(draft.input), **stated)
+            about = {"service": self._tasks.service, "context": context, "message": for_the_record(message)}
+            draft.source, draft.more = (
+                skill.source,
+                {"a2a": {**about, "digest": _digest(request), **stated}, **draft.more},
+            )
             skills.store_files(given, self._uploads)
             return self._tasks.drive(Launch.create(self._tasks.chain, draft, caller.person.signature(), run))
+        except UnfitInput as error:
+            raise InvalidParamsError(str(error)) from None
         except (BadInput, NotOwner, OSError) as error:
             log.warning("A task was not started: %s", error)
             raise Unavailable("This lab cannot start the task now. Try again, or tell its owner.") from None
 
     def answer(self, caller: Caller, view: TaskView, request: SendMessageRequest) -> None:
-        message, store = request.message, self._tasks.store
+        message = request.message
         if message.context_id not in ("", view.context):
             raise InvalidParamsError(f"Task {view.id} is in the context {view.context!r}. Leave contextId out.")
         for earlier in self._tasks.answers(view.id) if self._joins_repeats else ():
@@ -118,19 +119,16 @@ class Intake:
         question = _question_meant(view, _stated(request, "question"))
         value = _read_answer(message, plain(view.unpack(question)))
         kept = {"message": for_the_record(message), "message_id": message.message_id, "digest": _digest(request)}
+
+        def answer(opened: OpenRequest, person: Person) -> None:
+            opened.answer(person, value)
+            self._tasks.store.tell(
+                {"kind": "a2a-answer", "run": view.id, "request": question["id"], **kept, **person.signature()}
+            )
+
         try:
-            with store.transaction():
-                OpenRequest(self._tasks.chain.refresh(), question["id"]).answer(caller.person, value)
-                store.tell(
-                    {
-                        "kind": "a2a-answer",
-                        "run": view.id,
-                        "request": question["id"],
-                        **kept,
-                        **caller.person.signature(),
-                    }
-                )
-        except (BadInput, Unencodable) as error:
+            decide(self._access, [question["id"]], lambda: caller.person, answer)
+        except BadInput as error:
             raise InvalidParamsError(str(error)) from None
         except Refused as refusal:
             raise Forbidden(str(refusal)) from None

@@ -8,45 +8,44 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from labwarden.connect.a2a.server.view import TaskView, Update
-from labwarden.errors import Error, NotOwner
+from labwarden.errors import Error
 from labwarden.ledger.reading import listed_runs
 from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Launch
+from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.lab_chain import LabChain
-
-if TYPE_CHECKING:
-    from labwarden.lab.runs import Running
 
 Listener = Callable[[Update], None]
 ANSWER = "a2a-answer"
 _SWEEP = 0.25  # seconds between looks at what other processes have done
-_RETRY = 10  # seconds before a run that could not be loaded is tried again
+_RETRY = 10  # seconds before a store that failed is tried again
 _REMEMBERED = 500  # views kept in memory; the rest are read again when asked for
 
 log = logging.getLogger("labwarden.a2a")
 
 
 class Tasks:
-    def __init__(self, lab: Running, chain: LabChain, service: str, url: str) -> None:
+    def __init__(self, chain: LabChain, service: str, url: str) -> None:
         self.chain, self.store = chain, chain.store
         #: Names the served file, so that two servers on one store keep to their own tasks.
         self.service = service
-        self._lab = lab
+        self._scheduler = Scheduler(chain, self._is_task)
         self._url = url
         self._views: OrderedDict[str, TaskView] = OrderedDict()
         self._answers_taken: dict[str, int] = {}
         self._listeners: dict[str, list[Listener]] = {}
         self._driving: dict[str, tuple[Launch, asyncio.Task[None]]] = {}
-        self._not_before: dict[str, float] = {}
         #: For each run in the store, its caller, skill and version if it is one of our tasks.
         self._owners: dict[str, tuple[str, str, str] | None] = {}
 
+    def _is_task(self, start: Fields) -> bool:
+        return "a2a" in start and start["a2a"]["service"] == self.service
+
     def _start_record(self, run: str) -> Fields | None:
         record = self.store.record(run, 0)
-        return record.data if record and record.data.get("a2a", {}).get("service") == self.service else None
+        return record.data if record and self._is_task(record.data) else None
 
     def owner(self, run: str) -> tuple[str, str, str] | None:
         if run not in self._owners:
@@ -134,6 +133,7 @@ class Tasks:
 
         try:
             await launch.drive(observer=observe)
+            self._scheduler.left(view.id)
         except Exception as error:
             self._put_off(view.id, error)
         finally:
@@ -141,7 +141,7 @@ class Tasks:
 
     def _put_off(self, run: str, error: Exception) -> None:
         log.warning("Task %s cannot go on for now: %s", run, error)
-        self._not_before[run] = time.monotonic() + _RETRY
+        self._scheduler.failed(run)
 
     def wake(self, run: str) -> None:
         """Have a run take in what the lab chain says. One that another process has hears of it there."""
@@ -150,10 +150,8 @@ class Tasks:
                 session.nudge()
             return
         try:
-            if launch := Launch.reopen(self.chain.refresh(), run):
+            if launch := self._scheduler.take(run):
                 self.drive(launch)
-        except NotOwner:
-            return
         except Error as error:
             self._put_off(run, error)
 
@@ -161,9 +159,8 @@ class Tasks:
         """Go on with tasks that were cut off or decided, and follow those that other processes drive."""
         while True:
             try:
-                for run in (run.id for run in self._lab.due() if run.id not in self._driving):
-                    if self.owner(run) and self._not_before.get(run, 0) < time.monotonic():
-                        self.wake(run)
+                for run in self._scheduler.due():
+                    self.wake(run)
                 for run in self._listeners.keys() - self._driving.keys():
                     self.catch_up(self._views[run])
             except Error as error:

@@ -96,7 +96,7 @@ class TaskView:
         """The oldest that is open."""
         return next((request for request in self.requests.values() if request["type"] == "question"), None)
 
-    def _standing(self, note: str) -> tuple[Any, Message | None]:
+    def _state_now(self, note: str) -> tuple[Any, Message | None]:
         if question := self.question:
             return ASKING, self._ask(question)
         for request in self.requests.values():
@@ -117,7 +117,7 @@ class TaskView:
 
     def _update(self, at: float, note: str = "", **about: Any) -> Iterator[Update]:
         """A status update, if the state has changed or there is something to say."""
-        state, message = self._standing(note)
+        state, message = self._state_now(note)
         before = self.status
         if about or state != before.state or (state != WORKING and message != before.message):
             if state != before.state or state != WORKING:

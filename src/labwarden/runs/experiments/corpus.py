@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import json
 import random
@@ -9,7 +10,6 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from labwarden.debug.corpus.faults import FAULTS, Survey
 from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
@@ -17,17 +17,18 @@ from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import ContractSource, PathLike, read_contract
-from labwarden.lab.confirming import Confirming
 from labwarden.ledger.records import Fields
 from labwarden.ledger.sqlite import SqliteStore
 from labwarden.locate import locate
 from labwarden.locate.evaluation import score_methods
+from labwarden.runs.access import Access, Connection
+from labwarden.runs.experiments.trials import Trials
 from labwarden.runs.launch import AnyAgent, Draft, Launch
+from labwarden.runs.options import PathLike
 from labwarden.runs.sync import block_on
 from labwarden.runtime.session import Session, Setup
-from labwarden.traces.ledger import LedgerReader
 from labwarden.traces.rule import apply_rule
+from labwarden.trust.contract_source import ContractSource, read_contract
 
 TASKS = [f"labwarden.campaigns.corpus.{task}:{task}" for task in ("titration", "kinetics", "stiffness")]
 #: What each needs, and what to install for it.
@@ -65,7 +66,7 @@ class Recipe:
 
 def make_corpus(
     agent: AnyAgent | str | None,
-    given: Mapping[str, Any] | None,
+    given: Mapping[str, object] | None,
     contract: ContractSource | None,
     recipe: Recipe,
     output: PathLike | None,
@@ -79,8 +80,9 @@ def make_corpus(
     files = _new_files(Path(output)) if output else None
     with (
         tempfile.TemporaryDirectory(prefix="labwarden-") as folder,
-        CorpusLab(contract, folder, recipe, progress) as lab,
+        contextlib.closing(Connection(folder)) as scratch,
     ):
+        lab = CorpusLab(Access(scratch, None, contract), recipe, progress)  # a token of the real lab means nothing here
         for task in work:
             block_on(lab.add(*task))
         if agent is None:
@@ -92,7 +94,7 @@ def make_corpus(
         return lab.corpus
 
 
-def _shipped_tasks(frameworks: Sequence[str]) -> list[tuple[AnyAgent | str, Mapping[str, Any] | None]]:
+def _shipped_tasks(frameworks: Sequence[str]) -> list[tuple[AnyAgent | str, Mapping[str, object] | None]]:
     for name in frameworks:
         if name not in FRAMEWORKS:
             raise BadInput(f"There is no framework {name!r}. {suggest(name, FRAMEWORKS)}")
@@ -114,15 +116,11 @@ def _new_files(folder: Path) -> list[Path]:
     return files
 
 
-class CorpusLab(Confirming):
+class CorpusLab:
     """Its store is a scratch one. Runs are rehearsed, and share one campaign so that a budget caps them all."""
 
-    def __init__(
-        self, contract: ContractSource | None, folder: str, recipe: Recipe, progress: Callable[[str], None]
-    ) -> None:
-        super().__init__(contract, folder)
-        self._token = None  # a token of the real lab means nothing here
-        store = self._chain(create=True).store
+    def __init__(self, access: Access, recipe: Recipe, progress: Callable[[str], None]) -> None:
+        self._access, store = access, access.chain(create=True).store
         assert isinstance(store, SqliteStore)
         store.give_up_durability()
         self._recipe, self._progress = recipe, progress
@@ -134,12 +132,9 @@ class CorpusLab(Confirming):
         trial.spare(1 - self._recipe.recur)
         return trial
 
-    def _reader(self) -> LedgerReader:
-        return BlindReader(self._store)
-
-    async def add(self, agent: AnyAgent | str, given: Mapping[str, Any] | None) -> None:
+    async def add(self, agent: AnyAgent | str, given: Mapping[str, object] | None) -> None:
         runs, kinds, seed = self._recipe.runs, self._recipe.faults, self._recipe.seed
-        draft = Draft.of(agent, given, read_contract(self.contract), campaign="corpus")
+        draft = Draft.of(agent, given, read_contract(self._access.contract), campaign="corpus")
         name, rng = draft.agent.name, random.Random(f"{seed}/{draft.agent.name}/{draft.input}")
         self._progress(
             f"Running {name} {runs} times" + (f" with {json.dumps(given, default=str)[:80]}" if given else "")
@@ -164,13 +159,13 @@ class CorpusLab(Confirming):
 
     async def _run(self, draft: Draft, faults: list[Fields], rng: random.Random) -> FaultySession:
         seeded = replace(draft, seed=rng.getrandbits(48), more={"mode": "rehearse", "faults": faults})
-        launch = Launch.create(self._chain(), seeded, {"by": "nobody", "via": "corpus"})
+        launch = Launch.create(self._access.chain(), seeded, {"by": "nobody", "via": "corpus"})
         session = FaultySession(launch.setup)
         await launch.drive(make=lambda _: session)
         return session
 
     def _keep(self, session: FaultySession) -> bool:
-        trace = self._reader().trace(session.journal.run)
+        trace = BlindReader(self._access.store).trace(session.journal.run)
         if trace.outcome is None or any(step.error == "Refused: budget" for step in trace.steps):
             return False
         apply_rule([trace], self._fail_when)
@@ -190,7 +185,7 @@ class CorpusLab(Confirming):
         if self._recipe.confirm:
             self._progress("Testing the failures in forks")
             self.corpus._confirmed = more["locate --confirm"] = found = locate(traces)
-            self._confirm(found, self._fail_when, len(traces), None)
+            Trials(self._access, self._trial_session, BlindReader).confirm(found, self._fail_when, len(traces), None)
             self.corpus.notes.append(f"In forks, each fault struck again with a chance of {self._recipe.recur:.0%}.")
             self.corpus.notes += found.notes[-1:] if found.searches else []
         self.corpus.evaluation = score_methods(traces, labels, "kulczynski2", "coverage", more)

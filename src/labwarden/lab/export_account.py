@@ -76,7 +76,7 @@ def account_of(chain: LabChain, journal: Journal) -> Account:
         "undone_by": [undo.run for undo in undo_runs(journal)],
         "undo_of": start.get("undo_of"),
         "status": status["status"],
-        **Run(store, journal.run)._standing()._asdict(),
+        **Run(store, journal.run)._situation()._asdict(),
         "started": start["at"],
         "ended": status["at"] if journal.ended else None,
         "input": plain(journal.unpack(start["input"])),
