@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 
 class Error(Exception):
@@ -39,7 +38,7 @@ class Refused(Error):
         super().__init__(message)
         self.code = code
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.code, str(self))
 
 
@@ -56,7 +55,7 @@ class ToolFailed(Error):
         self.message = message
         self.tool = tool
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.kind, self.message, self.tool)
 
 

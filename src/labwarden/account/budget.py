@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
+from labwarden.ledger.kinds.lab import KnobRecord
 from labwarden.ledger.reading import notes_of, start_of
 from labwarden.ledger.store import Store
 from labwarden.trust.budget import lowest
 from labwarden.trust.facts import Facts
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
-
-Row = dict[str, Any]
 
 
 def own_budget(store: Store, run: str) -> dict[str, float]:
     """From its form, or from `lw.narrow`. A fork makes its ancestors' notes again."""
     start = start_of(store, run)
-    noted = [plain(unpack(note["result"], store.blob)) for note in notes_of(store, run, "narrow")]
+    narrowings: list[Row] = [start.get("narrow", {})]
+    narrowings += [plain(unpack(note["result"], store.blob)) for note in notes_of(store, run, "narrow")]
     inherited = own_budget(store, start["parent"]["run"]) if "parent" in start else {}
-    return lowest(inherited, *(rules.get("budget", {}) for rules in (start.get("narrow", {}), *noted)))
+    return lowest(inherited, *(rules.get("budget", {}) for rules in narrowings))
 
 
 def _ceilings(chain: LabChain, run: str) -> dict[str, float]:
     """From the knobs named `budget.UNIT`."""
-    turned = {record.data["name"]: record.data["value"] for record in chain.about(run) if record.kind == "knob"}
+    turned = {knob["name"]: knob["value"] for knob in chain.of_kind(KnobRecord, run)}
     knobs = start_of(chain.store, run).get("knobs", {}) | turned
     return {name.removeprefix("budget."): plain(to) for name, to in knobs.items() if name.startswith("budget.")}
 

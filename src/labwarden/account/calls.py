@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 from labwarden.account.changes import Change, Changes, as_it_ran
 from labwarden.account.mail import Mail
 from labwarden.ledger.journal import Begun, Journal
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import ReasonNote, ResultRecord, ShadowNote
 from labwarden.ledger.outcomes import UNSUCCESSFUL, error_text, outcome_of
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.runtime.undo import undone_calls
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.requests import request_states
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 EFFECTS = ("tool", "model", "question", "plan", "message", "knob", "citation")
 MARKS = ("rehearsed", "undone", "edited", "set", "reused")
 
 
-def cost_of(entry: Fields) -> dict[str, float]:
+def cost_of(entry: Mixed) -> dict[str, float]:
     """With every attempt."""
     total: Counter[str] = Counter()
     for part in (entry, *entry.get("attempts", ())):
@@ -49,8 +51,7 @@ class Calls:
     @cached_property
     def _labels(self) -> dict[str, str]:
         """By the path of an agent's call, the label that it gave itself, corrected to what ran."""
-        notes = self.journal.notes.items()
-        labels = {path.rpartition("/")[0]: note["text"] for (path, kind), note in notes if kind == "label"}
+        labels = self.journal.labels()
         changed: dict[str, dict[str, Change]] = {}
         for entry in self.entries(("tool",)):
             if (changes := self.changes(entry)) and (scope := _nearest(labels, entry["path"])):
@@ -61,17 +62,17 @@ class Calls:
         """That of the nearest agent that has one."""
         return self._labels.get(_nearest(self._labels, path))
 
-    def entries(self, kinds: tuple[str, ...] | None = None) -> Iterator[Fields]:
+    def entries(self, kinds: tuple[str, ...] | None = None) -> Iterator[ResultRecord]:
         """Finished calls in the order that they ended, then those that have begun."""
         yield from (entry for entry in self.journal.results.values() if kinds is None or entry["type"] in kinds)
         yield from (entry for entry in self.unfinished if kinds is None or entry["type"] in kinds)
 
     @cached_property
-    def unfinished(self) -> list[Fields]:
+    def unfinished(self) -> list[ResultRecord]:
         slow = {path: Begun(header) for path, header in self.journal.running.items()}
         return [self._unfinished(begun) for begun in (slow | self.journal.begun).values()]
 
-    def _unfinished(self, begun: Begun) -> Fields:
+    def _unfinished(self, begun: Begun) -> ResultRecord:
         asked = {one: self.request_states[one] for one in begun.requests if one in self.request_states}
         in_doubt = {self.journal.requests[one]["type"] for one in asked} >= {"in-doubt"}
         if begun.intent is not None:
@@ -83,23 +84,22 @@ class Calls:
         else:
             states = {"waiting" if state == "open" else state for state in asked.values()}
             status, outcome = "waiting", next((one for one in ("waiting", *UNSUCCESSFUL) if one in states), "queued")
-        ending: Fields = {"status": status, "outcome": outcome, "error": None, "result": None, "cost": {}}
-        return {**begun.header, **ending, "attempts": begun.attempts, "requests": begun.requests, "unfinished": True}
+        return begun.so_far(status, outcome)
 
-    def outcome(self, entry: Fields) -> str:
+    def outcome(self, entry: Mixed) -> str:
         if "unfinished" in entry:
-            return str(entry["outcome"])
+            return str(entry["unfinished"])
         return self._mail.outcome(entry) if entry.get("injected") else outcome_of(entry)
 
     def outcomes(self) -> Counter[str]:
         """Of tool calls."""
         return Counter(map(self.outcome, self.entries(("tool",))))
 
-    def changes(self, entry: Fields) -> dict[str, Change]:
+    def changes(self, entry: Mixed) -> dict[str, Change]:
         """By argument, what a person, a preference or a fork put in place of the agent's own value."""
         return self._changes.of(entry)
 
-    def marks(self, entry: Fields) -> list[str]:
+    def marks(self, entry: Mixed) -> list[str]:
         by = {change.by for change in self.changes(entry).values()}
         holds = {
             "rehearsed": entry.get("rehearsed"),
@@ -110,11 +110,10 @@ class Calls:
         }
         return [mark for mark in MARKS if holds[mark]]
 
-    def row(self, entry: Fields) -> dict[str, Any]:
+    def row(self, entry: ResultRecord) -> Row:
         journal, marks = self.journal, self.marks(entry)
         error, attempts = entry.get("error"), [a for a in entry.get("attempts", ()) if "withheld" not in a]
-        reason = journal.notes.get((entry["why"], "reason"), {}) if isinstance(entry.get("why"), str) else {}
-        shadow = journal.notes.get((entry["path"], "shadow"))
+        reason, shadow = journal.note(str(entry.get("why")), ReasonNote), journal.note(entry["path"], ShadowNote)
         return {
             "path": entry["path"],
             "label": self.label(entry["path"]),
@@ -145,19 +144,19 @@ class Calls:
             "approved_by": entry.get("approved_by", []),
             "edit": entry.get("edit"),
             "job": entry.get("job"),
-            "reason": reason.get("summary"),
+            "reason": reason and reason["summary"],
             "shadow": shadow and plain(journal.unpack(shadow["result"])),
         }
 
-    def rows(self, kinds: tuple[str, ...], failed: bool = False) -> list[dict[str, Any]]:
+    def rows(self, kinds: tuple[str, ...], failed: bool = False) -> list[Row]:
         """`failed` keeps those that have ended with an error."""
         return [self.row(entry) for entry in self.entries(kinds) if not failed or outcome_of(entry) in UNSUCCESSFUL]
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> Row:
         journal, cost = self.journal, Counter[str]()
         statuses: dict[str, Counter[str]] = {}
         outcomes: dict[str, Counter[str]] = {}
-        doing: dict[str, Fields] = {}
+        doing: dict[str, Row] = {}
         for entry in self.entries(("tool", "model")):
             statuses.setdefault(entry["name"], Counter())[entry["status"]] += 1
             outcomes.setdefault(entry["name"], Counter())[self.outcome(entry)] += 1

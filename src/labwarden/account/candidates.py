@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from labwarden.account.calls import MARKS
 from labwarden.account.outline import Node, Outline
 from labwarden.account.wording import glance
 from labwarden.ledger.outcomes import UNSUCCESSFUL, most_pressing
+from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 
 
@@ -24,7 +24,7 @@ class Candidate:
     #: Those of its calls, but for `reused`.
     marks: list[str]
     #: Large parts are left in the store.
-    result: Any
+    result: Json
 
 
 def _candidate(run: str, node: Node) -> Candidate:

@@ -5,24 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from labwarden.account.wording import glance
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import PinRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import ChangedNote
 from labwarden.runtime.replay.reuse_rules import lineage
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
 
 class Change(NamedTuple):
     #: None if that is not on record.
-    was: Any
-    now: Any
+    was: Json
+    now: Json
     by: Literal["person", "preference", "planner", "fork"]
     unit: str | None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return self._asdict()
 
     def __str__(self) -> str:
@@ -50,18 +52,18 @@ class Changes:
         self._journal = journal
         self._runs = {run.run: run for run in lineage(journal)}
 
-    def of(self, entry: Fields) -> dict[str, Change]:
+    def of(self, entry: Mixed) -> dict[str, Change]:
         if entry["type"] != "tool" or not ("asked" in entry or "edit" in entry or entry["path"] in self._noted):
             return {}
         run, args = self._runs[entry["chain"]], self._args(entry)
-        found: dict[str, tuple[Any, Any]] = {}
+        found: dict[str, tuple[Json, Json]] = {}
         if note := self._noted.get(entry["path"]):
             found |= {name: (was, note["by"]) for name, was in plain(run.unpack(note["was"])).items()}
         if "asked" in entry:
             own = self._as_asked(entry)
             for name in (dotted.partition(".")[0] for dotted in run.start.get("set", {}).get(entry["name"], ())):
                 found[name] = (found.get(name, (own.get(name),))[0], "fork")
-        for name in entry.get("edit", {}).get("changes", ()):
+        for name in entry["edit"]["changes"] if "edit" in entry else ():
             found[name] = (found.get(name, (self._as_shown(run, entry).get(name),))[0], "person")
         units = self._units.get(entry["name"], {})
         return {
@@ -70,11 +72,11 @@ class Changes:
             if was != args.get(name)
         }
 
-    def _args(self, record: Fields) -> dict[str, Any]:
-        args: dict[str, Any] = plain(self._journal.unpack(record["args"]))
+    def _args(self, record: Mixed) -> Row:
+        args: Row = plain(self._journal.unpack(record["args"]))
         return args
 
-    def _as_asked(self, entry: Fields) -> dict[str, Any]:
+    def _as_asked(self, entry: Mixed) -> Row:
         """A fork's `set` records only their digest, but an ancestor may have run the same call unchanged."""
         for run in self._runs.values():
             if (earlier := run.recorded(entry["path"])) and earlier["inputs_hash"] == entry["asked"]:
@@ -83,7 +85,7 @@ class Changes:
                 return self._as_shown(self._runs[earlier["chain"]], earlier)
         return {}
 
-    def _as_shown(self, run: Journal, entry: Fields) -> dict[str, Any]:
+    def _as_shown(self, run: Journal, entry: Mixed) -> Row:
         """In the call's first request that showed this tool's arguments."""
         for request in (run.requests[one] for one in entry.get("requests", ())):
             offer = run.unpack(request["options"])[entry["pick"] - 1] if request.get("options") else request
@@ -92,13 +94,12 @@ class Changes:
         return {}
 
     @cached_property
-    def _noted(self) -> dict[str, Fields]:
+    def _noted(self) -> dict[str, ChangedNote]:
         """By a call's path, its `changed` note: each note is about its agent's first call that fits it."""
-        journal, noted = self._journal, dict[str, Fields]()
-        notes: dict[tuple[str, str], list[Fields]] = {}
-        for (path, kind), note in journal.notes.items():
-            if kind == "changed":
-                notes.setdefault((path.rpartition("/")[0], note["tool"]), []).append(note)
+        journal, noted = self._journal, dict[str, ChangedNote]()
+        notes: dict[tuple[str, str], list[ChangedNote]] = {}
+        for note in journal.notes_of(ChangedNote):
+            notes.setdefault((note["path"].rpartition("/")[0], note["tool"]), []).append(note)
         calls = [*journal.results.values(), *(begun.header for begun in journal.begun.values())] if notes else []
         for call in calls:
             for note in (left := notes.get((call["path"].rpartition("/")[0], call["name"]), [])):

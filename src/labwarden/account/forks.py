@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from labwarden.account.wording import glance
-from labwarden.ledger.reading import listed_runs
-from labwarden.ledger.records import Fields
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import StartRecord
+from labwarden.ledger.reading import listed_runs, start_of
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import PERMISSIONS, Request
 from labwarden.values.decoding import plain
 
-if TYPE_CHECKING:
-    from labwarden.ledger.journal import Journal
 
-
-def serves_another_run(start: Fields) -> bool:
+def serves_another_run(start: StartRecord) -> bool:
     """An undo, a review, a re-check or the test of a suspect is no task of its own."""
     return any(name in start for name in ("undo_of", "reviews", "recheck_of", "confirms"))
 
 
-def lines_of_work(starts: Iterable[Fields]) -> list[list[str]]:
+def lines_of_work(starts: Iterable[StartRecord]) -> list[list[str]]:
     """Each is a run, then the forks that took over from it. `starts` are start records, oldest first.
 
     A fork takes over if it runs the failed calls again, or does for real what was rehearsed. Any other live fork
@@ -31,7 +28,8 @@ def lines_of_work(starts: Iterable[Fields]) -> list[list[str]]:
     line_of: dict[str, list[str]] = {}
     rehearsals: set[str] = set()
     for start in starts:
-        run, parent, is_live = start["chain"], start.get("parent", {}).get("run"), start.get("mode") != "rehearse"
+        run, is_live = start["chain"], start.get("mode") != "rehearse"
+        parent = start["parent"]["run"] if "parent" in start else None
         if serves_another_run(start):
             continue
         if not is_live:
@@ -58,13 +56,11 @@ def _overtaken(request: Request, fork: Journal) -> str | None:
 
 
 def _newest_successor(store: Store, run: str, forks: list[tuple[str, str]]) -> Journal | None:
-    from labwarden.ledger.journal import Journal
-
     family, newest = {run}, None
     for fork, parent in forks:
-        if parent in family and (start := store.record(fork, 0)) and not serves_another_run(start.data):
+        if parent in family and not serves_another_run(start := start_of(store, fork)):
             family.add(fork)
-            newest = fork if start.data.get("failed") or start.data["mode"] == "live" else newest
+            newest = fork if start.get("failed") or start["mode"] == "live" else newest
     return Journal.load(store, newest) if newest else None
 
 

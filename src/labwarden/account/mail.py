@@ -6,7 +6,11 @@ from collections import Counter
 from functools import cached_property
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields, Record, timestamp
+from labwarden.ledger.kinds.lab import MessageRecord
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import ReceivedNote
+from labwarden.ledger.records import Record, timestamp
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 
@@ -18,7 +22,7 @@ class Mail:
 
     @cached_property
     def _read(self) -> set[str]:
-        return {note["message"] for (_, kind), note in self._journal.notes.items() if kind == "received"}
+        return {note["message"] for note in self._journal.notes_of(ReceivedNote)}
 
     @cached_property
     def _returned(self) -> set[str]:
@@ -34,10 +38,10 @@ class Mail:
             "ok" if path in self._read else "undelivered" if self._journal.ended or to in self._returned else "queued"
         )
 
-    def outcome(self, entry: Fields) -> str:
+    def outcome(self, entry: Mixed) -> str:
         return self._outcome(entry["path"], self._journal.unpack(entry["args"]).get("to"))
 
-    def row(self, sent: Record) -> Fields:
+    def row(self, sent: Record[MessageRecord]) -> Row:
         """Of a lab record, which the run may not have heard yet."""
         data = sent.data
         outcome = self._outcome(f"{self._journal.start['agent']}/person#{sent.seq}", data["to"])

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.account.calls import Calls, cost_of
 from labwarden.account.wording import exact, glance, said
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import Item, ResultRecord
 from labwarden.ledger.outcomes import OUTCOMES, error_text, most_pressing, outcome_of
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
+from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 
 SEARCHED = 100_000  # characters of each value
@@ -25,13 +26,13 @@ class Node:
     name: str
     #: One of `OUTCOMES`, or `note`, or `unread` in a part of a run. The root has the run's state.
     outcome: str
-    entry: Fields
+    entry: Mixed
     parent: Node | None = None
     children: list[Node] = field(default_factory=list)
     label: str | None = None
     marks: list[str] = field(default_factory=list)
     #: The record of how it ended, if it has.
-    ending: Fields = field(default_factory=dict)
+    ending: Mixed = field(default_factory=dict)
     #: These two take in everything below. The outcomes are of tool calls.
     cost: dict[str, float] = field(default_factory=dict)
     outcomes: Counter[str] = field(default_factory=Counter)
@@ -51,7 +52,7 @@ class Node:
         if self.kind != "agent":
             return self.entry.get("walltime_s")
         same_run = self.ending and self.ending.get("chain") == self.entry.get("chain") and not self.entry.get("reused")
-        return max(self.ending["at"] - self.entry["at"], 0) if same_run else None
+        return max(float(self.ending["at"] - self.entry["at"]), 0) if same_run else None
 
     @property
     def gist(self) -> str:
@@ -109,7 +110,7 @@ class Outline:
             self._place_call(entry).outcome = calls.outcome(entry) if self.whole else "unread"
         self._add_up(self.root)
 
-    def _place(self, entry: Fields, kind: str, name: str, outcome: str) -> Node:
+    def _place(self, entry: Item, kind: str, name: str, outcome: str) -> Node:
         above = entry["path"]
         while above and above not in self.nodes:
             above = above.rpartition("/")[0]
@@ -119,12 +120,12 @@ class Outline:
         self.nodes.setdefault(node.path, node)
         return node
 
-    def _place_call(self, entry: Fields) -> Node:
+    def _place_call(self, entry: ResultRecord) -> Node:
         node = self._place(entry, entry["type"], entry["name"], self.calls.outcome(entry))
         node.ending, node.marks = entry, self.calls.marks(entry)
         return node
 
-    def _add(self, item: Fields) -> None:
+    def _add(self, item: Item) -> None:
         kind = item["type"]
         if item["kind"] == "result":
             self._place_call(item)
@@ -132,7 +133,7 @@ class Outline:
             self._place(item, kind, item["agent"], "unread")
         elif kind in ("reason", "checkpoint"):
             self._place(item, kind, kind, "note")
-        elif kind == "return" and (node := self.nodes.get(item["path"])):
+        elif item["type"] == "return" and (node := self.nodes.get(item["path"])):
             node.ending, node.outcome = item, outcome_of(item)
             node.marks = ["edited"] if item["path"] in self.journal.start.get("results", ()) else []
         elif kind == "label" and (node := self.nodes.get(item["path"].rpartition("/")[0])):
@@ -154,7 +155,7 @@ class Outline:
             idle = "cancelled" if self.journal.ended else "running" if self.calls.live else "waiting"
             node.outcome = most_pressing((one.outcome for one in open_below if one.outcome in OUTCOMES), idle)
 
-    def value(self, node: Node, part: str) -> Any:
+    def value(self, node: Node, part: str) -> Json:
         """`args` or `result`, in full."""
         packed = node.ending.get("result") if part == "result" else node.entry.get("args", node.entry.get("input"))
         return plain(self.journal.unpack(packed))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from labwarden.account.wording import plural
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.kinds.run import StartRecord, StatusRecord
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import news_for
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
@@ -23,28 +24,31 @@ class Standing(NamedTuple):
     resumable: bool = False
 
 
-def ended_as(store: Store, start: Fields, status: Fields) -> str:
+def ended_as(store: Store, start: StartRecord, status: StatusRecord) -> str:
     """An undo returns its report even when a step of it has failed."""
     if status["status"] == "completed" and "undo_of" in start:
         return "failed" if plain(unpack(status["result"], store.blob))["failed"] else "completed"
     return outcome_of(status)
 
 
-def _has_reason_to_go_on(store: Store, status: Fields, waiting: int) -> bool:
+def _has_reason_to_go_on(store: Store, status: StatusRecord, waiting: int) -> bool:
     """Something that it was waiting for has come since it left memory."""
     if status["at"] < (status.get("wake_at") or 0) <= time.time():
         return True
     for news in news_for(store, status["chain"], status["heard"]):
-        lifts = news["kind"] in ("pause", "breakpoint", "stop") and not news["on"] and status["status"] == "paused"
+        lifts = news.get("on") is False and status["status"] == "paused"  # of a pause, a breakpoint or the stop
         is_awaited = news["kind"] in ("cancel", "late") or (news["kind"] == "message" and not waiting)
         if lifts or is_awaited or (news["kind"] == "decision" and news["outcome"]):
             return True
     return False
 
 
-def standing_of(store: Store, start: Fields, status: Fields, waiting: int) -> Standing:
+def standing_of(store: Store, start: StartRecord, status: StatusRecord | StartRecord, waiting: int) -> Standing:
     """`status` is its last such record, or else its start. `waiting` counts its open requests."""
-    stored, why = status.get("status", "running"), " ".join(f"{one.rstrip('.')}." for one in status.get("why", ()))
+    has_run = status["kind"] == "status"
+    if status["kind"] == "start":
+        status = {"kind": "status", "status": "running"}
+    stored, why = status["status"], " ".join(f"{one.rstrip('.')}." for one in status.get("why", ()))
     person = f"{plural(waiting, 'request waits', 'requests wait')} for a person." if waiting else None
     if stored in ENDED:
         return Standing(ended_as(store, start, status), person)
@@ -54,7 +58,7 @@ def standing_of(store: Store, start: Fields, status: Fields, waiting: int) -> St
         return Standing("waiting", person or f"It goes on when {outside} calls again.")
     if stored == "diverged":
         return Standing("diverged", "Its code has changed. Restore the code and resume, or fork.", resumable=True)
-    if stored == "running" and status["kind"] == "start" and store.record(start["chain"], 2) is None:
+    if not has_run and store.record(start["chain"], 2) is None:
         return Standing("queued", "It has not started. A worker takes it, or resume it.", resumable=True)
     if stored == "running" or status.get("interrupted"):
         return Standing("interrupted", why or "Its process is gone.", resumable=True)

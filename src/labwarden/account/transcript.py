@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
 
 from labwarden.account.calls import Calls
 from labwarden.account.wording import exact, said
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.outcomes import error_text, outcome_of
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.traces.model import Step, Trace
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 
@@ -24,7 +24,7 @@ _SPOKEN = ("agent", "return", "reason", "message", "model", "tool", "question", 
 class Part:
     #: Such as message, instructions, prompt, reply, arguments or result.
     role: str
-    value: Any
+    value: Json
     #: Where another value goes among a fork's edits, as in ["results", PATH]. None if it cannot be edited.
     edit: list[str] | None = None
 
@@ -60,7 +60,7 @@ class Transcript:
     #: Of the whole conversation, which `turns` may be a stretch of.
     total: int
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return asdict(self)
 
 
@@ -68,7 +68,7 @@ def _stretch(total: int, skip: int, limit: int | None) -> range:
     return range(total)[skip:][: None if limit is None else max(limit, 0)]
 
 
-def _scope(entry: Fields) -> str:
+def _scope(entry: Mixed) -> str:
     return str(entry["path"].rpartition("/")[0])
 
 
@@ -77,7 +77,7 @@ class Conversation:
         self._calls, self._journal = calls, (journal := calls.journal)
         root = {"kind": "note", "path": journal.start["agent"], "agent": journal.start["agent"]}
         ending = [{**journal.status, **root, "type": "return"}] * journal.ended
-        self._entries: list[Fields] = []
+        self._entries: list[Mixed] = []
         self._links = defaultdict[int, dict[str, list[int]]](dict)
         #: By the call of an agent, then by sender, the messages that it has received and not answered.
         self._unanswered = defaultdict[str, dict[str, list[int]]](dict)
@@ -90,7 +90,7 @@ class Conversation:
         for entry in ending:
             self._add(entry)
 
-    def _add(self, entry: Fields) -> None:
+    def _add(self, entry: Mixed) -> None:
         kind, place = entry["type"], len(self._entries)
         if kind == "received" and (heard := self.places.get(entry["message"])) is not None:
             self._hear(_scope(entry), heard)
@@ -114,7 +114,7 @@ class Conversation:
         self._unanswered[scope].setdefault(sender, []).append(place)
         self._last_heard[scope] = place
 
-    def _address(self, entry: Fields) -> tuple[str | None, str | None]:
+    def _address(self, entry: Mixed) -> tuple[str | None, str | None]:
         args = entry["args"] if entry["args"].keys() & {"to", "group"} else self._journal.unpack(entry["args"])
         return args.get("to"), args.get("group")
 
@@ -137,7 +137,7 @@ class Conversation:
         turns = [self._turn(place, told) for place in _stretch(len(self._entries), skip, limit)]
         return Transcript(turns, len(self._entries))
 
-    def _value(self, entry: Fields, name: str) -> Any:
+    def _value(self, entry: Mixed, name: str) -> Json:
         return plain(self._journal.unpack(entry.get(name)))
 
     def _turn(self, place: int, told: dict[str, str]) -> Turn:
@@ -169,7 +169,7 @@ class Conversation:
                 turn.to = turn.to if kind == "model" else "a person"
         return turn
 
-    def _parts(self, entry: Fields) -> Iterator[Part]:
+    def _parts(self, entry: Mixed) -> Iterator[Part]:
         kind, args, edit = entry["type"], self._value(entry, "args"), ["results", entry["path"]]
         has_result = entry.get("status") == "ok" or entry.get("result") is not None
         if kind == "message":
@@ -186,7 +186,7 @@ class Conversation:
         if has_result:
             yield Part("result" if kind == "tool" else "answer", self._value(entry, "result"), edit)
 
-    def _model_parts(self, entry: Fields, told: dict[str, str]) -> Iterator[Part]:
+    def _model_parts(self, entry: Mixed, told: dict[str, str]) -> Iterator[Part]:
         """Instructions show where they first apply. A tool's result is in that tool's own turn."""
         request, agent = latest_turn(self._journal, entry), entry["agent"]
         forked = self._journal.start.get("models", {})

@@ -65,8 +65,8 @@ def changed_words(before: str, after: str) -> list[Piece]:
             pieces.append(("same", _ends(a, _AROUND * (place > 0), _AROUND * (place + 1 < len(stretches)))))
             continue
         space = a[-1:] if a[-1:].isspace() and a[-1:] == b[-1:] else ""
-        for kind, text in (("removed", a.removesuffix(space)), ("added", b.removesuffix(space))):
-            pieces += [(kind, _ends(text, _LONGEST // 2, _LONGEST // 2))] * bool(text)  # type: ignore[list-item]
+        sides: list[Piece] = [("removed", a.removesuffix(space)), ("added", b.removesuffix(space))]
+        pieces += [(kind, _ends(text, _LONGEST // 2, _LONGEST // 2)) for kind, text in sides if text]
         pieces += [("same", space)] * bool(space)
     if more := sum(a != b for a, b in stretches[2 * _MOST_CHANGES :]):
         pieces.append(("remark", f" (and {plural(more, 'more change')})"))

@@ -109,9 +109,9 @@ def _decision(session: Supposing, step: Step, unsupported: Collection[str]) -> D
     journal, parent = session.journal, session.journal.parent
     assert parent is not None
     entry = (parent.recorded(step.a["path"]) if step.a else journal.recorded(step.path)) or {}
-    reason = reason_for(parent, entry) if step.a else {}
+    reason = reason_for(parent, entry) if step.a else None
     was, acts = step.a and _call_text(parent, step.a["path"]), entry.get("effect") in WORLD_CHANGING
-    decision = Decision(step.path, "changes", was or None, None, reason.get("summary"), acts)
+    decision = Decision(step.path, "changes", was or None, None, reason["summary"] if reason else None, acts)
     if step.change in ("same", "moved"):
         decision.verdict = "unsupported" if entry["path"] in unsupported else "holds"
     elif step.b is not None:

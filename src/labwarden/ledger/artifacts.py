@@ -29,7 +29,8 @@ class Artifacts:
         except ImportError:
             raise needs_extra(f"Keeping artifacts at {self.place}", "fsspec", "artifacts") from None
         try:
-            return fsspec.url_to_fs(self.place)  # type: ignore[no-any-return]
+            filesystem, root = fsspec.url_to_fs(self.place)
+            return filesystem, root
         except (ImportError, ValueError) as error:
             raise BadInput(f"Cannot use {self.place} for artifacts: {error}. Check the URL and its package.") from None
 

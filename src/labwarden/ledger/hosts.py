@@ -13,8 +13,8 @@ from labwarden.ledger import filesystem, migrations
 from labwarden.ledger.keys import KeyFile, PublicKey, Signer, write_durably
 from labwarden.ledger.kinds.lab import KeyRecord
 from labwarden.ledger.kinds.parts import Author
-from labwarden.ledger.records import LAB, Fields, timestamp
-from labwarden.values.canonical import text_digest
+from labwarden.ledger.records import LAB, timestamp
+from labwarden.values.canonical import Row, text_digest
 
 if TYPE_CHECKING:
     from labwarden.ledger.store import Store
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 KEY, NEXT_KEY = "signing.key", "signing.key.next"
 
 
-def list_keys(store: Store) -> list[Fields]:
+def list_keys(store: Store) -> list[Row]:
     """Oldest first."""
     trusted = store.public_keys()
-    rows: dict[str, Fields] = {}
+    rows: dict[str, Row] = {}
     for data in store.vouched(KeyRecord):
         when = timestamp(data["at"])
         if "revokes" in data:
@@ -116,7 +116,7 @@ def rotate_key(store: Store, by: Author) -> str:
     return new.key_id
 
 
-def revoke_key(store: Store, given: str, reason: str | None, by: Author) -> Fields:
+def revoke_key(store: Store, given: str, reason: str | None, by: Author) -> Row:
     """What the key has signed stays valid, and nothing that it signs from now on is. Gives its row."""
     with store.transaction():
         store.signer = trusted_signer(store)

@@ -32,6 +32,7 @@ from labwarden.ledger.kinds.run import (
     RunRecord,
     StartRecord,
     StatusRecord,
+    TextNote,
 )
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Record
@@ -39,6 +40,7 @@ from labwarden.ledger.store import Store
 from labwarden.values.canonical import Json
 from labwarden.values.packing import unpack
 
+_NOT_INHERITED = ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s")
 _Noted = TypeVar("_Noted", bound=Note)
 
 
@@ -64,6 +66,12 @@ class Begun:
     doubt: DoubtRecord | None = None
     attempts: list[AttemptRecord] = field(default_factory=list)
     requests: list[str] = field(default_factory=list)
+
+    def so_far(self, status: str, outcome: str) -> ResultRecord:
+        """Stands in for its result. It keeps its header's `kind`, and a request's further fields."""
+        header: Json = self.header
+        known: ResultRecord = {"kind": "result", **header, "status": status, "error": None, "result": None, "cost": {}}
+        return {**known, "attempts": self.attempts, "requests": self.requests, "unfinished": outcome}
 
 
 class Journal:
@@ -225,6 +233,11 @@ class Journal:
         """Oldest first."""
         return [note for note in self.notes.values() if is_of(note, kind, "type")]
 
+    def labels(self) -> dict[str, str]:
+        """By the path of an agent's call, the last label that it gave itself."""
+        texts = self.notes_of(TextNote)
+        return {note["path"].rpartition("/")[0]: note["text"] for note in texts if note["type"] == "label"}
+
     def _add(self, item: Item) -> Item:
         self.items.append(item)
         if item["kind"] == "result":
@@ -238,13 +251,8 @@ class Journal:
         assert self.parent is not None
         if position >= len(self.parent.items):
             self.parent.refresh()
-        item = self.parent.items[position].copy()
-        item["reused"] = True
-        if item["kind"] == "result":
-            for name in ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s"):
-                item.pop(name, None)
-        if path is not None:
-            item["path"] = path
+        item: Json = {name: value for name, value in self.parent.items[position].items() if name not in _NOT_INHERITED}
+        item |= {"reused": True, "path": path or item["path"]}
         return self._add(item)
 
     def counts(self) -> CallCounts:

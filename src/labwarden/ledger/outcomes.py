@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from labwarden.ledger.kinds.parts import ErrorFields
-from labwarden.ledger.kinds.run import Ending, OutcomeFields
+from labwarden.ledger.kinds.parts import ErrorFields, Mixed
 
 #: A person said no, or nobody said yes. Nothing went wrong, so there is no cause to look for.
 NOT_PERMITTED = ("denied", "expired", "withdrawn")
@@ -26,14 +25,19 @@ OUTCOMES = (
 )
 
 
-def outcome_of(ending: OutcomeFields | Ending) -> str:
+def error_code(ending: Mixed) -> str | None:
+    """Why it was refused, if it was."""
+    return error.get("code") if (error := ending.get("error")) else None
+
+
+def outcome_of(ending: Mixed) -> str:
     """Of a `result` record, an agent's `return` note or a run's last `status`."""
-    status = ending.get("status", "failed" if "error" in ending else "ok")
-    error = ending.get("error") or {"kind": "", "message": ""}
+    status, error = ending.get("status", "failed" if "error" in ending else "ok"), ending.get("error")
     # An agent that lets a refusal through has been refused too. A tool that raises one has failed.
-    if status == "refused" or (status == "failed" and error["kind"] == "Refused" and not ending.get("executed")):
-        return error["code"] if error.get("code") in NOT_PERMITTED else "refused"
-    return "rehearsed" if status == "ok" and ending.get("rehearsed") else status
+    let_through = status == "failed" and error and error["kind"] == "Refused" and not ending.get("executed")
+    if status == "refused" or let_through:
+        return code if (code := error_code(ending)) in NOT_PERMITTED else "refused"
+    return "rehearsed" if status == "ok" and ending.get("rehearsed") else str(status)
 
 
 def most_pressing(outcomes: Iterable[str], default: str = "ok") -> str:

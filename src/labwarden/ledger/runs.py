@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.kinds.run import NoticeRecord, RunRecord
 from labwarden.ledger.records import LAB, Record
 from labwarden.ledger.store import Store
 
@@ -98,7 +99,7 @@ def contract_file_of(store: Store, run: str) -> str | None:
     return json.loads(found[0].body)["file"] if found else None
 
 
-def first_records(store: Store, run: str, count: int) -> list[Record]:
+def first_records(store: Store, run: str, count: int) -> list[Record[RunRecord]]:
     return store._select("chain = ? AND seq < ?", (run, count))
 
 
@@ -135,7 +136,7 @@ def count_rows(store: Store) -> dict[str, int]:
     return {table: store.query(f"SELECT count(*) FROM {table}")[0][0] for table in ("runs", "records")}
 
 
-def notice_records(store: Store) -> list[Record]:
+def notice_records(store: Store) -> list[Record[NoticeRecord]]:
     """Of the lab and of every run, oldest first."""
     rows = store.query(
         "SELECT r.chain, r.seq, r.kind, r.body, r.signature FROM events e"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import time
 from pathlib import Path
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import KeyFile
@@ -36,7 +35,7 @@ def read_seal(path: str | Path) -> dict[str, str]:
 
 def seal_fault(verifier: Verifier, seal: dict[str, str], whole_lab: bool) -> str | None:
     # 7. Every head in the seal is still there.
-    sealed: dict[str, Any] = json.loads(seal["body"])
+    sealed = json.loads(seal["body"])
     key = verifier.keys.get(str(sealed.get("key")))
     if key is None or not key.signed(seal["body"], seal["signature"]):
         return "the seal was not signed by this lab's key: it was altered, or the ledger was replaced"

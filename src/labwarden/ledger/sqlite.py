@@ -112,14 +112,14 @@ class SqliteStore(Store):
             problem, step = "is damaged", "Restore it from a backup"
         return StoreError(f"The store {self.folder} {problem} ({error}). No further action was taken. {step}.")
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with self._turn:
             try:
                 return self._connection.execute(sql, parameters).fetchall()
             except sqlite3.Error as error:
                 raise self._explain(error) from None
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         with self._turn:
             if self._connection.in_transaction:
                 self.query(sql, parameters)

@@ -67,10 +67,10 @@ class Store(abc.ABC):
     is_shared = False
 
     @abc.abstractmethod
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]: ...
 
     @abc.abstractmethod
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         """Raises `NotOwner` if the statement would take a place in a chain that is already taken."""
 
     @abc.abstractmethod
@@ -177,7 +177,7 @@ class Store(abc.ABC):
             self.append([record], blobs)
         return record
 
-    def _select(self, where: str, parameters: Sequence[Any], order: str = "seq") -> list[Unchecked]:
+    def _select(self, where: str, parameters: Sequence[object], order: str = "seq") -> list[Unchecked]:
         sql = f"SELECT chain, seq, kind, body, signature FROM records WHERE {where} ORDER BY {order}"
         return [Record(*row) for row in self.query(sql, parameters)]
 

@@ -6,11 +6,10 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.ledger.keys import KeyFile, PublicKey
 from labwarden.ledger.records import FORMAT, LAB, Unchecked
-from labwarden.values.canonical import tagged, text_digest
+from labwarden.values.canonical import Json, Row, tagged, text_digest
 from labwarden.values.files import File
 from labwarden.values.packing import references
 
@@ -34,7 +33,7 @@ class Verification:
     def __bool__(self) -> bool:
         return self.ok
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"ok": self.ok, **vars(self)}
 
 
@@ -227,7 +226,7 @@ class Verifier:
                 return f"record {parent['run']}:{parent['seq']}, where {record.chain} forks, is missing"
         return None
 
-    def _check_values(self, record: Unchecked, data: Any) -> str | None:
+    def _check_values(self, record: Unchecked, data: Json) -> str | None:
         # 6. Each large value matches its digest. One that is gone, or a file that is, is only reported.
         if state := data.get("provider_state"):  # a crate never has it
             if (text := self._find_blob(state)) is None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from labwarden.locate.scoring import wilson
+from labwarden.values.canonical import Row
 
 Verdict = Literal["confirmed", "refuted", "inconclusive"]
 _LEVEL = 0.025
@@ -62,7 +63,7 @@ class Confirmation:
             f"Run again unchanged, {control} did.{left_out}"
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         rates = {
             f"{arm}{name}": value
             for arm, flips in (("", self.flips), ("control_", self.control_flips))
@@ -92,5 +93,5 @@ class StepSearch:
         where = "" if self.index is None else f" at step {self.index} ({self.path})"
         return f"{self.verdict.capitalize()}{where} in {self.run}: {self.evidence}."
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return vars(self) | {"summary": self.summary}

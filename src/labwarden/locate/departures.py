@@ -155,7 +155,7 @@ class Departures:
         rare_p, rare_f = (count[group] for count in self._runs(group[rare], run[rare], group[-1] + 1))
         together = 1 - (rare_p + 0.5) / passes / (rare_f / failures + _BENEFIT)
         strength: Floats = np.maximum(together * rare, _excess(p, passes, f, failures))
-        return strength * (failed & (passes >= FEWEST_PASSES))  # type: ignore[no-any-return]
+        return np.where(failed & (passes >= FEWEST_PASSES), strength, 0.0)
 
     def _runs(self, key: Integers, run: Integers, size: int) -> tuple[Floats, Floats]:
         """For each key, how many passing and how many failed runs have it."""

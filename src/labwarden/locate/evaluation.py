@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from labwarden.locate.scoring import Row, folds_of, hits
 from labwarden.locate.steps import rank_steps
 from labwarden.locate.windows import Integers, lead_agent
 from labwarden.traces import Label, Step, Trace
+from labwarden.values.canonical import Json
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Evaluation:
     #: For each task that ran more than once, how many runs `passed` and how many `failed`.
     outcomes: dict[str, dict[str, int]]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Json]:
         tables = {"pairs": self.pairs, "steps": self.steps, "formulae": self.formulae}
         return vars(self) | {name: [row.to_json() for row in rows] for name, rows in tables.items()}
 
@@ -160,7 +160,7 @@ def _tally(traces: Sequence[Trace]) -> dict[str, dict[str, int]]:
     return {task: {"passed": seen[task, "pass"], "failed": seen[task, "fail"]} for task in repeated}
 
 
-def _by_fault(labelled: Labelled, labels: Mapping[str, Label], methods: Mapping[str, Floats]) -> dict[str, Any]:
+def _by_fault(labelled: Labelled, labels: Mapping[str, Label], methods: Mapping[str, Floats]) -> dict[str, Json]:
     rows: dict[str, list[int]] = defaultdict(list)
     for row, trace in enumerate(labelled.traces):
         if kinds := labels[trace.name].faults:

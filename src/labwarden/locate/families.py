@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from labwarden.locate.columns import Categories, Columns, Numbers
 from labwarden.locate.formulae import Floats
 from labwarden.locate.windows import Integers
+from labwarden.values.canonical import Row
 from labwarden.values.units import magnitude
 
 Kind = Literal["args", "step", "missing", "loop", "order", "result", "error", "position"]
@@ -48,7 +49,7 @@ class Condition:
             number < self.value if self.op == "<" else number > self.value if self.op == ">" else number == self.value
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"field": self.field, "op": self.op, "value": self.value} | ({"unit": self.unit} if self.unit else {})
 
 

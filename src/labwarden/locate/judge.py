@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from labwarden.locate.asking import Asker, NoAnswer, OverCap
 from labwarden.locate.results import SHORT_LIST, Localization, RankedRun
 from labwarden.traces import Step, Trace
 from labwarden.traces.files import as_text
 from labwarden.traces.wording import MESSAGE_TYPES
+from labwarden.values.canonical import Row
 
 CHUNK_CHARACTERS = 24_000
 _ONLY_DATA = (
@@ -100,7 +100,7 @@ def _verdict(run: RankedRun, asker: Asker, chunk: int) -> tuple[int, str]:
         keep = set()
 
 
-def _card(step: Step, hint: str | None, room: int) -> dict[str, Any]:
+def _card(step: Step, hint: str | None, room: int) -> Row:
     texts = {
         "text": step.content,
         "args": as_text(step.args),
@@ -113,9 +113,9 @@ def _card(step: Step, hint: str | None, room: int) -> dict[str, Any]:
     return card | ({"hint": hint} if hint else {})
 
 
-def _chunks(cards: Sequence[dict[str, Any]], most: int) -> list[list[dict[str, Any]]]:
+def _chunks(cards: Sequence[Row], most: int) -> list[list[Row]]:
     """Each chunk takes at least two steps, so that every round leaves fewer."""
-    chunks: list[list[dict[str, Any]]] = [[]]
+    chunks: list[list[Row]] = [[]]
     used = 0
     for card in cards:
         size = len(as_text(card))

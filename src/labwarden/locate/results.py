@@ -12,6 +12,7 @@ import orjson
 from labwarden.locate.confirmation import Confirmation, StepSearch
 from labwarden.locate.families import Condition
 from labwarden.traces import Step, Trace
+from labwarden.values.canonical import Row
 
 SHORT_LIST = 5
 Role = Literal["cause", "symptom", "companion", "lead"]
@@ -69,7 +70,7 @@ class Suspect:
     overall: dict[str, int] | None = None
     within_tasks: dict[str, int] | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         fields = {name: value for name, value in vars(self).items() if name not in ("places", "_claim")}
         return fields | {
             "condition": self.condition and self.condition.to_json(),
@@ -112,8 +113,8 @@ class RankedRun:
         self.agents = [self.agents[at] for at in order]
         self.actions = [self.actions[at] for at in order]
 
-    def to_json(self) -> dict[str, Any]:
-        steps: list[dict[str, Any]] = [
+    def to_json(self) -> Row:
+        steps: list[Row] = [
             {"index": index, "agent": agent, "action": action, "score": score}
             for index, agent, action, score in zip(self.indexes, self.agents, self.actions, self.scores, strict=True)
         ]
@@ -159,7 +160,7 @@ class Localization:
         unknown = f", {self.unknown:,} of unknown outcome" if self.unknown else ""
         return f"{self.failed:,} failed, {self.passed:,} passed{unknown}"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return self._head() | {"runs": [run.to_json() for run in self.runs]}
 
     def _json_pieces(self) -> Iterator[bytes]:
@@ -169,7 +170,7 @@ class Localization:
             yield (b",\n    " if number else b"\n    ") + _dumps(run.to_json())
         yield b"\n  ]\n}\n"
 
-    def _head(self) -> dict[str, Any]:
+    def _head(self) -> Row:
         return {
             "verdict": self.verdict,
             "method": self.method,

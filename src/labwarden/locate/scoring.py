@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from labwarden.locate.formulae import Floats
 from labwarden.locate.windows import Integers
+from labwarden.values.canonical import Json
 
 TOP = (1, 3, 5, 7, 10)
 FOLDS = 10
@@ -34,7 +34,7 @@ class Row:
         runs = 1 / float(weights @ weights)
         return cls(method, [round(100 * mean, 1) for mean in means], [wilson(mean, runs) for mean in means], tuned)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Json]:
         return {
             "method": self.method,
             "top": {str(k): score for k, score in zip(TOP, self.top, strict=True)},

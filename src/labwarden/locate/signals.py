@@ -97,16 +97,17 @@ class _Runs:
     def so_far(self, flags: Mask) -> Integers:
         """How many earlier steps of the run have the flag."""
         earlier: Integers = np.cumsum(flags) - flags
-        return earlier - earlier[self.start]  # type: ignore[no-any-return]
+        earlier -= earlier[self.start]
+        return earlier
 
     def total(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
         return np.bincount(self.run, values.astype(float))[self.run].astype(float)
 
     def first(self, flags: Mask) -> Mask:
-        return flags & (self.so_far(flags) == 0)  # type: ignore[no-any-return]
+        return flags & np.equal(self.so_far(flags), 0)
 
     def last(self, flags: Mask) -> Mask:
-        return flags & (self.so_far(flags) == self.total(flags) - 1)  # type: ignore[no-any-return]
+        return flags & np.equal(self.so_far(flags), self.total(flags) - 1)
 
     def next(self, flags: Mask) -> Mask:
         return np.roll(flags, -1) & (self.position < self.length - 1)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
 from labwarden.trust.secrets import Redactor
+from labwarden.values.canonical import Row
 
 
 @dataclass
@@ -19,14 +19,14 @@ class Account:
     lab: str
     redact: Redactor
     #: Its id, agent, campaign, status, state, input, result, error, contract, parent, and when it started and ended.
-    run: Fields
+    run: Row
     #: As `log --effects` gives them, with `started` and `ended` in seconds, `version` and `usage`.
-    effects: list[Fields]
+    effects: list[Row]
     #: The requests of the run, and those behind the calls that it reused, each with its `decisions`.
-    requests: list[Fields]
+    requests: list[Row]
 
     @property
-    def calls(self) -> list[Fields]:
+    def calls(self) -> list[Row]:
         return [effect for effect in self.effects if effect["kind"] in ("tool", "model")]
 
     @property

@@ -10,9 +10,11 @@ from typing import Any
 
 from labwarden import __version__
 from labwarden.errors import needs_extra
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import AgentNote, ReturnNote
 from labwarden.provenance.account import Account, as_bytes, as_json
 from labwarden.runtime.models.recorded import latest_turn
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 _INTERNAL, _CLIENT = 1, 3
@@ -34,7 +36,7 @@ def _nanoseconds(seconds: float) -> str:
     return str(round(seconds * 1e6) * 1000)
 
 
-def _any_value(value: Any) -> Fields:
+def _any_value(value: Any) -> Row:
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int):
@@ -46,16 +48,16 @@ def _any_value(value: Any) -> Fields:
     return {"stringValue": as_bytes(value if isinstance(value, str) else as_json(value)).decode()}
 
 
-def _attributes(values: Fields) -> list[Fields]:
+def _attributes(values: Row) -> list[Row]:
     return [{"key": key, "value": _any_value(value)} for key, value in values.items() if value is not None]
 
 
-def _text(said: Any) -> list[Fields]:
+def _text(said: Any) -> list[Row]:
     items = said if isinstance(said, list) else [said]
     return [{"type": "text", "content": item if isinstance(item, str) else as_json(item)} for item in items if item]
 
 
-def _message(message: Fields) -> Fields:
+def _message(message: Row) -> Row:
     role, said = message["role"], message.get("content")
     parts = [{"type": "tool_call_response", "response": said}] if role == "tool" else _text(said)
     for file in message.get("files", ()):
@@ -66,7 +68,7 @@ def _message(message: Fields) -> Fields:
     return {"role": role, "parts": parts}
 
 
-def _about_model(entry: Fields, request: Fields, said: Any) -> Fields:
+def _about_model(entry: Mixed, request: Row, said: Any) -> Row:
     """`said` is the reply, or as much as there was of it."""
     name, provider = request.get("model") or entry.get("version") or "", entry.get("provider")
     prefix, _, rest = name.partition(":")
@@ -100,20 +102,20 @@ class _Trace:
     def __init__(self, account: Account) -> None:
         self._account = account
         self._id = _identifier(16, account.lab, account.run["id"])
-        self.spans: list[Fields] = []
-        self._events = defaultdict[str, list[Fields]](list)
+        self.spans: list[Row] = []
+        self._events = defaultdict[str, list[Row]](list)
         for request in account.requests:
             for decision in request["decisions"] if request["run"] == account.run["id"] else ():
                 about = {f"labwarden.{key}": decision[key] for key in ("by", "verdict", "reason", "edit", "record")}
                 event = {"name": "labwarden.decision", "timeUnixNano": _nanoseconds(decision["at"])}
                 self._events[request["path"]].append({**event, "attributes": _attributes(about)})
 
-    def _add(self, path: str, subject: str, span: tuple[float, float], about: Fields, error: Fields | None) -> None:
+    def _add(self, path: str, subject: str, span: tuple[float, float], about: Row, error: Mixed | None) -> None:
         run, operation, scope = self._account.run, about["gen_ai.operation.name"], path.rpartition("/")[0]
         # What a fork reused happened before the fork began.
         start, end = (max(moment, run["started"]) for moment in span)
         about = {**about, "gen_ai.conversation.id": run["id"], "error.type": error and error["kind"]}
-        status: Fields = {"code": _ERROR, "message": as_bytes(error["message"]).decode()} if error else {}
+        status: Row = {"code": _ERROR, "message": as_bytes(error["message"]).decode()} if error else {}
         self.spans.append(
             {
                 "traceId": self._id,
@@ -145,17 +147,17 @@ class _Trace:
             scope = call["path"]
             while scope := scope.rpartition("/")[0]:
                 latest[scope] = max(latest[scope], call["ended"] or last)
-        for (path, kind), note in journal.notes.items():
-            if kind == "agent":
-                end = journal.notes.get((path, "return"), {"at": last})
-                span, error = (note["at"], max(end["at"], latest[path])), self._account.redact(end.get("error"))
-                about = {"gen_ai.agent.name": note["agent"], "labwarden.path": path, "labwarden.role": note["role"]}
-                self._add(path, note["agent"], span, invoked | about, error)
+        for note in journal.notes_of(AgentNote):
+            end = journal.note(path := note["path"], ReturnNote)
+            span = note["at"], max(end["at"] if end else last, latest[path])
+            about = {"gen_ai.agent.name": note["agent"], "labwarden.path": path, "labwarden.role": note["role"]}
+            self._add(path, note["agent"], span, invoked | about, self._account.redact(end and end.get("error")))
 
-    def add_call(self, call: Fields) -> None:
+    def add_call(self, call: Row) -> None:
         if call["kind"] == "model":
             journal = self._account.journal
-            entry = journal.recorded(call["path"]) or {}
+            entry = journal.recorded(call["path"])
+            assert entry is not None
             said = plain(journal.unpack(entry.get("partial", entry.get("result"))))
             about = _about_model(entry, *self._account.redact([latest_turn(journal, entry), said]))
         else:
@@ -170,7 +172,7 @@ class _Trace:
         self._add(call["path"], subject, (call["started"], call["ended"] or call["started"]), about, error)
 
 
-def _export(account: Account) -> Fields:
+def _export(account: Account) -> Row:
     trace = _Trace(account)
     trace.add_agents()
     for call in account.calls:

@@ -6,10 +6,11 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import quote
 
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.provenance.account import Account, as_bytes, as_json
 from labwarden.provenance.graph.builder import causal_graph
 from labwarden.provenance.graph.model import Graph, Node
+from labwarden.values.canonical import Row
 
 _ENTITIES = ("file", "source", "reason")
 _CALL_FIELDS = ("tool", "version", "effect", "status", "error", "reused", "rehearsed", "edited", "walltime_s")
@@ -27,21 +28,21 @@ def _name(prefix: str, local: str) -> str:
     return f"{prefix}:{quote(as_bytes(local))}"
 
 
-def _type(name: str) -> Fields:
+def _type(name: str) -> Row:
     return {"prov:type": {"$": name, "type": "xsd:QName"}}
 
 
 class _Document:
     def __init__(self, account: Account) -> None:
         self._account = account
-        self.records = defaultdict[str, dict[str, Fields]](dict)
+        self.records = defaultdict[str, dict[str, Row]](dict)
         self._root = _name("run", account.run["agent"])
 
-    def _add(self, kind: str, name: str, attributes: Fields) -> str:
+    def _add(self, kind: str, name: str, attributes: Row) -> str:
         self.records[kind].setdefault(name, {}).update({k: v for k, v in attributes.items() if v is not None})
         return name
 
-    def _relate(self, kind: str, about: Fields | None = None, /, **ends: str) -> None:
+    def _relate(self, kind: str, about: Row | None = None, /, **ends: str) -> None:
         name = f"_:{kind}{len(self.records[kind])}"
         self._add(kind, name, {f"prov:{role}": end for role, end in ends.items()} | (about or {}))
 
@@ -95,7 +96,7 @@ class _Document:
             ends = {cause: _name("run", edge.source), effect: _name("run", edge.target)}
             self._relate(kind, {"lw:relation": edge.relation, "lw:inferred": edge.inferred}, **ends)
 
-    def add_call(self, call: Fields) -> None:
+    def add_call(self, call: Row) -> None:
         times = {"prov:startTime": timestamp(call["started"]), "prov:endTime": call["ended"] and call["timestamp"]}
         about = {f"lw:{key}": call[key] for key in (*_CALL_FIELDS, *_MARKS)} | {"lw:cost": as_json(call["cost"])}
         about["lw:changed"] = as_json(call["changed"]) if call["changed"] else None

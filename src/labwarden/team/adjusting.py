@@ -13,7 +13,7 @@ from labwarden.runtime.revisions import revision
 from labwarden.team import recording
 from labwarden.team.plans import Plan, Step
 from labwarden.team.preferences import Rule, rules_for
-from labwarden.team.space import Args
+from labwarden.team.space import Args, Blocked
 from labwarden.values.encoding import encode_loosely
 
 
@@ -41,7 +41,7 @@ def _reader(tool: Tool[Any], fed: Container[str]) -> Callable[[Args], Args]:
 
 
 def apply_to(
-    rules: Sequence[Rule], tool: Tool[Any], step: Step, blocked: Container[tuple[str, str, Any]] = ()
+    rules: Sequence[Rule], tool: Tool[Any], step: Step, blocked: Container[Blocked] = ()
 ) -> tuple[Step, list[str]]:
     """The step after the rules, and a sentence for each rule that changed or could not change it."""
     read, adjusted, by, said = _reader(tool, step.inputs), dict(step.args), dict[str, str](), []

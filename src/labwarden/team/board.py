@@ -12,12 +12,14 @@ from pydantic import Field, StringConstraints
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import CardRecord
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.parts import Author
+from labwarden.ledger.records import timestamp
 from labwarden.team import recording
 from labwarden.team.space import Args
 from labwarden.team.validation import Data, read
 from labwarden.trust.contract import Names
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -87,7 +89,7 @@ class _Ranks:
 
 def cards(chain: LabChain, board: str | None = None) -> list[Card]:
     """Open cards first: the ranked ones, then the rest by score."""
-    found: dict[str, Fields] = {}
+    found: dict[str, Row] = {}
     ranks: defaultdict[str, _Ranks] = defaultdict(_Ranks)
     for data in chain.of_kind(CardRecord):
         when = timestamp(data["at"])
@@ -121,7 +123,7 @@ def find(chain: LabChain, wanted: str) -> Card:
     return matches[0]
 
 
-def add(chain: LabChain, author: Fields, given: Mapping[str, Any]) -> Card:
+def add(chain: LabChain, author: Author, given: Mapping[str, Any]) -> Card:
     """A title is posted once to a board, so what was dismissed stays so. A person may mend a card not taken."""
     posting = read(Posting, given, "The card")
     with chain.store.transaction():
@@ -137,7 +139,7 @@ def add(chain: LabChain, author: Fields, given: Mapping[str, Any]) -> Card:
     return find(chain.refresh(), card_id)
 
 
-def change(chain: LabChain, author: Fields, wanted: str, given: Mapping[str, Any]) -> Card:
+def change(chain: LabChain, author: Author, wanted: str, given: Mapping[str, Any]) -> Card:
     changes = read(Triage, given, "The change to the card").model_dump(exclude_unset=True)
     with chain.store.transaction():
         card = find(chain.refresh(), wanted)
@@ -148,7 +150,7 @@ def change(chain: LabChain, author: Fields, wanted: str, given: Mapping[str, Any
     return find(chain.refresh(), card.id)
 
 
-def _defer_to_people(card: Card, changes: Fields) -> None:
+def _defer_to_people(card: Card, changes: Row) -> None:
     """An agent may finish an open card, but not overrule how a person triaged it."""
     for entry in card.history:
         for name in (changes.keys() & entry["set"].keys()) - {"note"}:

@@ -19,11 +19,11 @@ from labwarden.trust.bounds import Misfit, fit_bounds
 from labwarden.trust.contract import Bounds
 from labwarden.trust.edits import read_edit
 from labwarden.trust.requests import Request
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
 
-def terms(tools: Sequence[Provider], goal: Goal | None) -> dict[str, Any]:
+def terms(tools: Sequence[Provider], goal: Goal | None) -> Row:
     """What a plan's request carries for `check`, as a call's request carries its tool's schema and bounds."""
     scope = current_scope("team.review")
     operator, offers = Actor("operator", "operator", scope.actor), {}

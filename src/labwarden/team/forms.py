@@ -21,6 +21,7 @@ from labwarden.trust.channels import check_email, no_mail_channel
 from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import read_narrowing
 from labwarden.trust.schedule import Window
+from labwarden.values.canonical import Row
 from labwarden.values.typed import branches, read_as
 from labwarden.values.units import Unit, show
 
@@ -49,7 +50,7 @@ class Form(Data):
                 raise FieldProblems({name: str(error)}) from None
         return form
 
-    def narrowing(self) -> dict[str, Any]:
+    def narrowing(self) -> Row:
         """The rules that this form adds for its run, as `lw.narrow` takes them."""
         return {}
 
@@ -62,7 +63,7 @@ class Form(Data):
 
 
 @functools.cache
-def _schema_of(form: type[Form]) -> dict[str, Any]:
+def _schema_of(form: type[Form]) -> Row:
     return form.model_json_schema(by_alias=False)
 
 
@@ -111,7 +112,7 @@ class TaskForm(Form):
     """An email address to tell of the run's requests, alarms and end."""
 
     @classmethod
-    def model_json_schema(cls, *given: Any, **named: Any) -> dict[str, Any]:
+    def model_json_schema(cls, *given: Any, **named: Any) -> Row:
         """With this facility's guardrails, so that a person sees them before breaking one."""
         schema = super().model_json_schema(*given, **named)
         guardrails = {
@@ -172,7 +173,7 @@ class TaskForm(Form):
     def _email(cls, address: str | None) -> str | None:
         return check_email(address.strip()) if address and address.strip() else None
 
-    def narrowing(self) -> dict[str, Any]:
+    def narrowing(self) -> Row:
         """Binds the arguments `temperature`, `pressure` and `destination` of every tool that has them."""
         limits = {
             "temperature": [show(end, "K") for end in self.temperature_range],

@@ -6,13 +6,13 @@ import re
 import weakref
 from collections.abc import Iterable
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import ClaimRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Author
 from labwarden.runtime.effects.questions import ask
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.team import recording
@@ -122,29 +122,30 @@ async def track_record(tool: str) -> TrackRecord:
         if journal not in _other_runs:
             _other_runs[journal] = _real_calls(islice(recording.other_journals(chain, journal.run), _RECENT_RUNS))
         calls = _other_runs[journal].get(tool, []) + _real_calls([journal]).get(tool, [])
-        totals: dict[str, Any] = {
-            "steps": len(calls),
-            "succeeded": sum(ok for ok, _ in calls),
-            "seconds": sum(s for _, s in calls),
-        }
-        if not calls:  # an agent that carries out steps is no call, and only claims count it
-            totals = {name: sum(outcome[name] for outcome in past) for name in totals}
-        return TrackRecord(claims=[(outcome["confidence"], outcome["held"]) for outcome in past], **totals)
+        # An agent that carries out steps is no call, and only claims count it.
+        claimed = [(claim["steps"], claim["succeeded"], claim["seconds"]) for claim in past]
+        parts = [(1, int(ok), seconds) for ok, seconds in calls] or claimed
+        return TrackRecord(
+            claims=[(claim["confidence"], claim["held"]) for claim in past],
+            steps=sum(part[0] for part in parts),
+            succeeded=sum(part[1] for part in parts),
+            seconds=sum(part[2] for part in parts),
+        )
 
     return await recording.look_up("track_record", {"tool": tool}, read)
 
 
 async def record_claim(tool: str, confidence: float, held: bool, steps: int, succeeded: int, seconds: float) -> None:
     """Whether a recommendation's claim held, and how its plan's steps went."""
-    counts = {"steps": steps, "succeeded": succeeded, "seconds": seconds}
-    outcome = {"tool": tool, "confidence": confidence, "held": held, **counts}
+    claim: ClaimRecord = {"kind": "claim", "tool": tool, "confidence": confidence, "held": held}
+    claim |= {"steps": steps, "succeeded": succeeded, "seconds": seconds}
     campaign = current_scope("team.claim").session.journal.campaign
 
-    def write(chain: LabChain, author: Fields) -> None:
+    def write(chain: LabChain, author: Author) -> None:
         if not any(record["call"] == author["call"] for record in chain.of_kind(ClaimRecord)):  # after a crash
-            chain.tell({"kind": "claim", **outcome, "campaign": campaign, **author})
+            chain.tell({**claim, "campaign": campaign, **author})
 
-    await recording.post("claim", outcome, write)
+    await recording.post("claim", {name: value for name, value in claim.items() if name != "kind"}, write)
 
 
 def _readings(given: str | float, unit: str) -> list[str]:

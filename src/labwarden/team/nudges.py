@@ -15,6 +15,7 @@ from labwarden.runtime.revisions import revision
 from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data, FieldProblems, InvalidFields
 from labwarden.trust.contract import Amount, Count, Names
+from labwarden.values.canonical import Row
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _OUTWARD = {"above": math.inf, "below": -math.inf}
@@ -102,7 +103,7 @@ class Nudge(Data):
         return [f"{name}: {text or 'none'}" for name, text in said.items() if text is not None]
 
 
-def form_schema() -> dict[str, Any]:
+def form_schema() -> Row:
     """As a person may write a nudge. `Nudge`'s own schema is what a model is asked for, and so is in digests."""
     schema = Nudge.model_json_schema()
     penalize, adapt_above = schema["properties"]["penalize"], schema["properties"]["adapt_above"]

@@ -11,10 +11,12 @@ from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from labwarden.errors import suggest
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import ValueNote, ValueType
 from labwarden.team.recording import fingerprint
 from labwarden.team.space import Args
 from labwarden.team.validation import Data, FieldProblems
 from labwarden.trust.contract import Amount, Names, Range
+from labwarden.values.canonical import Json, Row
 from labwarden.values.cel import Condition
 from labwarden.values.decoding import plain
 
@@ -138,12 +140,11 @@ def diff(old: Plan, new: Plan) -> list[str]:
     return lines + _changes("", before, after)
 
 
-def notes_of(journal: Journal, kind: str) -> list[Any]:
-    found = (item for item in journal.items if item["kind"] == "note" and item["type"] == kind)
-    return [plain(journal.unpack(item["result"])) for item in found]
+def notes_of(journal: Journal, kind: ValueType) -> list[Json]:
+    return [plain(journal.unpack(note["result"])) for note in journal.notes_of(ValueNote) if note["type"] == kind]
 
 
-def versions_in(journal: Journal) -> list[dict[str, Any]]:
+def versions_in(journal: Journal) -> list[Row]:
     """Each version of each plan of a run, oldest first, with its diff from the one before."""
     critiques = {(said["name"], said["version"]): said for said in notes_of(journal, "critique")}
     approvals = {(said["name"], said["version"]) for said in notes_of(journal, "approved")}

@@ -7,26 +7,29 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from labwarden.errors import BadInput, suggest
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.lab import FreezeRecord, PinRecord
+from labwarden.ledger.kinds.lab import DecisionRecord, FreezeRecord, PinRecord, PreferenceRecord
 from labwarden.ledger.reading import find_request
-from labwarden.ledger.records import Fields, Record, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.team import recording
 from labwarden.team.plans import notes_of
 from labwarden.team.space import Args, is_number
 from labwarden.team.validation import Data, InvalidFields
 from labwarden.trust.edits import schema_problem
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 from labwarden.values.packing import unpack
 from labwarden.values.typed import read_as
 
 REPEATS = 3  # separate edits to one value that make a proposed preference
+
+State = Literal["proposed", "accepted", "removed"]
 
 
 class Preference(Data):
@@ -37,7 +40,7 @@ class Preference(Data):
     """The arguments that make a call a like case. A preference has none."""
     set: Args = {}
     version: int = 0
-    state: Literal["proposed", "accepted", "removed"] = "proposed"
+    state: State = "proposed"
     in_force: Args | None = None
     """What later runs apply: the version last accepted, which a newer proposal does not replace."""
     runs: list[str] = []
@@ -48,10 +51,10 @@ class Preference(Data):
     def text(self) -> str:
         return f"{self.tool}: use {_pairs(self.set)}" + (f" where {_pairs(self.when)}" if self.when else "")
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {**self.model_dump(), "text": self.text}
 
-    def withdraw(self, data: Fields) -> None:
+    def withdraw(self, data: PreferenceRecord) -> None:
         """Drop one version: a proposal if it was `declined`, or else the one in force."""
         changes = plain(data["set"])
         if data["state"] == "declined":
@@ -61,7 +64,7 @@ class Preference(Data):
         elif self.in_force == changes:
             self.advance("removed", changes, data, data.get("reason"))
 
-    def advance(self, state: Any, changes: Args, data: Fields, why: str | None) -> None:
+    def advance(self, state: State, changes: Args, data: PreferenceRecord | DecisionRecord, why: str | None) -> None:
         self.version, self.state, self.set, self.runs = self.version + 1, state, changes, []
         self.in_force = {"accepted": changes, "removed": None}.get(state, self.in_force)
         about = {"by": data["by"], "timestamp": timestamp(data["at"]), "why": why}
@@ -80,8 +83,8 @@ def _still_in_force(entry: Preference, frozen: Mapping[str, Args]) -> list[str]:
 class _Edit(NamedTuple):
     tool: str
     argument: str
-    was: Any
-    now: Any
+    was: Json
+    now: Json
 
 
 def preference_id(tool: str, when: Args, arguments: Sequence[str]) -> str:
@@ -89,7 +92,7 @@ def preference_id(tool: str, when: Args, arguments: Sequence[str]) -> str:
     return recording.fingerprint([tool, like, sorted(arguments)]).partition(":")[2][:8]
 
 
-def _was_taken(chain: LabChain, request: Fields, edit: Fields) -> bool:
+def _was_taken(chain: LabChain, request: Row, edit: Row) -> bool:
     """A plan's edit is checked as it is typed. Under the first release, only the run's Critic could say no."""
     details, shown = request.get("details"), request["args"]
     if not isinstance(details, dict) or "critique" not in details or "editable" in details:
@@ -102,7 +105,7 @@ def _was_taken(chain: LabChain, request: Fields, edit: Fields) -> bool:
     return not any(found["blocking"] and found["step"] for found in findings)
 
 
-def _edits_in(chain: LabChain, decision: Fields) -> tuple[str, list[_Edit]]:
+def _edits_in(chain: LabChain, decision: DecisionRecord) -> tuple[str, list[_Edit]]:
     request = plain(unpack(find_request(chain.store, decision["request"])[0].data, chain.store.blob))
     edit, pairs = plain(decision["edit"]), []
     offer = request["options"][decision["pick"] - 1] if decision.get("pick") else request
@@ -123,14 +126,13 @@ class _Learner:
         #: By campaign, the entries as they were when its learning was frozen.
         self.frozen: dict[str, dict[str, Preference]] = {}
         self._repeats: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-        for record in self._relevant():
-            getattr(self, f"_{record.kind}")(record.data)
-
-    def _relevant(self) -> Iterator[Record]:
-        for record in self.chain.records:
-            is_edit = record.kind == "decision" and record.data.get("edit") and record.data["outcome"] == "approved"
-            if is_edit or record.kind in ("preference", "freeze"):
-                yield record
+        for data in (record.data for record in chain.records):
+            if data["kind"] == "preference":
+                self._preference(data)
+            elif data["kind"] == "freeze":
+                self._freeze(data)
+            elif data["kind"] == "decision" and data.get("edit") and data["outcome"] == "approved":
+                self._decision(data)
 
     def _entry(self, tool: str, when: Args, changes: Args) -> Preference:
         key = preference_id(tool, when, list(changes))
@@ -140,13 +142,13 @@ class _Learner:
         )
         return self.preferences[key]
 
-    def _freeze(self, data: Fields) -> None:
+    def _freeze(self, data: FreezeRecord) -> None:
         if data["frozen"]:
             self.frozen.setdefault(data["campaign"], copy.deepcopy(self.preferences))
         else:
             self.frozen.pop(data["campaign"], None)
 
-    def _preference(self, data: Fields) -> None:
+    def _preference(self, data: PreferenceRecord) -> None:
         changes, state = plain(data["set"]), data["state"]
         key = preference_id(data["tool"], plain(data["when"]), list(changes))
         if state != "accepted":
@@ -156,11 +158,12 @@ class _Learner:
                 if key in entries:
                     entries[key].withdraw(data)
             return
-        self._entry(data["tool"], plain(data["when"]), changes).advance(state, changes, data, data.get("reason"))
+        entry = self._entry(data["tool"], plain(data["when"]), changes)
+        entry.advance("accepted" if state == "accepted" else "removed", changes, data, data.get("reason"))
         for snapshot in self.frozen.values() if state == "removed" else ():  # the first release removed every version
             snapshot.pop(key, None)
 
-    def describe(self, entry: Preference) -> dict[str, Any]:
+    def describe(self, entry: Preference) -> Row:
         """With, by frozen campaign, the other version that it keeps in force."""
         kept = {
             campaign: entries[entry.id].in_force for campaign, entries in self.frozen.items() if entry.id in entries
@@ -168,7 +171,7 @@ class _Learner:
         frozen = {campaign: changes for campaign, changes in kept.items() if changes and changes != entry.in_force}
         return {**entry.to_json(), "frozen": frozen, "notes": _still_in_force(entry, frozen)}
 
-    def _decision(self, data: Fields) -> None:
+    def _decision(self, data: DecisionRecord) -> None:
         campaign, edits = _edits_in(self.chain, data)
         for tool, argument, was, now in () if campaign in self.frozen else edits:
             correction = self._propose(tool, {argument: was}, {argument: now}, data, data.get("reason"))
@@ -178,7 +181,7 @@ class _Learner:
             if len(seen) >= REPEATS:
                 self._propose(tool, {}, {argument: now}, data, f"it was edited to this {len(seen)} times")
 
-    def _propose(self, tool: str, when: Args, changes: Args, data: Fields, why: str | None) -> Preference:
+    def _propose(self, tool: str, when: Args, changes: Args, data: DecisionRecord, why: str | None) -> Preference:
         preference = self._entry(tool, when, changes)
         if preference.set != changes or preference.state == "removed":
             preference.advance("proposed", changes, data, why)
@@ -189,7 +192,7 @@ def preferences(chain: LabChain) -> list[Preference]:
     return list(_Learner(chain).preferences.values())
 
 
-def described(chain: LabChain) -> list[dict[str, Any]]:
+def described(chain: LabChain) -> list[Row]:
     learner = _Learner(chain)
     return [learner.describe(entry) for entry in learner.preferences.values()]
 
@@ -198,7 +201,7 @@ def frozen_campaigns(chain: LabChain) -> list[str]:
     return [name for name, on in {r["campaign"]: r["frozen"] for r in chain.of_kind(FreezeRecord)}.items() if on]
 
 
-def find(chain: LabChain, wanted: str) -> dict[str, Any]:
+def find(chain: LabChain, wanted: str) -> Row:
     known = described(chain)
     matches = [entry for entry in known if wanted and entry["id"].startswith(wanted)]
     if len(matches) != 1:

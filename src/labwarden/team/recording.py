@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from labwarden.errors import BadInput, Refused
 from labwarden.execute.outcome import describe_error
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import Author
+from labwarden.ledger.kinds.run import OutcomeFields, ValueType
 from labwarden.ledger.reading import listed_runs
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls import delays
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.trust.lab_chain import LabChain
@@ -25,7 +26,7 @@ def fingerprint(value: Any) -> str:
 
 
 async def _effect(kind: str, name: str, args: Mapping[str, Any], work: Callable[[Call], Any]) -> Any:
-    async def perform(call: Call) -> Fields:
+    async def perform(call: Call) -> OutcomeFields:
         try:
             return call.session.success(encode(await work(call)))
         except BadInput as error:
@@ -55,7 +56,7 @@ async def compute(name: str, function: Callable[..., T], *args: Any) -> T:
     return result
 
 
-async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fields], T]) -> T | None:
+async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Author], T]) -> T | None:
     """Write to the lab chain, signed as this agent. A rehearsal writes nothing, and gives None."""
 
     async def work(call: Call) -> T | None:
@@ -64,7 +65,11 @@ async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Fi
             return None
         while await delays.while_halted(call):
             pass
-        author = {"by": f"agent:{call.scope.actor.name}", "via": "agent", "call": f"{session.journal.run}/{call.path}"}
+        author: Author = {
+            "by": f"agent:{call.scope.actor.name}",
+            "via": "agent",
+            "call": f"{session.journal.run}/{call.path}",
+        }
         return write(session.chain, author)
 
     written: T | None = await _effect("post", name, args, work)
@@ -76,6 +81,6 @@ def other_journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
     return (Journal.load(chain.store, run.id) for run in reversed(listed_runs(chain.store)) if run.id != without)
 
 
-def note(kind: str, value: Any) -> None:
+def note(kind: ValueType, value: Any) -> None:
     """Put a value in the run's record for people and fronts to read."""
     current_scope(f"team.{kind}").note(kind, {"result": encode(value)})

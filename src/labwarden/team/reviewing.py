@@ -16,8 +16,9 @@ from labwarden.team.nudges import amounts
 from labwarden.team.plans import Plan, Step, diff, plan_lines
 from labwarden.team.roles.critic import Critique, Provider, critic
 from labwarden.team.roles.planner import apply_preferences, revise
-from labwarden.team.space import Candidate, Goal
+from labwarden.team.space import Blocked, Candidate, Goal
 from labwarden.team.validation import read
+from labwarden.values.canonical import Row
 
 _MOST_REVISIONS = 5
 
@@ -55,7 +56,7 @@ class Review:
     async def mend(self, plan: Plan, critique: Critique | None = None) -> tuple[Plan, Critique, list[str]]:
         """A version with nothing blocking, its critique, and what was found on the way. Or else `Refused`."""
         critique, found = critique or await self.critique(plan), list[str]()
-        blocked: list[tuple[str, str, Any]] = []
+        blocked: list[Blocked] = []
         for _ in range(_MOST_REVISIONS):
             if not critique.blocking:
                 break
@@ -73,9 +74,7 @@ class Review:
             raise Refused("plan", _why_not(plan, critique))
         return plan, critique, found
 
-    async def _revise(
-        self, plan: Plan, critique: Critique, blocked: Sequence[tuple[str, str, Any]]
-    ) -> tuple[Plan, list[str]]:
+    async def _revise(self, plan: Plan, critique: Critique, blocked: Sequence[Blocked]) -> tuple[Plan, list[str]]:
         """What the Planner adds or mends follows the board and the preferences, as its first draft did."""
         permitted = list(self._permitted())
         revised = await revise(plan, critique, self.tools, self.goal, permitted)
@@ -163,7 +162,7 @@ def true_of(plan: Plan, grounding: Grounding) -> Grounding:
     return grounding.model_copy(update={"assumptions": others + adjusting.followed_in(plan)})
 
 
-def _past_limits(plan: Plan, critique: Critique) -> list[tuple[str, str, Any]]:
+def _past_limits(plan: Plan, critique: Critique) -> list[Blocked]:
     steps = {step.id: step for step in plan.steps}
     found = [(steps[f.step], name) for f in critique.blocking if f.kind == "limit" and f.step for name in f.fix]
     return [(step.tool, name, step.args.get(name)) for step, name in found]
@@ -171,7 +170,7 @@ def _past_limits(plan: Plan, critique: Critique) -> list[tuple[str, str, Any]]:
 
 def _details(
     before: Plan, plan: Plan, critique: Critique, grounding: Grounding | None, said: list[str], found: list[str]
-) -> dict[str, Any]:
+) -> Row:
     changes = diff(before, plan)
     text = [*said, *found]
     text += [f"changes from v{before.version}:", *(f"  {line}" for line in changes)] if changes else []

@@ -17,6 +17,8 @@ from labwarden.team.validation import Data
 from labwarden.trust.contract import Amount
 
 Args = dict[str, Any]
+#: A tool, one of its arguments, and a value that a limit forbids there.
+Blocked = tuple[str, str, object]
 #: Turns a tool's arguments into the numbers that the surrogate learns from.
 Features = Callable[[Args], Mapping[str, float]]
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, Refused, ToolFailed
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import NudgeRecord
 from labwarden.runtime.effects.knobs import knob
 from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.effects.questions import ask, propose
@@ -19,6 +20,7 @@ from labwarden.team.plans import Plan
 from labwarden.team.roles.critic import budget_left, cost_of, critic
 from labwarden.team.roles.planner import step_for
 from labwarden.team.space import Observation
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import decode
 
 if TYPE_CHECKING:
@@ -53,9 +55,9 @@ class Steering:
     async def listen(self) -> None:
         """A nudge that cannot be used, or whose schedule is denied, leaves the last schedule in force."""
 
-        def read(call: Call) -> list[Any]:
-            records = call.session.chain.about(call.session.journal.run)
-            return [record.data["nudge"] for record in records if record.kind == "nudge"][self.heard :]
+        def read(call: Call) -> list[Json]:
+            sent = call.session.chain.of_kind(NudgeRecord, call.session.journal.run)
+            return [record["nudge"] for record in sent[self.heard :]]
 
         while news := await recording.look_up("nudges", {"after": self.heard}, read):
             self.heard += len(news)
@@ -114,7 +116,7 @@ class Steering:
                 study.schedule = approved
                 return
 
-    async def _describe(self, schedule: Schedule, said: list[str]) -> dict[str, Any]:
+    async def _describe(self, schedule: Schedule, said: list[str]) -> Row:
         study = self.study
         usable = {unit: max(0, amount - study.spent[unit]) for unit, amount in schedule.usable.items()}
         shares = {"any candidate": 1.0}

@@ -44,7 +44,7 @@ class InvalidFields(BadInput):
         super().__init__("\n".join([f"{what} is not valid, so nothing was done. Correct:", *lines]))
         self.what, self.fields = what, dict(fields)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.what, self.fields)
 
 

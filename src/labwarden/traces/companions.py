@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.traces.detect import looks_like_json, naming, records_of
@@ -14,6 +13,7 @@ from labwarden.traces.formats.chat import split_role
 from labwarden.traces.model import Outcome, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.tables import Table
+from labwarden.values.canonical import Json, Row
 
 _NAME_COLUMNS = ("run", "instance_id", "id", "task")
 _OUTCOME_COLUMNS = ("outcome", "resolved", "passed")
@@ -87,7 +87,7 @@ def _keys(trace: Trace) -> list[str]:
     return [as_name(key) for key in (trace.id, trace.name, trace.task) if key]
 
 
-def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | None, Any]]:
+def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | None, Json]]:
     if looks_like_json(file):
         return records_of(file)
     table = Table.find(file, lambda header: bool({*header} & {*_NAME_COLUMNS} and {*header} & {*wanted}))
@@ -96,11 +96,11 @@ def _records(file: TraceFile, wanted: Sequence[str]) -> Iterator[tuple[int | Non
     return ((line, dict(zip(table.header, cells, strict=True))) for line, cells in table.rows())
 
 
-def _name(record: dict[str, Any]) -> str:
+def _name(record: Row) -> str:
     return as_name(record[next((key for key in _NAME_COLUMNS if key in record), "run")])
 
 
-def _stated_outcomes(file: TraceFile) -> Iterator[tuple[int | None, str, Any]]:
+def _stated_outcomes(file: TraceFile) -> Iterator[tuple[int | None, str, Json]]:
     for line, record in _records(file, _OUTCOME_COLUMNS):
         with naming(file, line, "an entry"):
             resolved = record.get("resolved_ids", record.get("resolved"))
@@ -115,7 +115,7 @@ def _stated_outcomes(file: TraceFile) -> Iterator[tuple[int | None, str, Any]]:
                     yield line, name, value["resolved"] if isinstance(value, dict) else value
 
 
-def _label(record: dict[str, Any]) -> tuple[str, Label]:
+def _label(record: Row) -> tuple[str, Label]:
     if "root_cause" in record:  # AgentRx, which counts steps from 1
         failures = {str(failure["failure_id"]): failure for failure in record["failures"]}
         cause = failures[str(record["root_cause"]["failure_id"])]
@@ -127,14 +127,14 @@ def _label(record: dict[str, Any]) -> tuple[str, Label]:
     return _name(record), Label(step, agent, labelled_by, tuple(map(_step_number, others)), tuple(map(str, faults)))
 
 
-def _step_number(value: Any) -> int:
+def _step_number(value: Json) -> int:
     step = float(str(value).replace(",", "."))
     if not step.is_integer():
         raise ValueError(f"step {step} is not a whole number")
     return int(step)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: Json) -> list[Json]:
     """A JSON list, or a cell with spaces between its items."""
     return value if isinstance(value, list) else as_text(value).split()
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.traces.files import TraceFile
@@ -15,9 +14,10 @@ from labwarden.traces.formats import chat, coding, otlp, plain
 from labwarden.traces.formats.spans import read_spans
 from labwarden.traces.model import Trace
 from labwarden.traces.tables import Table
+from labwarden.values.canonical import Json, Row
 
-RunReader = Callable[[dict[str, Any], TraceFile, int | None], Trace]
-Records = Iterable[tuple[int | None, Any]]
+RunReader = Callable[[Row, TraceFile, int | None], Trace]
+Records = Iterable[tuple[int | None, Json]]
 
 _JSON_START = re.compile(rb'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
 _FORMATS = (
@@ -34,7 +34,7 @@ def looks_like_json(file: TraceFile) -> bool:
     return bool(_JSON_START.match(file.utf8))
 
 
-def records_of(file: TraceFile) -> Iterator[tuple[int | None, Any]]:
+def records_of(file: TraceFile) -> Iterator[tuple[int | None, Json]]:
     """The records of a JSON Lines file with their lines, or those of a JSON array or single object."""
     if file.is_json_lines():
         return file.rows()
@@ -108,7 +108,7 @@ def _read_records(file: TraceFile, records: Records) -> list[Trace]:
     raise file.bad(f"not a trace format that labwarden knows. {_FORMATS}", line or 1)
 
 
-def _run_reader(record: dict[str, Any]) -> RunReader | None:
+def _run_reader(record: Row) -> RunReader | None:
     if "traj" in record:
         return chat.read_tau_bench
     if "trajectory" in record:

@@ -9,12 +9,12 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 from unicodedata import normalize
 
 import orjson
 
 from labwarden.errors import BadInput
+from labwarden.values.canonical import Json, Row
 from labwarden.values.text import decode_text
 
 MEGABYTE = 2**20
@@ -45,7 +45,7 @@ class TraceFile:
     def lines(self) -> Iterator[tuple[int, bytes]]:
         return enumerate(io.BytesIO(self.utf8), 1)
 
-    def rows(self) -> Iterator[tuple[int, Any]]:
+    def rows(self) -> Iterator[tuple[int, Json]]:
         """The values of a JSON Lines file, each with its line."""
         return ((number, self.parse(line, number)) for number, line in self.lines() if not line.isspace())
 
@@ -61,7 +61,7 @@ class TraceFile:
             return self.suffix in (".jsonl", ".ndjson") and len(first.strip()) > 1
         return True
 
-    def parse(self, text: bytes, line: int = 1) -> Any:
+    def parse(self, text: bytes, line: int = 1) -> Json:
         if len(text) > LARGEST_DOCUMENT:
             raise self.bad(
                 f"one JSON value is over the limit of {LARGEST_DOCUMENT // MEGABYTE} MB. "
@@ -113,14 +113,14 @@ class TraceFile:
         return self.bad(f"is over the limit of {LARGEST_FILE // MEGABYTE} MB a file. Split it, and name the folder.")
 
 
-def parse_json(text: bytes | str) -> Any:
+def parse_json(text: bytes | str) -> Json:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         return json.loads(text)  # Python writes NaN and Infinity, which only it reads back
 
 
-def json_or_text(value: Any) -> Any:
+def json_or_text(value: Json) -> Json:
     """Arguments and results often travel as JSON inside a string."""
     if not isinstance(value, str):
         return value
@@ -130,7 +130,7 @@ def json_or_text(value: Any) -> Any:
         return value
 
 
-def as_text(value: Any) -> str:
+def as_text(value: Json) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     try:
@@ -139,11 +139,11 @@ def as_text(value: Any) -> str:
         return "(nested too deeply to show)"
 
 
-def as_name(value: Any) -> str:
+def as_name(value: Json) -> str:
     """Names that look the same are the same, whichever way an editor composed their accents."""
     return normalize("NFC", value if type(value) is str else as_text(value)).strip()
 
 
-def as_arguments(value: Any) -> dict[str, Any] | None:
+def as_arguments(value: Json) -> Row | None:
     value = json_or_text(value)
     return value if value is None or isinstance(value, dict) else {"input": value}

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
 
 from labwarden.errors import BadInput, Unencodable
 from labwarden.ledger.kinds.lab import ImportRecord
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.parts import Author
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.traces.model import Reading, Step, Trace, count_messages, title_of
-from labwarden.values.canonical import TAG, Json, stored_text, text_digest
+from labwarden.values.canonical import TAG, Json, Row, stored_text, text_digest
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
@@ -28,26 +28,26 @@ class Imports:
         self._store = store
 
     @cached_property
-    def _entries(self) -> dict[str, Fields]:
+    def _entries(self) -> dict[str, Row]:
         return {
             entry["id"]: entry | {"by": data["by"], "timestamp": timestamp(data["at"])}
             for data in self._store.vouched(ImportRecord)
             for entry in json.loads(self._store.blob(data["traces"]["digest"]))
         }
 
-    def rows(self) -> list[Fields]:
+    def rows(self) -> list[Row]:
         return [
             {name: value for name, value in entry.items() if name != "steps"}
             | {"title": entry.get("title") or self._title(entry), "imported": True}
             for entry in self._entries.values()
         ]
 
-    def _title(self, entry: Fields) -> str:
+    def _title(self, entry: Row) -> str:
         """An entry of the first release has none, but its steps begin with the question."""
         question, _ = json.JSONDecoder().raw_decode(self._store.find_blob(entry["steps"]["digest"]) or '[""]', 1)
         return title_of(question, entry["name"])
 
-    def add(self, traces: Iterable[Trace], campaign: str, by: Fields, redact: Callable[[Json], Json]) -> Fields:
+    def add(self, traces: Iterable[Trace], campaign: str, by: Author, redact: Callable[[Json], Json]) -> Row:
         """A trace is known by its name, task and steps. A second import can only give it a new outcome."""
         blobs: dict[str, str] = {}
         offered = [_entry(trace, campaign, blobs, redact) for trace in traces]
@@ -89,15 +89,15 @@ class Imports:
         return Trace(entry["name"], steps, entry["outcome"], entry["task"], source, question, entry["tokens"], known)
 
 
-def _keep(value: Json, blobs: dict[str, str]) -> Fields:
+def _keep(value: Json, blobs: dict[str, str]) -> Row:
     text = stored_text(value)
     blobs[name := text_digest(text)] = text
     return {TAG: "blob", "digest": name}
 
 
-def _entry(trace: Trace, campaign: str, blobs: dict[str, str], redact: Callable[[Json], Json]) -> Fields:
+def _entry(trace: Trace, campaign: str, blobs: dict[str, str], redact: Callable[[Json], Json]) -> Row:
     try:
-        content: Any = encode([trace.question, [[getattr(step, name) for name in _COLUMNS] for step in trace.steps]])
+        content: Json = encode([trace.question, [[getattr(step, name) for name in _COLUMNS] for step in trace.steps]])
     except (Unencodable, RecursionError):
         raise BadInput(f"{trace.source}: run {trace.name!r} nests too deeply to be kept. Flatten its values.") from None
     steps = _keep(redact(content), blobs)

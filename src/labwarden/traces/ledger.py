@@ -5,16 +5,17 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import PinRecord
-from labwarden.ledger.reading import runs_of_campaign
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.reading import runs_of_campaign, start_of
 from labwarden.ledger.store import Store
 from labwarden.traces.cases import outcome_of_steps
 from labwarden.traces.files import as_text, json_or_text
-from labwarden.traces.model import RETURN, Reading, Step, Trace
+from labwarden.traces.model import RETURN, Kind, Reading, Step, Trace
 from labwarden.traces.wording import message_type, without_particulars
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
 
@@ -26,18 +27,19 @@ _NO_STEPS = ("timer", "clock")
 class LedgerReader:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._runs: dict[str, tuple[Fields, list[Fields], Fields]] = {}
+        self._parents: dict[str, Journal] = {}
 
     def campaign(self, name: str) -> Reading | None:
         ids = runs_of_campaign(self._store, name)
-        own = [run for run in ids if (start := self._store.record(run, 0)) and start.data.keys().isdisjoint(_DERIVED)]
+        own = [run for run in ids if start_of(self._store, run).keys().isdisjoint(_DERIVED)]
         notes = [f"{name}: left out {len(ids) - len(own)} forks, undos and reviews. Name a fork to read it."]
         return Reading([self.trace(run) for run in own], notes if own != ids else []) if ids else None
 
     def trace(self, run: str) -> Trace:
-        start, items, status = self._read(run)
+        journal = self._read(run)
+        start, status = journal.start, journal.status
         root = {"path": start["agent"], "agent": start["agent"], "kind": "note"}
-        items = [{**root, "type": "agent", "args": start["input"]}, *items]
+        items: list[Mixed] = [{**root, "type": "agent", "args": start["input"]}, *journal.items]
         if status["status"] in ("completed", "failed"):
             items.append({**root, "type": RETURN, "result": status.get("result"), "error": status.get("error")})
         steps = list(self.steps(items))
@@ -52,33 +54,14 @@ class LedgerReader:
             run, steps, outcome, start["agent"], self._store.location, "", tokens or None, run, unfinished, stopped
         )
 
-    def _read(self, run: str) -> tuple[Fields, list[Fields], Fields]:
-        """A run's start, its results and notes in order, and its last status. A fork has those it reused too."""
-        records = self._store.read_checked(run)
-        start = records[0].data
-        inherited: list[Fields] = []
-        if parent := start.get("parent", {}).get("run"):
-            if parent not in self._runs or len(self._runs[parent][1]) < start["parent"]["items"]:
-                self._runs[parent] = self._read(parent)
-            inherited = self._runs[parent][1]
-        items: list[Fields] = []
-        intents: dict[str, Fields] = {}
-        status: Fields = {"status": "running"}
-        for record in records:
-            if record.kind == "intent":
-                intents[record.data["path"]] = record.data
-            elif record.kind in ("result", "note"):
-                data = record.data
-                items.append(intents.get(data["path"], {}) | data if "intent" in data else data)
-            elif record.kind == "reuse":
-                for first, last in record.data["items"]:
-                    moved = isinstance(last, str)
-                    items += [inherited[first] | {"path": last}] if moved else inherited[first : last + 1]
-            elif record.kind == "status":
-                status = record.data
-        return start, items, status
+    def _read(self, run: str) -> Journal:
+        """Many forks share a parent, which is read once."""
+        parent = start_of(self._store, run).get("parent")
+        if parent and parent["run"] not in self._parents:
+            self._parents[parent["run"]] = self._read(parent["run"])
+        return Journal(self._store, run, self._parents[parent["run"]] if parent else None).refresh()
 
-    def steps(self, items: list[Fields]) -> Iterator[Step]:
+    def steps(self, items: list[Mixed]) -> Iterator[Step]:
         for item in items:
             kind, agent, path = item["type"], item["agent"], item["path"]
             error = _error_kind(item)
@@ -103,32 +86,32 @@ class LedgerReader:
                 action = f"knob {args['name']}" if item["name"] == "knob" else item["name"]
                 yield Step(0, agent, action, "call", said, args, result, error, path)
 
-    def _value(self, item: Fields, name: str = "result") -> Any:
+    def _value(self, item: Mixed, name: str = "result") -> Json:
         return plain(unpack(item.get(name), self._store.blob))
 
     @cached_property
-    def _pins(self) -> list[Fields]:
+    def _pins(self) -> list[PinRecord]:
         return self._store.vouched(PinRecord)
 
-    def _shape(self, call: Fields) -> Fields:
+    def _shape(self, call: Mixed) -> Mixed:
         """The schemas that the tool was pinned to when it was called."""
         pins = [pin for pin in self._pins if pin["tool"] == call["name"]]
         in_force = [pin for pin in pins if pin["at"] <= call["at"]] or pins[:1]
         return in_force[-1]["shape"] if in_force else {}
 
 
-def _message(item: Fields, body: Any) -> Iterator[Step]:
+def _message(item: Mixed, body: Json) -> Iterator[Step]:
     """A reply that only calls tools is no step, since the calls stand for it."""
     if item["type"] == "model" and isinstance(body, dict) and "tool_calls" in body:
         body = body.get("text")
     if body not in (None, ""):
         data = json_or_text(body)
         text, result = ("", data) if isinstance(data, dict) else (as_text(body), None)
-        kind = "prompt" if item.get("injected") else "message"
-        yield Step(0, item["agent"], message_type(text), kind, text, result=result, path=item["path"])  # type: ignore[arg-type]
+        kind: Kind = "prompt" if item.get("injected") else "message"
+        yield Step(0, item["agent"], message_type(text), kind, text, result=result, path=item["path"])
 
 
-def _error_kind(item: Fields) -> str | None:
+def _error_kind(item: Mixed) -> str | None:
     """A built-in exception says little by its name, so its message tells two kinds of failure apart."""
     error = item.get("error")
     if not error or item.get("status") == "cancelled":
@@ -140,7 +123,7 @@ def _error_kind(item: Fields) -> str | None:
     return f"{kind}: {said}" if said else kind
 
 
-def _with_units(value: Any, schema: Fields, root: Fields) -> Any:
+def _with_units(value: Json, schema: Row, root: Row) -> Json:
     """Tools get plain numbers in their declared units. A step has them as text, such as "400 eV"."""
     if "$ref" in schema:
         schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}) | schema

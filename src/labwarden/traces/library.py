@@ -7,12 +7,13 @@ from typing import Literal
 from labwarden.errors import BadInput
 from labwarden.ledger.kinds.lab import LabelRecord
 from labwarden.ledger.reading import runs_starting_with
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.traces.cases import split_by
 from labwarden.traces.imports import Imports
 from labwarden.traces.ledger import LedgerReader
 from labwarden.traces.model import Reading, Trace
+from labwarden.values.canonical import Row
 
 Labeller = Literal["person", "model"]
 #: Two kinds of record, so that no model's label can be read as a person's.
@@ -48,9 +49,9 @@ class Library:
         cases = split_by([trace], path.rpartition("/")[2].partition("#")[0]).traces if path else [trace]
         return next((case for case in cases if case.id == f"{ids[0]}/{path}".rstrip("/")), None)
 
-    def labels(self, labeller: Labeller) -> list[Fields]:
+    def labels(self, labeller: Labeller) -> list[Row]:
         """Each labeller's newest label of each trace, oldest first, unless they have withdrawn it."""
-        newest: dict[tuple[str, str], Fields] = {}
+        newest: dict[tuple[str, str], Row] = {}
         for data in self._store.vouched(LabelRecord):
             if data["kind"] != LABEL_RECORDS[labeller]:
                 continue
@@ -61,7 +62,7 @@ class Library:
         return list(newest.values())
 
 
-def label_row(data: Fields) -> Fields:
+def label_row(data: LabelRecord) -> Row:
     """As `evaluate --labels` and `locate --outcomes` read it."""
     model = data.get("model")
     return {

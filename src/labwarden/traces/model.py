@@ -5,7 +5,9 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, overload
+from typing import Literal, overload
+
+from labwarden.values.canonical import Json
 
 Outcome = Literal["pass", "fail"]
 Kind = Literal["prompt", "message", "call", "observation", "agent"]
@@ -30,8 +32,8 @@ class Step:
     action: str
     kind: Kind = "call"
     content: str = ""
-    args: Mapping[str, Any] | None = None
-    result: Any = None
+    args: Mapping[str, Json] | None = None
+    result: Json = None
     error: str | None = None
     path: str | None = None
 
@@ -79,7 +81,7 @@ class PackedSteps(Sequence[Step]):
 
     __slots__ = ("_decode", "_rows")
 
-    def __init__(self, rows: list[Any], decode: Callable[[int, Any], Step]) -> None:
+    def __init__(self, rows: list[Json], decode: Callable[[int, Json], Step]) -> None:
         self._rows = rows
         self._decode = decode
 

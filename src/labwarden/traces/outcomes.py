@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from labwarden.traces.files import TraceFile
 from labwarden.traces.model import Outcome
+from labwarden.values.canonical import Json
 
 _PASS = ("pass", "passed", "true", "1", "1.0", "yes", "y", "ok", "success", "succeeded", "resolved")
 _FAIL = ("fail", "failed", "false", "0", "0.0", "no", "n", "error", "failure", "unresolved")
@@ -16,7 +15,7 @@ _SPELLINGS: dict[str, Outcome | None] = {
 }
 
 
-def parse_outcome(value: Any, file: TraceFile, line: int | None) -> Outcome | None:
+def parse_outcome(value: Json, file: TraceFile, line: int | None) -> Outcome | None:
     spelling = "" if value is None else str(value).strip().lower().replace(",", ".")
     if spelling not in _SPELLINGS:
         raise file.bad(f"the outcome {str(value)[:40]!r} is neither pass nor fail. Use one, or none.", line)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.traces.model import Step, Trace
+from labwarden.values.canonical import Row
 from labwarden.values.cel import Condition, ConditionError
 
 VARIABLES = ("run", "task", "outcome", "steps", "errors", "result")
@@ -28,7 +28,7 @@ def apply_rule(traces: Iterable[Trace], fail_when: str) -> None:
             ) from None
 
 
-def _variables(trace: Trace) -> dict[str, Any]:
+def _variables(trace: Trace) -> Row:
     steps = [_step(step) for step in trace.steps]
     return {
         "run": trace.name,
@@ -40,7 +40,7 @@ def _variables(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step(step: Step) -> Row:
     return {
         "index": step.index,
         "agent": step.agent,

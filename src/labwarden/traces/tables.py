@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 from labwarden.traces.files import MEGABYTE, TraceFile, json_or_text
+from labwarden.values.canonical import Json
 
 LONGEST_CELL = 64 * MEGABYTE
 _HEADER_WITHIN = 50
@@ -72,7 +72,7 @@ class Table:
                 f"a quoted cell is cut off or malformed ({error}). Repair it, or copy the file again.", line
             ) from None
 
-    def value(self, cell: str, line: int) -> Any:
+    def value(self, cell: str, line: int) -> Json:
         """A cell as a number, truth value, JSON value or text; None if it is empty."""
         cell = cell.strip().replace("\u2212", "-")
         if _INTEGER.fullmatch(cell):

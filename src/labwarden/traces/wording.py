@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+
+from labwarden.values.canonical import Json, Row
 
 MESSAGE_TYPES = {
     "plan": "decides what to do next",
@@ -40,7 +41,7 @@ def message_type(text: str) -> str:
     return "implementation" if "```" in text else "report"
 
 
-def error_kind(error: Any) -> str | None:
+def error_kind(error: Json) -> str | None:
     """A short name for an error, without the ids and numbers that differ each time it happens."""
     if not error:
         return None
@@ -70,12 +71,12 @@ def error_in_text(text: str) -> str | None:
     return None
 
 
-def error_in_result(result: Any) -> str | None:
+def error_in_result(result: Json) -> str | None:
     if isinstance(result, dict):
         return error_kind(result["error"]) if "error" in result and not _is_measurement(result) else None
     return error_in_text(result) if isinstance(result, str) else None
 
 
-def _is_measurement(result: dict[str, Any]) -> bool:
+def _is_measurement(result: Row) -> bool:
     """To a scientist, {"error": 0.02} is an uncertainty."""
     return type(result["error"]) in (int, float)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Protocol
 
+from labwarden.values.canonical import Row
+
 Effect = Literal["read", "sandboxed", "reversible", "irreversible"]
 EFFECTS: tuple[Effect, ...] = ("read", "sandboxed", "reversible", "irreversible")
 WORLD_CHANGING = ("reversible", "irreversible")
@@ -19,7 +21,7 @@ ROLE_CEILINGS: dict[str, Effect] = {
     "archivist": "read",
 }
 
-Schema = dict[str, Any]
+Schema = Row
 
 
 class ToolFacts(Protocol):

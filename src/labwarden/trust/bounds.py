@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from labwarden.errors import Refused, suggest
 from labwarden.trust.actions import Schema, field_schemas, field_values, unit_of
 from labwarden.values import units
+from labwarden.values.canonical import Json
 
 KINDS = ("limits", "values", "paths", "uris")
 _CODES = {"limits": "limit", "values": "value", "paths": "path", "uris": "uri"}
@@ -84,7 +85,7 @@ class Bound:
 
     kind: str
     field: str
-    allowed: list[Any]
+    allowed: list[Json]
     unit: str | None
     where: str
 

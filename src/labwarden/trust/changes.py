@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from labwarden.ledger.kinds.lab import PinRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.lab import PinRecord, PinShape
 from labwarden.trust.actions import Schema
 from labwarden.trust.lab_chain import LabChain
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Json, digest
 
 _PROSE = ("title", "description", "default", "examples")
 
@@ -31,7 +28,7 @@ def _short(version: str | None) -> str:
     return version[7:19] if version and version.startswith("sha256:") else str(version)
 
 
-def _shape(schema: Any, is_names: bool = False) -> Any:
+def _shape(schema: Json, is_names: bool = False) -> Json:
     if isinstance(schema, list):
         return [_shape(item) for item in schema]
     if not isinstance(schema, dict):
@@ -43,17 +40,17 @@ def _shape(schema: Any, is_names: bool = False) -> Any:
     }
 
 
-def make_pin(tool: str, version: str, arguments: Schema, result: Schema) -> Fields:
-    shape = {"arguments": _shape(arguments), "result": _shape(result)}
-    return {"tool": tool, "version": version, "digest": digest(shape), "shape": shape}
+def make_pin(tool: str, version: str, arguments: Schema, result: Schema) -> PinRecord:
+    shape: PinShape = {"arguments": _shape(arguments), "result": _shape(result)}
+    return {"kind": "pin", "tool": tool, "version": version, "digest": digest(shape), "shape": shape}
 
 
-def pins_of(chain: LabChain, tool: str) -> list[Fields]:
+def pins_of(chain: LabChain, tool: str) -> list[PinRecord]:
     """Oldest first."""
     return [record for record in chain.of_kind(PinRecord) if record["tool"] == tool]
 
 
-def describe_drift(before: Fields, after: Fields) -> str:
+def describe_drift(before: PinRecord, after: PinRecord) -> str:
     old, new = (pin["shape"]["arguments"].get("properties", {}) for pin in (before, after))
     parts = [f"{name} is gone" for name in old if name not in new]
     parts += [f"{name} is new" for name in new if name not in old]

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
 from labwarden.trust.credentials import sign_webhook
 from labwarden.trust.secrets import find_secret
-from labwarden.values.canonical import stored_text
+from labwarden.values.canonical import Row, stored_text
 
 SECRET = re.compile(r"\$\{(\w[\w.-]*)\}", re.ASCII)
 _PATIENCE = 10  # seconds for a receiver to answer
@@ -78,7 +77,7 @@ def _fill_in(address: str, folder: Path) -> str:
     return SECRET.sub(value_of, address)
 
 
-def _post(store: Store, url: str, message: Fields) -> None:
+def _post(store: Store, url: str, message: Row) -> None:
     import urllib.error
     import urllib.request
 
@@ -104,7 +103,7 @@ def _post(store: Store, url: str, message: Fields) -> None:
         raise Undelivered(f"the receiver cannot be reached ({type(error.reason).__name__})") from None
 
 
-def _mail_to(url: str, address: str) -> Fields:
+def _mail_to(url: str, address: str) -> Row:
     """The channel's mail account, with this one recipient in place of its own."""
     from apprise.plugins.email import NotifyEmail
 
@@ -114,7 +113,7 @@ def _mail_to(url: str, address: str) -> Fields:
     return {**settings, "targets": [address], "cc": None, "bcc": None}
 
 
-def _through_apprise(url: str, message: Fields, to: str | None) -> None:
+def _through_apprise(url: str, message: Row, to: str | None) -> None:
     try:
         import apprise
     except ImportError:
@@ -157,7 +156,7 @@ def _cause(log: str) -> str:
     return "the service refused it or cannot be reached"
 
 
-def send(store: Store, channel: Fields, message: Fields) -> None:
+def send(store: Store, channel: Row, message: Row) -> None:
     try:
         url = _fill_in(channel["webhook"] or channel["apprise"], store.folder)
         _post(store, url, message) if channel["webhook"] else _through_apprise(url, message, channel.get("to"))

@@ -22,6 +22,7 @@ from labwarden.trust.actions import Effect
 from labwarden.trust.channels import check_address, check_email
 from labwarden.trust.schedule import Window, zone_named
 from labwarden.values import units
+from labwarden.values.canonical import Row
 
 Location = tuple[str | int, ...]
 
@@ -263,10 +264,10 @@ class Contract(Section):
     def channel_for(self, address: str) -> Channel | None:
         return next((channel for channel in self.notify if channel.mails(address)), None)
 
-    def channels(self, recipients: Iterable[str] = ()) -> list[dict[str, Any]]:
+    def channels(self, recipients: Iterable[str] = ()) -> list[Row]:
         """Its own, and one with `to` for each of these addresses that it allows."""
 
-        def fields(channel: Channel) -> dict[str, Any]:
+        def fields(channel: Channel) -> Row:
             return {**channel.model_dump(exclude={"form_recipients"}), "timezone": self.timezone}
 
         added = [{**fields(through), "to": to} for to in recipients if (through := self.channel_for(to))]
@@ -278,7 +279,7 @@ class Contract(Section):
         return None if key is None else (key, self.agents[key])
 
 
-def json_schema() -> dict[str, Any]:
+def json_schema() -> Row:
     """What is shipped as contract.schema.json. A key that may be left out may still not be null."""
 
     def tidy(node: Any) -> Any:

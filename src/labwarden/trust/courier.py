@@ -14,10 +14,11 @@ from collections.abc import Callable
 from labwarden.errors import Error
 from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.reading import count_events
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust import channels, outbox
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Row
 
 _GLANCE = 0.5  # seconds between looks while a run is live
 _IDLE_GLANCE = 60  # and while only digests and retries wait
@@ -28,11 +29,10 @@ _EXIT_PATIENCE = 12
 def _attempt(chain: LabChain, post: outbox.Post, events: list[outbox.Event]) -> None:
     try:
         channels.send(chain.store, post.channel, outbox.compose(chain.store, post, events))
-        outcome: Fields = {"error": None, "events": [event.id for event in events]}
+        chain.tell({"kind": "delivery", "channel": post.id, "error": None, "events": [event.id for event in events]})
     except channels.Undelivered as failure:
         logging.getLogger("labwarden").warning("A notification was not sent: %s. See `labwarden notify`.", failure)
-        outcome = {"error": str(failure)}
-    chain.tell({"kind": "delivery", "channel": post.id, **outcome})
+        chain.tell({"kind": "delivery", "channel": post.id, "error": str(failure)})
 
 
 def _next_try(post: outbox.Post, now: float, gap: float) -> float:
@@ -58,7 +58,7 @@ def _round(chain: LabChain, gap: float = 0, retry_now: bool = False) -> float:
     return min((_next_try(post, now, gap) for post in posts), default=math.inf)
 
 
-def deliver(chain: LabChain, retry_now: bool = False) -> list[Fields]:
+def deliver(chain: LabChain, retry_now: bool = False) -> list[Row]:
     """Send what is due, here and now. Returns what still waits, by channel."""
     if not chain.refresh().of_kind(SubscriptionRecord):
         return []

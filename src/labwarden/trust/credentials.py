@@ -10,7 +10,7 @@ from typing import Any
 
 from labwarden.errors import Refused
 from labwarden.ledger.keys import PublicKey, Signer
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Row, digest
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -27,7 +27,7 @@ def issue(signer: Signer, audience: str, subject: str, unique_id: str, claims: M
     return jwt.encode(payload, signer.private, "EdDSA", {"kid": signer.key_id, "typ": "labwarden+jwt"})
 
 
-def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, Any] | None = None) -> Row:
     """For the service: the token's claims, if the lab with this public key permitted this very call.
 
     The claim `jti` is the call's idempotency key. Remember it to refuse a second use.
@@ -38,7 +38,7 @@ def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, 
     try:
         if (public := keys.get(str(jwt.get_unverified_header(token).get("kid")))) is None:
             raise jwt.InvalidTokenError("another key signed it")
-        claims: dict[str, Any] = jwt.decode(token, public.key, ["EdDSA"], {"require": ["exp", "aud"]}, audience=tool)
+        claims: Row = jwt.decode(token, public.key, ["EdDSA"], {"require": ["exp", "aud"]}, audience=tool)
     except jwt.InvalidTokenError as error:
         raise Refused("credential", f"The credential does not permit {tool}: {error}.") from None
     if args is not None and digest(_as_floats(plain(encode(dict(args))))) != digest(_as_floats(claims.get("args"))):
@@ -53,7 +53,7 @@ def sign_webhook(signer: Signer, message_id: str, body: str) -> dict[str, str]:
     return {"webhook-id": message_id, "webhook-timestamp": now, "webhook-signature": f"v1a,{signature}"}
 
 
-def check_webhook(body: bytes | str, headers: Mapping[str, str], key: str | Path) -> dict[str, Any]:
+def check_webhook(body: bytes | str, headers: Mapping[str, str], key: str | Path) -> Row:
     """For the receiver: the message, if the lab with this public key sent it in the last five minutes."""
     given = {name.lower(): value for name, value in headers.items()}
     text = body.decode(errors="surrogateescape") if isinstance(body, bytes) else body

@@ -8,15 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput, Refused, StoreError, suggest
+from labwarden.ledger.kinds.lab import DecisionRecord, DecisionTerms
+from labwarden.ledger.kinds.parts import Files
+from labwarden.ledger.kinds.run import Decided
 from labwarden.ledger.reading import find_request
-from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.records import Record
 from labwarden.trust import requests
-from labwarden.trust.basis import Files, files_named
+from labwarden.trust.basis import files_named
 from labwarden.trust.edits import read_edit, schema_problem
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person
 from labwarden.trust.requests import PERMISSIONS, Request
 from labwarden.trust.secrets import Redactor
+from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.typed import Misread, read_as
@@ -70,9 +74,10 @@ class OpenRequest:
             named = ", ".join(fields["approvers"])
             raise Refused("not-an-approver", f"Only {named} may decide on {self.request.tool}. Ask one of them.")
 
-    def _record(self, person: Person, verdict: str, outcome: str | None, **more: Any) -> Record:
+    def _record(self, person: Person, verdict: str, outcome: str | None, **more: Any) -> Record[DecisionRecord]:
         self.check_party(person)
-        fields = {
+        fields: DecisionRecord = {
+            "kind": "decision",
             "request": self.request.id,
             "run": self.request.run,
             "verdict": verdict,
@@ -81,8 +86,8 @@ class OpenRequest:
             "shown": {"record": self.record.hash, "version": self.request.shown},
             "inputs_hash": self.record.data.get("inputs_hash"),
         }
-        said = {name: self._redact(value) for name, value in more.items() if value is not None}
-        return self._chain.tell({"kind": "decision", **fields, **said})
+        said: DecisionTerms = self._redact({name: value for name, value in more.items() if value is not None})
+        return self._chain.tell({**fields, **said})
 
     def approve(
         self,
@@ -91,7 +96,7 @@ class OpenRequest:
         edit: Mapping[str, Any] | None = None,
         pick: int | None = None,
         **more: Any,
-    ) -> Record:
+    ) -> Record[DecisionRecord]:
         self._expect(self.request.kind not in _HOW)
         encoded, pick = self._version(edit, pick)
         binds = requests.binding(self.record.data, encoded, pick)
@@ -114,20 +119,19 @@ class OpenRequest:
             **more,
         )
 
-    def _files_edited_in(self, edit: Any, pick: int | None, binds: str) -> Files | None:
+    def _files_edited_in(self, edit: Json, pick: int | None, binds: str) -> Files | None:
         """The content of the files that an edit names, as it was when the edit was first approved."""
         offer = self.request.fields["options"][pick - 1] if pick else self.request.fields
         if not edit or "basis" not in offer:
             return None
-        first: Fields = next((made for made in self._earlier if made.get("binds") == binds), {})
-        return (
-            first.get("files") or files_named(edit, offer["schema"], offer["bounds"], offer["basis"]["folder"]) or None
-        )
+        first = next((made.get("files") for made in self._earlier if made.get("binds") == binds), None)
+        return first or files_named(edit, offer["schema"], offer["bounds"], offer["basis"]["folder"]) or None
 
-    def _version(self, edit: Mapping[str, Any] | None, pick: int | None) -> tuple[Any, int | None]:
+    def _version(self, edit: Mapping[str, Any] | None, pick: int | None) -> tuple[Json, int | None]:
         """A later approver approves what the last one did, unless they change it."""
         fields, options = self.request.fields, self.request.fields.get("options") or []
-        last: Fields = next((made for made in reversed(self._earlier) if made["verdict"] == "approve"), {})
+        approvals: list[Decided] = [made for made in self._earlier if made["verdict"] == "approve"]
+        last = approvals[-1] if approvals else Decided()
         pick = last.get("pick") if pick is None else pick
         if (options or pick is not None) and pick not in range(1, len(options) + 1):
             offered = f"offers {len(options)} options. Pick one by its number" if options else "offers no options"
@@ -141,12 +145,12 @@ class OpenRequest:
         changed = read_edit({"tool": self.request.kind, **offer}, edit)
         return self._redact(encode({**decode(before or {}), **changed})) or None, pick
 
-    def deny(self, person: Person, reason: str | None = None, **more: Any) -> Record:
+    def deny(self, person: Person, reason: str | None = None, **more: Any) -> Record[DecisionRecord]:
         if self.request.kind == "in-doubt":
             return self.settle(person, "failed", reason=reason)
         return self._record(person, "deny", "denied", reason=reason, **more)
 
-    def answer(self, person: Person, value: Any) -> Record:
+    def answer(self, person: Person, value: Any) -> Record[DecisionRecord]:
         self._expect(self.request.kind == "question")
         if choices := self.request.fields.get("choices"):
             with contextlib.suppress(Misread):
@@ -157,7 +161,9 @@ class OpenRequest:
         value = self._read_value(str(value) if is_text else value)  # its quotes are part of an answer in words
         return self._record(person, "answer", "answered", value=[encode(value)])
 
-    def settle(self, person: Person, verdict: str, value: Any = None, reason: str | None = None) -> Record:
+    def settle(
+        self, person: Person, verdict: str, value: Any = None, reason: str | None = None
+    ) -> Record[DecisionRecord]:
         """`done` with the call's result, `retry` if it did not happen, or `failed` to give it up."""
         self._expect(self.request.kind == "in-doubt")
         if verdict not in ("done", "retry", "failed"):

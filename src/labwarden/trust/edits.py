@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from labwarden.errors import BadInput, Refused, suggest
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.trust.actions import Schema, field_schemas, unit_of
 from labwarden.trust.bounds import Bound
 from labwarden.values import units
@@ -41,7 +41,7 @@ def schema_problem(value: Json, schema: Schema, root: Schema | None = None) -> s
     return ": ".join(filter(None, [".".join(map(str, error.absolute_path)), error.message[:200]]))
 
 
-def read_edit(offer: Fields, edit: Mapping[str, Any]) -> dict[str, Any]:
+def read_edit(offer: Mixed, edit: Mapping[str, Any]) -> dict[str, Any]:
     """`offer` is a request or one of its options. Returns the edit in the tool's own units."""
     tool, schema = offer["tool"], offer["schema"]
     if not isinstance(edit, Mapping):

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 
 from labwarden.ledger import accounts
 from labwarden.ledger.journal import Actor
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
+from labwarden.ledger.outcomes import error_code
 from labwarden.ledger.store import Store
 from labwarden.trust.budget import Amounts, Purse
 
 _AGENTS_FAULT = ("denied", "limit", "value", "path", "uri")
 
 
-def earns_trust(ending: Fields, edited: bool) -> bool | None:
+def earns_trust(ending: OutcomeFields, edited: bool) -> bool | None:
     """Whether a call adds to its agent's streak or ends it. None if it says nothing of the agent."""
-    tells = ending.get("executed") or (ending.get("error") or {}).get("code") in _AGENTS_FAULT
+    tells = ending.get("executed") or error_code(ending) in _AGENTS_FAULT
     if not tells or ending.get("rehearsed") or ending["status"] == "cancelled":
         return None
     return ending["status"] == "ok" and not edited

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.kinds.lab import DecisionRecord, GrantRecord, RevocationRecord, VersionRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Basis
 from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.budget import exceeds
 from labwarden.trust.decisions import OpenRequest, added_up
@@ -39,7 +39,7 @@ class Grant:
     uses: list[str]
     cost: dict[str, float]
     #: The version of the tool that it is for, and the content of each file that a call under it has named.
-    basis: Fields = field(default_factory=lambda: {"version": None, "files": {}})
+    basis: Basis = field(default_factory=lambda: Basis(version=None, files={}))
     #: The calls that waited when it was given and that it leaves to a person, each as `RUN/PATH`.
     leaves: list[str] = field(default_factory=list)
 
@@ -47,7 +47,7 @@ class Grant:
     def active(self) -> bool:
         return not self.revoked and time.time() < self.expires and len(self.uses) < self.max_calls
 
-    def is_for(self, basis: Fields) -> bool:
+    def is_for(self, basis: Basis) -> bool:
         return not (changed_version(self.basis, basis) or changed_files(self.basis, basis))
 
     def obstacle(self, request: Request) -> str | None:
@@ -95,7 +95,7 @@ def can_be_granted(request: Request, tool: str, campaign: str) -> bool:
     return bool(is_plain) and (request.tool, fields["campaign"]) == (tool, campaign)
 
 
-def _version_when(chain: LabChain, given: Fields) -> str | None:
+def _version_when(chain: LabChain, given: GrantRecord) -> str | None:
     """A grant that names no version is for the one that the lab had last seen."""
     seen = (data for data in reversed(chain.of_kind(VersionRecord)) if data["seq"] < given["seq"])
     return next((data["version"] for data in seen if (data["what"], data["name"]) == ("tool", given["tool"])), None)
@@ -117,13 +117,13 @@ def list_grants(chain: LabChain) -> list[Grant]:
     return list(grants.values())
 
 
-def _count_use(grant: Grant, decision: Fields) -> None:
+def _count_use(grant: Grant, decision: DecisionRecord) -> None:
     grant.uses.append(decision["request"])
     grant.cost = added_up([grant.cost, decision["estimate"]])
     grant.basis["files"] |= decision.get("named_files", {})
 
 
-def outgrown(chain: LabChain, tool: str, campaign: str, basis: Fields) -> Grant | None:
+def outgrown(chain: LabChain, tool: str, campaign: str, basis: Basis) -> Grant | None:
     """The newest grant in force for these calls, if none is for the tool and files as they are now."""
     alike = [grant for grant in list_grants(chain) if grant.active and (grant.tool, grant.campaign) == (tool, campaign)]
     return alike[-1] if alike and not any(grant.is_for(basis) for grant in alike) else None
@@ -131,8 +131,9 @@ def outgrown(chain: LabChain, tool: str, campaign: str, basis: Fields) -> Grant 
 
 def _use(grant: Grant, opened: OpenRequest, person: Person) -> None:
     request = opened.request
-    about: Fields = {"estimate": request.cost, "named_files": basis_of(request.fields)["files"] or None}
-    _count_use(grant, opened.approve(replace(person, via="grant"), grant=grant.id, **about).data)
+    files = basis_of(request.fields)["files"] or None
+    made = opened.approve(replace(person, via="grant"), grant=grant.id, estimate=request.cost, named_files=files)
+    _count_use(grant, made.data)
 
 
 def draft(person: Person, tool: str, campaign: str, calls: int, cost: Mapping[str, float], lifetime: float) -> Grant:
@@ -150,10 +151,20 @@ def give(
 ) -> None:
     """In a transaction. It approves all of the `named` requests or is refused; with None, what it can of `waiting`."""
     chosen = list(waiting) if named is None else [opened.request for opened in named]
-    terms = {name: getattr(grant, name) for name in ("id", "tool", "campaign", "max_calls", "max_cost", "expires")}
-    terms["version"] = basis_of(chosen[-1].fields)["version"] if chosen else None
-    terms["leaves"] = sorted(set(map(_place, waiting)) - set(map(_place, chosen)))
-    chain.tell({"kind": "grant", **terms, **person.signature()})
+    chain.tell(
+        {
+            "kind": "grant",
+            "id": grant.id,
+            "tool": grant.tool,
+            "campaign": grant.campaign,
+            "max_calls": grant.max_calls,
+            "max_cost": grant.max_cost,
+            "expires": grant.expires,
+            "version": basis_of(chosen[-1].fields)["version"] if chosen else None,
+            "leaves": sorted(set(map(_place, waiting)) - set(map(_place, chosen))),
+            **person.signature(),
+        }
+    )
     for opened in named or ():
         if problem := grant.obstacle(opened.request) or next(iter(grant.shortfalls(opened.request)), None):
             raise BadInput(f"No grant was given, for request {opened.request.id}: {problem}. Change its bounds.")

@@ -9,23 +9,26 @@ import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeGuard
 
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.kinds.lab import DeliveryRecord, SubscriptionRecord
+from labwarden.ledger.kinds.run import NoticeRecord, RequestRecord, RunRecord, StatusRecord
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import events_to_tell, find_request
-from labwarden.ledger.records import LAB, Fields, timestamp
+from labwarden.ledger.records import LAB, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.requests import view
 from labwarden.trust.schedule import next_closing
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Row, digest
 
 _ALARMING_REQUESTS = ("pause", "in-doubt")
 _LONGEST_BACKOFF = 3600
 _MOST_LINES = 20
 _MOST_EVENTS = 500
+
+_Told = RequestRecord | StatusRecord | NoticeRecord
 
 
 @dataclass
@@ -33,7 +36,7 @@ class Event:
     #: The name of its record.
     id: str
     topic: str
-    data: Fields
+    data: _Told
 
 
 @dataclass
@@ -41,10 +44,10 @@ class Post:
     """What waits for one channel."""
 
     id: str
-    channel: Fields
+    channel: Row
     events: list[Event] = field(default_factory=list)
     #: Attempts that have failed since the last that succeeded.
-    failures: list[Fields] = field(default_factory=list)
+    failures: list[DeliveryRecord] = field(default_factory=list)
     last_sent: float = 0.0
 
     def _due_at(self, event: Event, now: float) -> float:
@@ -61,7 +64,7 @@ class Post:
     def retry_at(self) -> float:
         if not self.failures:
             return 0.0
-        return float(self.failures[-1]["at"] + min(2 ** min(len(self.failures) - 1, 20), _LONGEST_BACKOFF))
+        return self.failures[-1]["at"] + min(2.0 ** min(len(self.failures) - 1, 20), _LONGEST_BACKOFF)
 
     def ready(self, now: float) -> list[Event]:
         """When the oldest event of a digest falls due, the later ones go with it."""
@@ -75,19 +78,25 @@ class Post:
         return [event for event in self.events if event.topic in due][:_MOST_EVENTS]
 
 
-def subscribe(chain: LabChain, run: str, channels: list[Fields], tells_end: bool) -> None:
+def subscribe(chain: LabChain, run: str, channels: list[Row], tells_end: bool) -> None:
     """The end of a run that only reviews a request or tests a suspect is no news."""
     earlier = [record for record in chain.of_kind(SubscriptionRecord) if record["subscriber"] == run]
     if channels != (earlier[-1]["channels"] if earlier else []):
         chain.tell({"kind": "subscription", "subscriber": run, "channels": channels, "tells_end": tells_end})
 
 
-def _topic(data: Fields) -> str:
+def _topic(data: _Told) -> str:
     if data["kind"] == "request":
         return "alarm" if data["type"] in _ALARMING_REQUESTS else "request"
     if data["kind"] == "status":
         return "completion"
     return "alarm" if data["topic"] == "alarm" else "change"
+
+
+def _is_current(data: RunRecord, now: float) -> TypeGuard[_Told]:
+    if data["kind"] == "request":
+        return now < (data.get("expires") or math.inf)
+    return data["kind"] in ("status", "notice")
 
 
 def pending(chain: LabChain, now: float) -> list[Post]:
@@ -120,9 +129,9 @@ def pending(chain: LabChain, now: float) -> list[Post]:
             if name not in sent[post.id] and (kind == "request" or at >= since[other, post.id])
         }
         record = chain.store.record(run, seq) if waiting else None
-        if record is not None and now < (record.data.get("expires") or math.inf):
+        if record is not None and _is_current(data := record.data, now):
             for post in waiting.values():
-                post.events.append(Event(name, _topic(record.data), record.data))
+                post.events.append(Event(name, _topic(data), data))
     return [post for post in posts.values() if post.events]
 
 
@@ -139,9 +148,9 @@ def _follow_deliveries(chain: LabChain, posts: dict[str, Post]) -> defaultdict[s
     return sent
 
 
-def _describe(store: Store, event: Event, console: str | None) -> Fields:
+def _describe(store: Store, event: Event, console: str | None) -> Row:
     data, run = event.data, None if event.data["chain"] == LAB else event.data["chain"]
-    about: Fields = {"id": event.id, "topic": event.topic, "run": run, "timestamp": timestamp(data["at"])}
+    about: Row = {"id": event.id, "topic": event.topic, "run": run, "timestamp": timestamp(data["at"])}
     page = run and f"runs/{run}"
     if data["kind"] == "request":
         request = view(store, *find_request(store, data["id"]), ())
@@ -151,7 +160,7 @@ def _describe(store: Store, event: Event, console: str | None) -> Fields:
         about |= {"request": request.id, "kind": request.kind, "tool": request.tool, "group": request.group}
         page = f"inbox/{request.id}"
     elif data["kind"] == "status":
-        text = f"Run {run} {outcome_of(data)}" + (f": {data['error']['message']}" if data.get("error") else ".")
+        text = f"Run {run} {outcome_of(data)}" + (f": {error['message']}" if (error := data.get("error")) else ".")
         about["status"] = data["status"]
     else:
         text = f"Run {run}: {data['text']}" if run else data["text"]
@@ -159,10 +168,10 @@ def _describe(store: Store, event: Event, console: str | None) -> Fields:
     return {**about, "text": " ".join(text.split())[:500], "link": link}
 
 
-def compose(store: Store, post: Post, events: list[Event]) -> dict[str, Any]:
+def compose(store: Store, post: Post, events: list[Event]) -> Row:
     """One message. Requests that are alike take one line, however many there are."""
     described = [_describe(store, event, post.channel["console"]) for event in events]
-    groups: dict[str, list[Fields]] = {}
+    groups: dict[str, list[Row]] = {}
     for one in described:
         groups.setdefault(one.get("group") or one["id"], []).append(one)
     lines = [

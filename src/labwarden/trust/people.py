@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.kinds.lab import PersonRecord
 from labwarden.ledger.kinds.parts import Author
-from labwarden.ledger.records import Fields
 from labwarden.ledger.store import account_name
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import text_digest
@@ -49,13 +48,13 @@ class Person:
         return {"by": self.name, "via": self.via}
 
 
-def _current(chain: LabChain) -> dict[str, Fields]:
+def _current(chain: LabChain) -> dict[str, PersonRecord]:
     """A person's newest record replaces the older ones, so a new token ends the old."""
     latest = {record["name"]: record for record in chain.of_kind(PersonRecord)}
     return {name: data for name, data in latest.items() if data["token"] is not None}
 
 
-def _person(data: Fields) -> Person:
+def _person(data: PersonRecord) -> Person:
     return Person(data["name"], frozenset(data["scopes"]), expires=data["expires"])
 
 
@@ -80,7 +79,7 @@ def approver_since(chain: LabChain, name: str, seq: int) -> Person | None:
 def authenticate(chain: LabChain, token: str) -> Person:
     digest = text_digest(token.strip())
     for data in _current(chain).values():
-        if secrets.compare_digest(data["token"], digest) and (data["expires"] or float("inf")) > time.time():
+        if secrets.compare_digest(data["token"] or "", digest) and (data["expires"] or float("inf")) > time.time():
             return _person(data)
     raise Refused("token", "This token is unknown, expired or revoked. Ask the lab's owner for a new one.")
 
@@ -110,8 +109,10 @@ def add_person(chain: LabChain, admin: Person, name: str, scopes: Iterable[str],
             raise BadInput(f"There is no scope {scope!r}. {suggest(scope, SCOPES)}")
     token = "lw_" + secrets.token_urlsafe(32)
     expires = time.time() + lifetime if lifetime else None
-    fields = {"name": name, "scopes": wanted, "token": text_digest(token), "expires": expires}
-    chain.tell({"kind": "person", **fields, **admin.signature()})
+    held = text_digest(token)
+    chain.tell(
+        {"kind": "person", "name": name, "scopes": wanted, "token": held, "expires": expires, **admin.signature()}
+    )
     return token
 
 

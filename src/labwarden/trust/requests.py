@@ -6,14 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from labwarden.ledger.kinds.lab import DecisionRecord
+from labwarden.ledger.kinds.run import RequestRecord
 from labwarden.ledger.reading import stored_requests, stored_states
-from labwarden.ledger.records import Fields, Record, timestamp
+from labwarden.ledger.records import Record, timestamp
 from labwarden.ledger.store import Store
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import approver_since
-from labwarden.values.canonical import Json, digest
+from labwarden.values.canonical import Json, Row, digest
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
 
@@ -38,14 +39,14 @@ class Request:
     agent: str
     tool: str | None
     #: What would run, after any edit by an earlier approver.
-    args: dict[str, Any]
+    args: Row
     why: list[str]
     #: Names this version of the request. Pass it back with a decision to be refused if it has changed.
     shown: str
     #: The parties that have approved this version.
     votes: list[str]
     #: The request's record, with plain values.
-    fields: Fields = field(repr=False)
+    fields: Row = field(repr=False)
     #: Why it no longer reflects the work, if a fork has overtaken it.
     outdated: str | None = None
     #: By party, why an approval of theirs no longer counts.
@@ -76,7 +77,7 @@ class Request:
         """Requests that are alike but for their arguments share a group."""
         return f"{self.fields['campaign']}/{self.tool or self.agent}/{self.kind}"
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         fields = self.fields
         return {
             **{name: value for name, value in vars(self).items() if name != "fields"},
@@ -89,7 +90,7 @@ class Request:
             "expires": fields.get("expires") and timestamp(fields["expires"]),
         }
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Json:
         return self.to_json()[name]
 
 
@@ -117,17 +118,17 @@ def total_cost(requests: Iterable[Request]) -> tuple[dict[str, float], int]:
     return dict(total), unpriced
 
 
-def binding(request: Fields, edit: Json, pick: int | None) -> str:
+def binding(request: RequestRecord, edit: Json, pick: int | None) -> str:
     """What an approval is of. An edit or another pick makes a new version, which needs its own quorum."""
     return digest([request["id"], request.get("inputs_hash"), edit, pick])
 
 
-def _state_now(request: Fields, state: str) -> str:
+def _state_now(request: RequestRecord, state: str) -> str:
     """The index learns that a request has expired only when its run next wakes."""
     return "expired" if state == "open" and time.time() > (request.get("expires") or float("inf")) else state
 
 
-def request_states(store: Store, requests: Collection[Fields]) -> dict[str, str]:
+def request_states(store: Store, requests: Collection[RequestRecord]) -> dict[str, str]:
     """By id, for request records of one run."""
     states = stored_states(store, next(iter(requests))["chain"]) if requests else {}
     return {request["id"]: _state_now(request, states.get(request["id"], "open")) for request in requests}
@@ -146,7 +147,7 @@ def count_votes(chain: LabChain, request_id: str, version: str) -> tuple[list[st
     return counted, {party: why for party, why in lapsed.items() if party not in counted}
 
 
-def view_now(chain: LabChain, record: Record, state: str) -> Request:
+def view_now(chain: LabChain, record: Record[RequestRecord], state: str) -> Request:
     """With only those votes that still count, if it is open."""
     request = view(chain.store, record, state, [made.data for made in chain.decisions(record.data["id"])])
     if request.state == "open" and request.votes:
@@ -154,7 +155,7 @@ def view_now(chain: LabChain, record: Record, state: str) -> Request:
     return request
 
 
-def view(store: Store, record: Record, state: str, decisions: Sequence[Fields]) -> Request:
+def view(store: Store, record: Record[RequestRecord], state: str, decisions: Sequence[DecisionRecord]) -> Request:
     fields = plain(unpack(record.data, store.blob))
     state = _state_now(fields, state)
     approvals = [decision for decision in decisions if decision["verdict"] == "approve"]

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.ledger.journal import Actor
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import Ending, OutcomeFields, ResultRecord
+from labwarden.ledger.outcomes import error_code
 from labwarden.trust.actions import Effect, Schema, ToolFacts
 from labwarden.trust.bounds import source_problem
 from labwarden.trust.facts import Facts, earns_trust
@@ -38,7 +39,7 @@ class PastCall:
     actor: Actor
     tool: ToolFacts
     #: The call's record, which is its result if it has one.
-    entry: Fields
+    entry: ResultRecord
     args: Json
     result: Json
     cost: dict[str, float]
@@ -47,7 +48,7 @@ class PastCall:
 
     @property
     def started(self) -> float:
-        return float(self.entry["at"] - self.entry.get("walltime_s", 0))
+        return self.entry["at"] - self.entry.get("walltime_s", 0)
 
 
 class Trial:
@@ -77,10 +78,11 @@ class Trial:
             unseen={key: self._unseen[past.run, key] for key in policy.check_ins},
         )  # fmt: skip
         verdict = judge(call, facts, past.started)
-        grounds, ending = verdict.grounds(call), entry
+        grounds = verdict.grounds(call)
+        ending: OutcomeFields = entry
         if refusal := verdict.refusal or verdict.late_refusal:
-            ending = {"status": "refused", "error": {"code": refusal.code}}
-        elif not entry.get("executed") and (entry.get("error") or {}).get("code") != "denied":
+            ending = {"status": "refused", "error": {"kind": "Refused", "code": refusal.code, "message": ""}}
+        elif not entry.get("executed") and error_code(entry) != "denied":
             ending = {"status": "cancelled"}  # another contract refused it, so how it would have ended is not known
         earned = None if call.rehearsed else earns_trust(ending, edited="edit" in entry)
         heapq.heappush(self._endings, (entry["at"], next(self._order), policy, earned))
@@ -99,9 +101,8 @@ class Trial:
     def _afterwards(self, call: Subject, past: PastCall) -> list[Ground]:
         sources = [(source["uri"], source["digest"]) for source in past.entry.get("sources", ())]
         problem = source_problem(call.policy.rules, sources, bool(past.result))
-        ending = {
-            "error": past.entry.get("error"),
-            **({"result": plain(past.result)} if "result" in past.entry else {}),
-        }
+        ending: Ending = {"error": past.entry.get("error")}
+        if "result" in past.entry:
+            ending["result"] = plain(past.result)
         alarms = alarms_of(call.policy.after, call, past.cost, self._facts, ending)
         return ([Ground("refused", problem, "source")] if problem else []) + alarm_grounds(alarms, is_after=True)

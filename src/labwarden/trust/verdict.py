@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from labwarden.errors import Refused
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.run import Ending
+from labwarden.ledger.records import timestamp
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import Amounts, Purse
 from labwarden.trust.contract import parse_rate
@@ -174,14 +175,14 @@ def _need(call: Subject, alarms: Sequence[Alarm], facts: Facts) -> Need:
 
 
 def alarms_of(
-    rules: Rules | None, call: Subject, cost: Amounts, facts: Facts, ending: Fields | None = None
+    rules: Rules | None, call: Subject, cost: Amounts, facts: Facts, ending: Ending | None = None
 ) -> list[Alarm]:
     """Before a call, or after it with its `ending`: any `error`, and the plain `result` if it gave one."""
     if rules is None:
         return []
     calls = len(call.outcomes) + (ending is not None)
     failures = call.failures + bool(ending and ending["error"])
-    known: Fields = {"tool": call.name, "agent": call.agent, "cost": dict(cost), "budget": call.gate.budget}
+    known: dict[str, object] = {"tool": call.name, "agent": call.agent, "cost": dict(cost), "budget": call.gate.budget}
     known |= {"calls": calls, "failures": failures, "failure_rate": failures / calls if calls else 0.0}
     if "args" in rules.uses:
         known["args"] = plain(call.args)

@@ -106,8 +106,8 @@ def _rebuild(name: str, fields: dict[str, Any], may_import: bool) -> Any:
         return cls.model_construct(**fields)
     if cls is not None and issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return tuple.__new__(cls, fields.values())
-    if cls is not None and dataclasses.is_dataclass(cls):
-        instance = object.__new__(cls)  # type: ignore[arg-type]
+    if isinstance(cls, type) and dataclasses.is_dataclass(cls):
+        instance = object.__new__(cls)
         for field, value in fields.items():
             object.__setattr__(instance, field, value)
         return instance

@@ -10,10 +10,14 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from labwarden.errors import BadInput
-from labwarden.values.canonical import TAG, Json
+from labwarden.values.canonical import TAG, Json, Row
+
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+    from pydantic_core import CoreSchema
 
 # Outputs run to gigabytes, so a digest is remembered, but only once coarse timestamps can show a later write.
 _SETTLED = 3  # seconds
@@ -93,13 +97,13 @@ class File:
         return hash(self.digest)
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+    def __get_pydantic_core_schema__(cls, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         from pydantic_core import core_schema
 
         return core_schema.no_info_plain_validator_function(cls._read)
 
     @classmethod
-    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+    def __get_pydantic_json_schema__(cls, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Row:
         return {"type": "string", "format": "path"}
 
     @classmethod

@@ -7,9 +7,8 @@ as a conversation, then shares all its earlier links.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from labwarden.values.canonical import TAG, Json, parse_stored, stored_text, text_digest
+from labwarden.values.canonical import TAG, Json, Row, parse_stored, stored_text, text_digest
 
 LARGE = 2048  # characters of JSON
 _LINK = 512
@@ -62,7 +61,7 @@ class Conversation:
             blobs[node.head] = node._link
 
 
-class EncodedConversation(dict[str, Any]):
+class EncodedConversation(Row):
     conversation: Conversation
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 from labwarden.errors import BadInput
+from labwarden.values.canonical import Json, Row
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -26,11 +26,11 @@ def read_text(path: str | Path) -> str:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def parse_json(text: str, name: str) -> Any:
+def parse_json(text: str, name: str) -> Json:
     """JSON that a person typed. A key given twice is refused, since one of its values would be lost."""
 
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def unique(pairs: list[tuple[str, Json]]) -> Row:
+        found: Row = {}
         for key, value in pairs:
             if key in found:
                 raise BadInput(f"{name}: the key {key!r} is given twice. Keep one.")

@@ -8,13 +8,19 @@ import re
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from labwarden.values.canonical import Row
 from labwarden.values.conversions import convert as convert
 from labwarden.values.conversions import looks_like_unit
 from labwarden.values.conversions import parse_unit as parse_unit
 from labwarden.values.conversions import registry as registry
 from labwarden.values.imports import is_instance
+
+if TYPE_CHECKING:
+    from pint import Quantity
+    from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+    from pydantic_core import CoreSchema
 
 # Set while a model's arguments are read: a model that means 300 °C must not be taken for 300 K.
 units_required: ContextVar[bool] = ContextVar("units_required", default=False)
@@ -27,7 +33,7 @@ _SPELLINGS = str.maketrans({"−": "-", "º": "°", "˚": "°", "℃": "°C", "�
 _DURATION_UNITS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-def is_quantity(value: object) -> bool:
+def is_quantity(value: object) -> TypeGuard[Quantity[float]]:
     return is_instance(value, "pint", "Quantity")
 
 
@@ -110,7 +116,7 @@ def magnitude(value: object, unit: str | None) -> float:
         if re.match(r"(to |[-–—]) ?[-+.\d]", given):
             raise ValueError(f"{value!r:.60} is a range, and one value is wanted")
     elif is_quantity(value):
-        number, given = float(value.magnitude), str(value.units)  # type: ignore[attr-defined]
+        number, given = float(value.magnitude), str(value.units)
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
         number, given = float(value), ""
     else:
@@ -151,12 +157,12 @@ class Unit:
 
     name: str
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+    def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> CoreSchema:
         from pydantic_core import core_schema
 
         return core_schema.no_info_before_validator_function(self._read, handler(source))
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Row:
         return {**handler(schema), "unit": self.name}
 
     def _read(self, value: object) -> float | None:

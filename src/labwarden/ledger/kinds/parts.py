@@ -9,6 +9,8 @@ _Kind = TypeVar("_Kind")
 Cost = dict[str, float]
 #: By absolute path, the digest of a file's content, or None if there is no file.
 Files = dict[str, str | None]
+#: For a reader of several kinds at once, whose fields differ.
+Mixed = Mapping[str, Json]
 
 
 class Cites(TypedDict, total=False):
@@ -36,6 +38,7 @@ class ErrorFields(TypedDict, total=False):
     kind: Required[str]
     message: Required[str]
     code: str
+    cause: str
     where: str
     traceback: list[str]
 

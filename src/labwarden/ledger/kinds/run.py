@@ -257,6 +257,12 @@ class OutcomeFields(Ending, Cites, total=False):
     approved_by: list[str]
     answered_by: list[str]
     settled_by: list[str]
+    edited_by: list[str]
+    retrieved_by: str
+    set_by: str
+    reason: str | None
+    job: Json
+    return_code: int
     usage: dict[str, int]
     provider: str
     provider_state: str
@@ -291,6 +297,8 @@ class ResultRecord(_Ended, _Journalled, total=False):
     #: The journal adds these two as well.
     attempts: list[AttemptRecord]
     requests: list[str]
+    #: Only on what stands in for the result of a call that has none yet: its outcome so far.
+    unfinished: str
 
 
 class _Note(Header, _Journalled, total=False):

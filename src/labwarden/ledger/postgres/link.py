@@ -112,7 +112,7 @@ class Link:
         sql = "SELECT " + ", ".join("set_config(?, ?, false)" for _ in self.settings)
         self.run(sql, [part for setting in self.settings.items() for part in setting])
 
-    def run(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
         """One try, on the connection as it is."""
         try:
             self._cursor.execute(_numbered(sql), parameters or None)

@@ -6,7 +6,6 @@ import contextlib
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import psycopg
 
@@ -15,7 +14,7 @@ from labwarden.ledger import migrations
 from labwarden.ledger.location import Address, home
 from labwarden.ledger.postgres.link import Link, Lost, Rows, lock_key
 from labwarden.ledger.postgres.locks import Locks
-from labwarden.ledger.records import LAB, Record
+from labwarden.ledger.records import LAB, Unchecked
 from labwarden.ledger.store import Founder, Lock, Store, Watcher, lock_patience
 
 
@@ -75,13 +74,13 @@ class PostgresStore(Store):
         if not version:
             (founder or Store.found_lab)(self)
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
         with self.turn:
             if self._in_transaction:
                 return self.link.run(sql, parameters)
             return self.link.persist(lambda: self.link.run(sql, parameters))
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> None:
         self.query(sql, parameters)
 
     @contextlib.contextmanager
@@ -104,7 +103,7 @@ class PostgresStore(Store):
             finally:
                 self._in_transaction = False
 
-    def append(self, records: Sequence[Record], blobs: dict[str, str] | None = None) -> None:
+    def append(self, records: Sequence[Unchecked], blobs: dict[str, str] | None = None) -> None:
         with self.turn:
             try:
                 super().append(records, blobs)

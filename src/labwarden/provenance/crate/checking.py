@@ -10,13 +10,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import KeyFile
-from labwarden.ledger.records import FORMAT, LAB, Fields, Record
+from labwarden.ledger.records import FORMAT, LAB, Record, Unchecked
 from labwarden.ledger.seal import seal_fault
 from labwarden.ledger.verification import Verification, Verifier, is_signed
+from labwarden.values.canonical import Json, Row
 
 MANIFEST = "manifest.json"
 VALUES = "ledger/values.jsonl"
@@ -28,6 +28,14 @@ Place = Path | zipfile.Path
 
 def chain_file(chain: str) -> str:
     return f"ledger/{chain}.jsonl"
+
+
+def digest_of(file: Place) -> str:
+    content = hashlib.sha256()
+    with file.open("rb") as stream:
+        while piece := stream.read(1 << 20):
+            content.update(piece)
+    return f"sha256:{content.hexdigest()}"
 
 
 @dataclass
@@ -61,7 +69,7 @@ class _CrateVerifier(Verifier):
         self._values: dict[str, str] = {}
         self._excerpt: dict[int, str] = {}
 
-    def _lines(self, name: str, columns: dict[str, type]) -> Iterator[list[Any]]:
+    def _lines(self, name: str, columns: dict[str, type]) -> Iterator[list[Json]]:
         lines = self._files[name].read_bytes().splitlines() if name in self._files else []
         for number, line in enumerate(lines, 1):
             try:
@@ -73,14 +81,14 @@ class _CrateVerifier(Verifier):
                 raise _Unreadable(f"line {number} of {name} is not a readable record") from None
             yield [row[column] for column in columns]
 
-    def _records(self, chain: str) -> list[Record]:
+    def _records(self, chain: str) -> list[Unchecked]:
         columns = {"chain": str, "seq": int, "kind": str, "body": str, "signature": str}
-        records = [Record(*row) for row in self._lines(chain_file(chain), columns)]
+        records: list[Unchecked] = [Record(*row) for row in self._lines(chain_file(chain), columns)]
         if stray := next((record for record in records if record.chain != chain), None):
             raise _Unreadable(f"record {stray.name} is filed in the wrong place, in {chain_file(chain)}")
         return records
 
-    def _check_chain(self, chain: str, records: Sequence[Record] | None = None) -> str | None:
+    def _check_chain(self, chain: str, records: Sequence[Unchecked] | None = None) -> str | None:
         if chain != LAB:
             return super()._check_chain(chain, records)
         if not records or records[0].seq != 0:
@@ -104,10 +112,10 @@ class _CrateVerifier(Verifier):
         how = "is revoked" if signer in given.revoked else "is not among the given keys, of which some are revoked"
         return f"{MANIFEST} is signed by key {signer}, which {how}. Ask the lab for a new export and public.pem"
 
-    def _manifest(self) -> Fields:
+    def _manifest(self) -> Row:
         with contextlib.suppress(*_MALFORMED):
             signed = json.loads(self._files[MANIFEST].read_bytes())
-            manifest: Fields = json.loads(signed["body"])
+            manifest: Row = json.loads(signed["body"])
             if manifest["kind"] == "export" and self.keys[manifest["key"]].signed(signed["body"], signed["signature"]):
                 return manifest
         raise _Unreadable(
@@ -135,9 +143,8 @@ class _CrateVerifier(Verifier):
         for name, digest in manifest["files"].items():
             if name not in self._files:
                 return f"{name} is missing from the crate"
-            with self._files[name].open("rb") as stream:
-                if f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}" != digest:  # type: ignore[call-overload]
-                    return f"{name} was altered after the export"
+            if digest_of(self._files[name]) != digest:
+                return f"{name} was altered after the export"
         self.report.missing += [f"{path} ({why})" for path, why in manifest["left_out"].items()]
         added = self._files.keys() - {*manifest["files"], MANIFEST}
         self.report.unlisted = sorted(name for name in added if not name.endswith(_LITTER))

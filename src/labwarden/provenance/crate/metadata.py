@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.provenance.account import Account, as_bytes, as_json
+from labwarden.values.canonical import Row
 
 METADATA = "ro-crate-metadata.json"
 PREVIEW = "ro-crate-preview.html"
@@ -41,7 +42,7 @@ class Artifact:
     left_out: str | None = None
 
 
-def _link(identifier: str) -> Fields:
+def _link(identifier: str) -> Row:
     return {"@id": identifier}
 
 
@@ -56,23 +57,23 @@ def _time(at: float | None) -> str | None:
 class _Graph:
     def __init__(self, account: Account) -> None:
         self._account = account
-        self.entities: dict[str, Fields] = {}
-        self.actions: list[Fields] = []
+        self.entities: dict[str, Row] = {}
+        self.actions: list[Row] = []
 
-    def add(self, identifier: str, kind: str, /, **properties: Any) -> Fields:
+    def add(self, identifier: str, kind: str, /, **properties: Any) -> Row:
         given = {name: value for name, value in properties.items() if value not in (None, [])}
         self.entities.setdefault(identifier, {"@id": identifier, "@type": kind}).update(given)
         return _link(identifier)
 
-    def _software(self, kind: str, name: str, version: str | None) -> Fields:
+    def _software(self, kind: str, name: str, version: str | None) -> Row:
         return self.add(_local(kind, name, version or ""), "SoftwareApplication", name=name, softwareVersion=version)
 
-    def party(self, name: str, is_person: bool) -> Fields:
+    def party(self, name: str, is_person: bool) -> Row:
         return (
             self.add(_local("person", name), "Person", name=name) if is_person else self._software("agent", name, None)
         )
 
-    def _values(self, action: str, side: str, values: Mapping[str, Any]) -> list[Fields]:
+    def _values(self, action: str, side: str, values: Mapping[str, Any]) -> list[Row]:
         links = []
         for name, value in values.items():
             text = value if isinstance(value, str | int | float) else as_json(value)
@@ -81,7 +82,7 @@ class _Graph:
             links.append(self.add(_local(action, side, name), "PropertyValue", name=name, value=text))
         return links
 
-    def _action(self, identifier: str, kind: str, status: str, error: str | None, **properties: Any) -> Fields:
+    def _action(self, identifier: str, kind: str, status: str, error: str | None, **properties: Any) -> Row:
         state = _STATES.get(status, "Failed")
         error = (error or status) if state == "Failed" else None
         link = self.add(identifier, kind, actionStatus=f"{_SCHEMA}{state}ActionStatus", error=error, **properties)
@@ -105,7 +106,7 @@ class _Graph:
             result=self._values("run", "output", {"result": run["result"]} if run["status"] == "completed" else {}),
         )
 
-    def add_call(self, call: Fields, given: list[Fields], made: list[Fields]) -> None:
+    def add_call(self, call: Row, given: list[Row], made: list[Row]) -> None:
         run, path = self._account.run, call["path"]
         said = [f"Called by the agent {call['agent']}.", call["reason"]]
         said += [_MARKS.get(mark, mark.upper() + ".") for mark in call["marks"]]
@@ -125,7 +126,7 @@ class _Graph:
             result=self._values(path, "output", {"result": call["result"]} if call["outputs_digest"] else {}) + made,
         )
 
-    def add_decisions(self, request: Fields) -> None:
+    def add_decisions(self, request: Row) -> None:
         call = _local("call", request["path"])
         for decision in request["decisions"]:
             self._action(
@@ -140,14 +141,14 @@ class _Graph:
                 object=_link(call) if call in self.entities else None,
             )
 
-    def add_artifact(self, artifact: Artifact) -> Fields:
+    def add_artifact(self, artifact: Artifact) -> Row:
         about = {"name": artifact.path.rpartition("/")[2], "identifier": artifact.digest}
         if artifact.place is None:
             said = f"{artifact.path} ({artifact.size} bytes) is not in this crate: {artifact.left_out}."
             return self.add(_local("file", artifact.digest), "CreativeWork", description=said, **about)
         return self.add_file(artifact.place, f"Recorded as {artifact.path}", contentSize=str(artifact.size), **about)
 
-    def add_file(self, place: str, description: str, **more: Any) -> Fields:
+    def add_file(self, place: str, description: str, **more: Any) -> Row:
         if place.endswith("/"):
             return self.add(quote(as_bytes(place)), "Dataset", description=description, **more)
         media = _MEDIA.get("." + place.rpartition(".")[2]) or mimetypes.guess_type(place)[0]
@@ -155,7 +156,7 @@ class _Graph:
         return self.add(quote(as_bytes(place)), "File", description=description, **about)
 
 
-def _context(entities: Iterable[Fields]) -> dict[str, str]:
+def _context(entities: Iterable[Row]) -> dict[str, str]:
     """The terms that are used, spelt out as RO-Crate defines them, so that the crate can be read with no network."""
     terms = {term for entity in entities for term in (*entity, entity["@type"]) if not term.startswith("@")}
     return {term: _NOT_IN_SCHEMA.get(term, _SCHEMA + term) for term in sorted(terms)}
@@ -173,7 +174,7 @@ def write_metadata(
     graph.add("./", "Dataset")
     graph.add(PREVIEW, "CreativeWork", about=_link("./"))
     parts = {place: graph.add_file(place, description) for place, description in files.items()}
-    links = defaultdict[tuple[str, str], list[Fields]](list)
+    links = defaultdict[tuple[str, str], list[Row]](list)
     for path, side, artifact in artifacts:
         links[path, side].append(link := graph.add_artifact(artifact))
         parts |= {artifact.place: link} if artifact.place else {}

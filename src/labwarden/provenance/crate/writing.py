@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import shutil
 import time
@@ -12,9 +11,10 @@ from pathlib import Path
 from labwarden.errors import BadInput
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import GrantRecord, KeyRecord
+from labwarden.ledger.kinds.parts import Header
 from labwarden.ledger.records import FORMAT, LAB, Record
 from labwarden.provenance.account import Account, as_bytes, as_json
-from labwarden.provenance.crate.checking import MANIFEST, VALUES, chain_file
+from labwarden.provenance.crate.checking import MANIFEST, VALUES, chain_file, digest_of
 from labwarden.provenance.crate.metadata import METADATA, PREVIEW, Artifact, write_metadata
 from labwarden.provenance.prov_json import write_prov
 from labwarden.provenance.report import write_report
@@ -25,7 +25,7 @@ from labwarden.values.files import File
 from labwarden.values.packing import references
 
 
-def lab_excerpt(chain: LabChain, records: Sequence[Record]) -> list[Record]:
+def lab_excerpt(chain: LabChain, records: Sequence[Record[Header]]) -> list[Record[Header]]:
     """The lab's keys, what these records consumed, and what was said of their runs. Other runs stay private."""
     wanted = {0, *(key["seq"] for key in chain.of_kind(KeyRecord))}
     wanted.update(seq for record in records for seq, _ in record.data.get("consumed", ()))
@@ -60,12 +60,12 @@ class CrateWriter:
             )
         return (stored_text(fields) + "\n").encode()
 
-    def _add_chain(self, chain: str, records: Iterable[Record], description: str) -> None:
+    def _add_chain(self, chain: str, records: Iterable[Record[Header]], description: str) -> None:
         columns = ("chain", "seq", "kind", "body", "signature")
         lines = (self._line(r.body, {name: getattr(r, name) for name in columns}, f"Record {r.name}") for r in records)
         self._write(chain_file(chain), lines, description)
 
-    def _values(self, records: Sequence[Record]) -> Iterator[bytes]:
+    def _values(self, records: Sequence[Record[Header]]) -> Iterator[bytes]:
         waiting = [digest for record in records for digest in references(record.data)]
         seen = set[str]()
         while waiting:
@@ -107,7 +107,7 @@ class CrateWriter:
 
     def write(self, chain: LabChain, journals: Sequence[Journal], license: str | None) -> None:
         """`journals` are the run, its ancestors, and the runs that reviewed or undid their calls."""
-        account, records = self._account, list[Record]()
+        account, records = self._account, list[Record[Header]]()
         heads = {journal.run: journal.head for journal in journals if journal.head}
         for run, head in heads.items():
             records += (own := self._store.read_checked(run)[: head.seq + 1])  # a live run may have gone on
@@ -128,11 +128,8 @@ class CrateWriter:
         self._sign({run: [head.seq, head.hash] for run, head in heads.items()})
 
     def _sign(self, heads: dict[str, list[object]]) -> None:
-        digests, signer = {}, self._store.signer
-        for path in sorted(path for path in self._folder.rglob("*") if path.is_file()):
-            with path.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()
-            digests[path.relative_to(self._folder).as_posix()] = f"sha256:{digest}"
+        signer, files = self._store.signer, sorted(path for path in self._folder.rglob("*") if path.is_file())
+        digests = {path.relative_to(self._folder).as_posix(): digest_of(path) for path in files}
         about = {"format": FORMAT, "kind": "export", "key": signer.key_id, "at": time.time()}
         left_out = {one.path: one.left_out for one in self._artifacts.values() if one.place is None}
         body = stored_text(

@@ -12,7 +12,8 @@ from typing import Any
 
 from labwarden.account.calls import Calls
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import AgentNote, Note, ReasonNote, ResultRecord, ReturnNote
 from labwarden.provenance.graph.marks import marks
 from labwarden.provenance.graph.model import Edge, Graph, Node
 from labwarden.runtime.replay.reuse_rules import lineage
@@ -27,13 +28,13 @@ def _brief(value: Any, widest: int = 80) -> str:
     return text if len(text) <= widest else text[: widest - 1] + "…"
 
 
-def reason_for(journal: Journal, call: Fields) -> Fields:
-    """The `lw.reason` note that came before a call, or nothing. A request repeats the note instead of naming it."""
+def reason_for(journal: Journal, call: Mixed) -> ReasonNote | None:
+    """The `lw.reason` note that came before a call. A request repeats the note instead of naming it."""
     if call["kind"] != "request":
-        return journal.notes.get((str(call.get("why")), "reason"), {})
+        return journal.note(str(call.get("why")), ReasonNote)
     scope, summary = call["path"].rpartition("/")[0], (call.get("reason") or {}).get("summary")
-    notes = (journal.notes.get((f"{scope}/reason#{number}", "reason")) for number in itertools.count())
-    return next((note for note in itertools.takewhile(bool, notes) if note and note["summary"] == summary), {})
+    notes = (journal.note(f"{scope}/reason#{number}", ReasonNote) for number in itertools.count())
+    return next((note for note in itertools.takewhile(bool, notes) if note and note["summary"] == summary), None)
 
 
 def causal_graph(journal: Journal) -> Graph:
@@ -44,7 +45,7 @@ class _Builder:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._calls = Calls(journal, journal.store.is_locked(journal.run))
-        self._root = str(journal.start["agent"])
+        self._root = journal.start["agent"]
         self._nodes: dict[str, Node] = {}
         self._edges: dict[Edge, None] = {}
         self._ancestors = {run.run: run for run in lineage(journal)}
@@ -100,7 +101,7 @@ class _Builder:
                             self._edges[Edge(giver, path, "value", inferred=True, field=where or None)] = None
                     break
 
-    def _start(self, item: Fields, args: Json) -> float:
+    def _start(self, item: ResultRecord | AgentNote, args: Json) -> float:
         """Link a step to who made it, what woke that agent, and what it was given. Gives the moment it began."""
         path, scope = item["path"], item["path"].rpartition("/")[0]
         if not item.get("injected"):
@@ -108,7 +109,8 @@ class _Builder:
         moment = float(len(self._moments))
         # A result that a fork took from another path names steps of the parent, not of this run.
         if self._made_at.get((item["chain"], item["seq"]), path) == path:
-            self._link(reason_for(self._journal, item).get("path"), path, "explains")
+            if reason := reason_for(self._journal, item):
+                self._link(reason["path"], path, "explains")
             if (after := item.get("after")) is None or after in self._moments:
                 moment = self._moments[after] if after else 0
                 self._link(after, path, "woke")
@@ -128,7 +130,7 @@ class _Builder:
                 self._link(node_id, path, "used")
             self._add(node_id, kind, text)
 
-    def _call(self, entry: Fields) -> None:
+    def _call(self, entry: ResultRecord) -> None:
         journal, path, kind = self._journal, entry["path"], entry["type"]
         args = {} if kind == "model" else journal.unpack(entry["args"])  # a whole conversation, at every turn
         result, error = journal.unpack(entry.get("result")), entry.get("error")
@@ -146,10 +148,10 @@ class _Builder:
         self._steps[path.rpartition("/")[0]].append(path)
         self._decisions(entry)
 
-    def _decisions(self, entry: Fields) -> None:
+    def _decisions(self, entry: ResultRecord) -> None:
         run, path = self._ancestors[entry["chain"]], entry["path"]
         for request_id in entry.get("requests", ()):
-            closed = run.closed.get(request_id, {"outcome": "open"})
+            closed = run.closed.get(request_id, {"kind": "closed", "outcome": "open"})
             by, reason = closed.get("by", []), closed.get("reason")
             text = f"{run.requests[request_id]['type']} {closed['outcome']}" + (f" by {', '.join(by)}" if by else "")
             text += f" with the edit {_brief(plain(closed['edit']))}" if closed.get("edit") else ""
@@ -161,7 +163,7 @@ class _Builder:
             self._add(node_id, "decision", text, outcome="turned", by=[entry["set_by"]], reason=entry["reason"])
             self._link(node_id, path, "decided")
 
-    def _note(self, note: Fields) -> None:
+    def _note(self, note: Note) -> None:
         path, scope = note["path"], note["path"].rpartition("/")[0]
         match note["type"]:
             case "agent":
@@ -184,7 +186,7 @@ class _Builder:
                     self._add(node_id, "source", name)
                     self._link(node_id, path, "cited")
 
-    def _returned(self, note: Fields) -> None:
+    def _returned(self, note: ReturnNote) -> None:
         """What a sub-agent worked out itself is a step of its own. What it only handed on keeps its origin."""
         path, result = note["path"], self._journal.unpack(note.get("result"))
         node_id, steps = f"{path}/return", [path, *self._steps[path]]

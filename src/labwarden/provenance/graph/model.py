@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from labwarden.account.calls import MARKS
 from labwarden.errors import BadInput, suggest
+from labwarden.values.canonical import Row
 
 _SHAPES = {"agent": "folder", "decision": "diamond", "reason": "note", "file": "cylinder", "source": "cylinder"}
 
@@ -20,7 +20,7 @@ class Node:
     kind: str
     #: One line for people.
     text: str
-    details: dict[str, Any] = field(default_factory=dict)
+    details: Row = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Graph:
                         waiting.append((edge.source, distance + 1))
         return Graph(self.run, nodes, edges)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         nodes = [{"id": n.id, "kind": n.kind, "text": n.text, **n.details} for n in self.nodes.values()]
         return {"run": self.run, "nodes": nodes, "edges": [asdict(edge) for edge in self.edges]}
 

@@ -9,9 +9,9 @@ from labwarden.account.forks import serves_another_run
 from labwarden.account.standing import ended_as
 from labwarden.ledger.accounts import spent_by
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.lab import ClaimRecord, RatingRecord
+from labwarden.ledger.kinds.lab import ClaimRecord, DecisionRecord, RatingRecord
+from labwarden.ledger.kinds.run import OutcomeFields, RequestRecord
 from labwarden.ledger.reading import listed_runs
-from labwarden.ledger.records import Fields
 from labwarden.trust.lab_chain import LabChain
 
 
@@ -29,9 +29,9 @@ class Task:
 
 @dataclass
 class Asked:
-    request: Fields
+    request: RequestRecord
     #: The decisions that people made in person, oldest first.
-    decisions: list[Fields]
+    decisions: list[DecisionRecord]
     by_grant: bool
     #: When it was decided, expired or was withdrawn.
     closed: float | None
@@ -45,7 +45,7 @@ class History:
     asked: list[Asked] = field(default_factory=list)
     #: Each stated confidence, and whether what it was about succeeded.
     forecasts: list[tuple[float, bool]] = field(default_factory=list)
-    ratings: list[Fields] = field(default_factory=list)
+    ratings: list[RatingRecord] = field(default_factory=list)
     now: float = field(default_factory=time.time)
 
     @classmethod
@@ -81,11 +81,11 @@ class History:
             if request["type"] != "breakpoint":  # a person who steps through a run asked for those stops
                 self._add_request(journal, request, [made.data for made in chain.decisions(request["id"])])
 
-    def _add_request(self, journal: Journal, request: Fields, decisions: list[Fields]) -> None:
+    def _add_request(self, journal: Journal, request: RequestRecord, decisions: list[DecisionRecord]) -> None:
         last = decisions[-1] if decisions and decisions[-1]["outcome"] else None
-        moments = [last and last["at"], journal.closed.get(request["id"], {}).get("at"), request.get("expires")]
+        moments = [*(made["at"] for made in (last, journal.closed.get(request["id"])) if made), request.get("expires")]
         closed = min((at for at in moments if at and at <= self.now), default=None)
-        result = journal.results.get(request["path"], {})
+        result: OutcomeFields = journal.results.get(request["path"]) or {}
         ran = last and last["outcome"] == "approved" and result.get("executed") and not result.get("rehearsed")
         outcome = result["status"] if ran and result["status"] in ("ok", "failed") else None
         in_person = [made for made in decisions if made["via"] not in ("grant", "review")]

@@ -7,11 +7,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
-from typing import Any
 
+from labwarden.ledger.kinds.lab import DecisionRecord, RatingRecord
 from labwarden.ledger.outcomes import UNSUCCESSFUL
-from labwarden.ledger.records import Fields
 from labwarden.provenance.metrics.history import Asked, History, Task
+from labwarden.values.canonical import Row
 
 #: Requests that come within this many seconds of the last one are one interruption.
 BURST = 60
@@ -25,7 +25,7 @@ _BINS = 5
 _JUDGED = ("approval", "proposal", "plan")
 
 
-def share(count: int, of: int) -> dict[str, Any]:
+def share(count: int, of: int) -> Row:
     """With Wilson's 95% interval. With nothing to count there is no rate, which is not a rate of zero."""
     if not of:
         return {"count": count, "of": of, "rate": None, "low": None, "high": None}
@@ -35,7 +35,7 @@ def share(count: int, of: int) -> dict[str, Any]:
     return {"count": count, "of": of, "rate": count / of, "low": max(middle - reach, 0), "high": min(middle + reach, 1)}
 
 
-def _spread(seconds: Sequence[float]) -> dict[str, Any]:
+def _spread(seconds: Sequence[float]) -> Row:
     median = statistics.median(seconds) if seconds else None
     return {"count": len(seconds), "median_s": median, "longest_s": max(seconds, default=None)}
 
@@ -49,7 +49,7 @@ def _covered(spans: Iterable[tuple[float, float]]) -> float:
     return total
 
 
-def _success(tasks: Sequence[Task]) -> dict[str, Any]:
+def _success(tasks: Sequence[Task]) -> Row:
     real = [task for task in tasks if task.is_task]
     statuses, spent = Counter(task.status for task in real), Counter[str]()
     for task in tasks:
@@ -65,7 +65,7 @@ def _success(tasks: Sequence[Task]) -> dict[str, Any]:
     }
 
 
-def _attention(asked: Sequence[Asked], now: float) -> dict[str, Any]:
+def _attention(asked: Sequence[Asked], now: float) -> Row:
     personal = [one for one in asked if not one.by_grant]
     waits = [max(one.closed - one.request["at"], 0) for one in personal if one.closed and one.decisions]
     opened = sorted(one.request["at"] for one in personal)
@@ -84,13 +84,13 @@ def _attention(asked: Sequence[Asked], now: float) -> dict[str, Any]:
     }
 
 
-def _is_plain(decision: Fields) -> bool:
+def _is_plain(decision: DecisionRecord) -> bool:
     return decision["verdict"] == "approve" and not decision.get("edit")
 
 
-def _habits(name: str, made: list[tuple[Fields, Asked]]) -> dict[str, Any]:
+def _habits(name: str, made: list[tuple[DecisionRecord, Asked]]) -> Row:
     """Of one person. A batch is one act, and is as hasty as its first decision."""
-    acts: list[tuple[Fields, float]] = []
+    acts: list[tuple[DecisionRecord, float]] = []
     previous = -math.inf
     for decision, asked in sorted(made, key=lambda pair: pair[0]["at"]):
         if decision["at"] - previous > _BATCH or _is_plain(decision) != _is_plain(acts[-1][0]):
@@ -112,9 +112,9 @@ def _habits(name: str, made: list[tuple[Fields, Asked]]) -> dict[str, Any]:
     return {"person": name, **counts, "hasty": hasty, "approved_then_failed": failed, "signs": signs}
 
 
-def _judgement(asked: Sequence[Asked]) -> dict[str, Any]:
+def _judgement(asked: Sequence[Asked]) -> Row:
     judged = [one for one in asked if one.request["type"] in _JUDGED and one.decisions]
-    by_person: defaultdict[str, list[tuple[Fields, Asked]]] = defaultdict(list)
+    by_person: defaultdict[str, list[tuple[DecisionRecord, Asked]]] = defaultdict(list)
     for one in judged:
         for decision in one.decisions:
             by_person[decision["by"]].append((decision, one))
@@ -125,7 +125,7 @@ def _judgement(asked: Sequence[Asked]) -> dict[str, Any]:
     }
 
 
-def _recovery(history: History) -> dict[str, Any]:
+def _recovery(history: History) -> Row:
     """From the end of a run with failures to the end of the first fork that did better; or a doubt's time open."""
     tasks = {task.run: task for task in history.tasks}
     troubled = {
@@ -147,7 +147,7 @@ def _recovery(history: History) -> dict[str, Any]:
     return {**_spread([*recovered.values(), *settled]), "unrecovered": unrecovered}
 
 
-def _calibration(forecasts: Sequence[tuple[float, bool]]) -> dict[str, Any]:
+def _calibration(forecasts: Sequence[tuple[float, bool]]) -> Row:
     bins: defaultdict[int, list[tuple[float, bool]]] = defaultdict(list)
     for forecast in forecasts:
         bins[min(int(forecast[0] * _BINS), _BINS - 1)].append(forecast)
@@ -161,7 +161,7 @@ def _calibration(forecasts: Sequence[tuple[float, bool]]) -> dict[str, Any]:
     }
 
 
-def _ratings(ratings: Sequence[Fields]) -> dict[str, Any]:
+def _ratings(ratings: Sequence[RatingRecord]) -> Row:
     scores = [rating["score"] for rating in ratings]
     by_agent: defaultdict[str, list[int]] = defaultdict(list)
     for rating in ratings:
@@ -174,7 +174,7 @@ def _ratings(ratings: Sequence[Fields]) -> dict[str, Any]:
     }
 
 
-def measure(history: History) -> dict[str, Any]:
+def measure(history: History) -> Row:
     return {
         **_success(history.tasks),
         **_attention(history.asked, history.now),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from labwarden.account.wording import plural as plural
+from labwarden.values.canonical import Row
 
 NONE_YET = "–"
 _SPANS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
@@ -25,14 +25,14 @@ def duration(seconds: float | None) -> str:
     return f"{amount:.0f} {name}" if amount >= 10 or name == "ms" else f"{amount:.2g} {name}"
 
 
-def _share(name: str, share: Mapping[str, Any], what: str, empty: str) -> Finding:
+def _share(name: str, share: Row, what: str, empty: str) -> Finding:
     if not share["of"]:
         return Finding(name, NONE_YET, empty)
     interval = f"95% interval {share['low']:.0%} to {share['high']:.0%}"
     return Finding(name, f"{share['rate']:.0%}", f"{share['count']:,} of {share['of']:,} {what}; {interval}")
 
 
-def _cost(measured: Mapping[str, Any]) -> Finding:
+def _cost(measured: Row) -> Finding:
     each, completed = measured["cost_per_success"], measured["task_success"]["count"]
     if not each:
         return Finding("Cost per success", NONE_YET, "nothing has been spent" if completed else "no run has completed")
@@ -42,7 +42,7 @@ def _cost(measured: Mapping[str, Any]) -> Finding:
     )
 
 
-def _attention(waiting: Mapping[str, Any], interruptions: Mapping[str, Any]) -> list[Finding]:
+def _attention(waiting: Row, interruptions: Row) -> list[Finding]:
     typical = f"median {duration(waiting['median_s'])}, longest {duration(waiting['longest_s'])}; "
     waited = f"{typical if waiting['count'] else ''}{waiting['open']:,} open now"
     asked = f"for {plural(interruptions['requests'], 'request')}; those that come together count once"
@@ -55,7 +55,7 @@ def _attention(waiting: Mapping[str, Any], interruptions: Mapping[str, Any]) -> 
     ]
 
 
-def _rubber_stamping(people: list[Mapping[str, Any]]) -> Finding:
+def _rubber_stamping(people: list[Row]) -> Finding:
     signs = [f"{habits['person']}: {sign}" for habits in people for sign in habits["signs"]]
     if not people:
         return Finding("Rubber-stamping", NONE_YET, "nobody has decided a request")
@@ -63,7 +63,7 @@ def _rubber_stamping(people: list[Mapping[str, Any]]) -> Finding:
     return Finding("Rubber-stamping", plural(len(signs), "sign") if signs else "no signs", "; ".join(signs) or calm)
 
 
-def findings(measured: Mapping[str, Any]) -> list[Finding]:
+def findings(measured: Row) -> list[Finding]:
     recovery, calibration, ratings = measured["recovery"], measured["calibration"], measured["ratings"]
     recovered = f"median of {plural(recovery['count'], 'recovery', 'recoveries')}; " if recovery["count"] else ""
     return [

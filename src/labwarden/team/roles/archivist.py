@@ -10,6 +10,7 @@ from labwarden.define.agents import agent
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import ReasonNote
 from labwarden.ledger.records import timestamp
 from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.replay.call import Call
@@ -47,26 +48,26 @@ def _text(value: Any) -> str:
 
 
 def _facts_of(journal: Journal) -> Iterator[Fact]:
-    labels = {path.rpartition("/")[0]: note["text"] for (path, kind), note in journal.notes.items() if kind == "label"}
-    reasons = {path: note["summary"] for (path, kind), note in journal.notes.items() if kind == "reason"}
+    labels, reasons = journal.labels(), {note["path"]: note["summary"] for note in journal.notes_of(ReasonNote)}
     for entry in journal.items:
         if entry.get("reused"):  # it is a fact of the run that did it
             continue
         about = {"when": timestamp(entry["at"]), "run": journal.run, "path": entry["path"]}
         label = labels.get(entry["path"].rpartition("/")[0])
         who = entry["agent"] + (f" [{label}]" if label else "")
-        if entry["type"] == "reason":
+        if entry["kind"] == "note" and entry["type"] == "reason":
             yield Fact(what=f"{who} decided: {entry['summary']}", **about)
         elif entry["kind"] == "result" and entry["type"] in ("tool", "question", "plan"):
             args, result = (plain(journal.unpack(entry.get(name))) for name in ("args", "result"))
-            end = f"{entry['status']}: {entry['error']['message']}" if entry.get("error") else f"gave {_text(result)}"
+            error = entry.get("error")
+            end = f"{entry['status']}: {error['message']}" if error else f"gave {_text(result)}"
             what = f"{who} {'rehearsed' if entry.get('rehearsed') else 'called'} {entry['name']} {_text(args)}, {end}"
             why = [reasons.get(entry.get("why", ""))]
             if edit := entry.get("edit"):
                 why.append(f"Edited to {_text(edit['changes'])}: {edit['reason'] or 'no reason given'}.")
             if people := entry.get("approved_by"):
                 why.append(f"Approved by {', '.join(people)}.")
-            data = {"tool": entry["name"], "args": args, "result": None if entry.get("error") else result}
+            data = {"tool": entry["name"], "args": args, "result": None if error else result}
             yield Fact(what=what, why=" ".join(filter(None, why)) or None, **data, **about)
 
 

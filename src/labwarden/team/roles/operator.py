@@ -16,6 +16,7 @@ from labwarden.define.agents import agent
 from labwarden.define.signature import accepted
 from labwarden.define.tools import Tool
 from labwarden.errors import Error, Refused, ToolFailed, suggest
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.effects.notes import checkpoint, label, reason
 from labwarden.runtime.effects.questions import edits
 from labwarden.runtime.replay.call import Call, ToolCall, current_scope
@@ -164,7 +165,7 @@ class _Execution:
         return self.report
 
     async def _close(self) -> None:
-        async def perform(call: Call) -> dict[str, Any]:
+        async def perform(call: Call) -> OutcomeFields:
             return call.session.success(None)
 
         args = {"plan": self.plan.title, "steps": recording.fingerprint([(s.id, s.status) for s in self.report.steps])}

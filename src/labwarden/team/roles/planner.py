@@ -6,7 +6,6 @@ import functools
 import math
 import statistics
 from collections.abc import Container, Sequence
-from typing import Any
 
 from labwarden.define.agents import agent
 from labwarden.define.tools import Tool
@@ -21,7 +20,7 @@ from labwarden.team.grounding import Grounding, Recommendation, TrackRecord, Und
 from labwarden.team.nudges import Schedule
 from labwarden.team.plans import Plan, Step
 from labwarden.team.roles.critic import Critique, Provider, cost_of
-from labwarden.team.space import Candidate, Features, Goal, Observation, is_number, matrix, plain_features
+from labwarden.team.space import Blocked, Candidate, Features, Goal, Observation, is_number, matrix, plain_features
 from labwarden.team.surrogate import Problem, Selection
 from labwarden.team.validation import Data
 
@@ -157,7 +156,7 @@ async def _second_opinion(model: Model | None, drafter: _Drafter, problem: Probl
 
 
 async def apply_preferences(
-    plan: Plan, tools: Sequence[Provider], settled: Container[Step] = (), blocked: Container[tuple[str, str, Any]] = ()
+    plan: Plan, tools: Sequence[Provider], settled: Container[Step] = (), blocked: Container[Blocked] = ()
 ) -> tuple[Plan, list[str]]:
     """To every step but the `settled` ones. `blocked` are the tools, arguments and values that a limit rules out."""
     rules, by_name = await adjusting.recall(), {tool.name: tool for tool in tools}

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from labwarden.traces.files import TraceFile, as_arguments, as_text, json_or_text
 from labwarden.traces.model import Kind, Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.wording import error_in_result, error_in_text, message_type
+from labwarden.values.canonical import Json, Row
 
 _ROLE_WITH_NOTE = re.compile(r"(.+?)\s*\((.*)\)")
 _CODE_RUNNER = re.compile(r"computer.?terminal", re.IGNORECASE)  # AutoGen's executor, which is no model
 
 
-def read_chat(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
+def read_chat(record: Row, file: TraceFile, line: int | None) -> Trace:
     name = next((record[key] for key in ("run", "id") if record.get(key) is not None), "")
     trace = _conversation(record["messages"])
     trace.name, trace.task = as_text(name), as_text(record.get("task")) or None
@@ -22,7 +22,7 @@ def read_chat(record: dict[str, Any], file: TraceFile, line: int | None) -> Trac
     return trace
 
 
-def read_tau_bench(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
+def read_tau_bench(record: Row, file: TraceFile, line: int | None) -> Trace:
     trace = _conversation(record["traj"])
     trace.task = as_text(record["task_id"])
     trace.name = f"task-{trace.task}-trial-{record.get('trial', 0)}"
@@ -31,7 +31,7 @@ def read_tau_bench(record: dict[str, Any], file: TraceFile, line: int | None) ->
     return trace
 
 
-def read_who_and_when(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
+def read_who_and_when(record: Row, file: TraceFile, line: int | None) -> Trace:
     steps = []
     for index, message in enumerate(record["history"]):
         agent, note = split_role(message.get("name") or message["role"])
@@ -57,16 +57,16 @@ def split_role(role: str) -> tuple[str, str]:
     return (match[1], match[2]) if match else (role.strip(), "")
 
 
-def text_of(content: Any) -> str:
+def text_of(content: Json) -> str:
     if isinstance(content, list):
         texts = (part.get("text", part.get("refusal")) if isinstance(part, dict) else part for part in content)
         return "\n".join(as_text(text) for text in texts if text)
     return as_text(content)
 
 
-def _conversation(messages: Any) -> Trace:
+def _conversation(messages: Json) -> Trace:
     steps: list[Step] = []
-    unanswered: list[tuple[Any, Step]] = []
+    unanswered: list[tuple[Json, Step]] = []
     question = None
     for index, message in enumerate(json_or_text(messages)):
         role, text = message["role"], text_of(message.get("content") or message.get("refusal"))
@@ -91,13 +91,13 @@ def _conversation(messages: Any) -> Trace:
     return Trace("", steps, question=question or "")
 
 
-def _calls(message: dict[str, Any], parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _calls(message: Row, parts: list[Row]) -> list[Row]:
     legacy = [message["function_call"]] if message.get("function_call") else []
     inline = [part for part in parts if part.get("type") in ("tool_use", "tool_call")]
     return [*(message.get("tool_calls") or legacy), *inline]
 
 
-def _observation(index: int, answer: dict[str, Any], unanswered: list[tuple[Any, Step]]) -> Step:
+def _observation(index: int, answer: Row, unanswered: list[tuple[Json, Step]]) -> Step:
     """A tool's answer is a step of its own, and also the result of the call that it answers."""
     text = text_of(answer.get("content"))
     result = json_or_text(text)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from labwarden.traces.files import TraceFile, as_text
 from labwarden.traces.model import Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.wording import error_in_text, message_type
+from labwarden.values.canonical import Row
 
 HYPERAGENT_RECORD = re.compile(r"^(?:[\d\-:,. T]{19,26} - )?HyperAgent_(\S+) - [A-Z]+ - ", re.MULTILINE)
 _SPEAKER = re.compile(r"([A-Z][\w-]*(?: [A-Z][\w-]*){0,2}?)(?:'s Response| Response|->([\w-]+))?:\s?")
@@ -16,7 +16,7 @@ _TOOL_CALL = re.compile(r"\b(\w+)\._run\(")
 _SHELL_BLOCK = re.compile(r"```(?:bash|sh|shell)\b")
 
 
-def read_swe_agent(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
+def read_swe_agent(record: Row, file: TraceFile, line: int | None) -> Trace:
     agent = next((as_text(turn["agent"]) for turn in record.get("history") or [] if turn.get("agent")), "main")
     steps = []
     for index, turn in enumerate(record["trajectory"]):
@@ -30,7 +30,7 @@ def read_swe_agent(record: dict[str, Any], file: TraceFile, line: int | None) ->
     return Trace("", steps, parse_outcome(record.get("outcome"), file, line), task=file.stem)
 
 
-def read_hyperagent(record: dict[str, Any], file: TraceFile, line: int | None) -> Trace:
+def read_hyperagent(record: Row, file: TraceFile, line: int | None) -> Trace:
     log = record["trajectory"]
     trace = read_hyperagent_log(log if isinstance(log, str) else "\n".join(log), file)
     problem = record.get("problem_statement") or ""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from labwarden.traces.files import as_arguments, as_text, json_or_text
 from labwarden.traces.formats.otlp import Span
+from labwarden.values.canonical import Json, Row
 
 Role = Literal["agent", "model", "tool", "send"]
-Part = dict[str, Any]
+Part = Row
 
 _MODEL_OPERATIONS = ("chat", "inference", "text_completion", "generate_content")
 _FLAT_OUTPUT = re.compile(
@@ -55,7 +56,7 @@ def tool_name(span: Span) -> str:
     return "handoff" if name.startswith("handoff to ") else name
 
 
-def tool_arguments(span: Span) -> dict[str, Any] | None:
+def tool_arguments(span: Span) -> Row | None:
     if span.name.startswith("handoff to "):
         return {"to": span.name.removeprefix("handoff to ")}
     args = as_arguments(span.first("gen_ai.tool.call.arguments", "input.value"))
@@ -64,7 +65,7 @@ def tool_arguments(span: Span) -> dict[str, Any] | None:
     return args
 
 
-def tool_result(span: Span) -> Any:
+def tool_result(span: Span) -> Json:
     result = json_or_text(span.first("gen_ai.tool.call.result", "output.value"))
     if isinstance(result, dict) and result.get("type") == "tool" and isinstance(result.get("data"), dict):
         return json_or_text(result["data"].get("content"))  # LangChain's ToolMessage

@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from labwarden.errors import needs_extra
 from labwarden.traces.files import TraceFile, as_text
 from labwarden.traces.wording import error_kind
+from labwarden.values.canonical import Json, Row
 
 _HEX = re.compile(r"(?:0x)?[0-9a-fA-F]+")
 
@@ -23,24 +23,24 @@ class Span:
     parent: str
     name: str
     start: int
-    attributes: dict[str, Any]
+    attributes: Row
     error: str | None
     linked_traces: list[str]
     children: list[Span] = field(default_factory=list)
 
-    def first(self, *names: str) -> Any:
+    def first(self, *names: str) -> Json:
         return next((self.attributes[name] for name in names if self.attributes.get(name) is not None), None)
 
 
-def is_export(record: dict[str, Any]) -> bool:
+def is_export(record: Row) -> bool:
     return any(key in record for key in ("resourceSpans", "resource_spans", "batches"))
 
 
-def is_span(record: dict[str, Any]) -> bool:
+def is_span(record: Row) -> bool:
     return "name" in record and any(key in record for key in ("span_id", "spanId", "context", "context.span_id"))
 
 
-def spans_in(record: dict[str, Any]) -> Iterator[Span]:
+def spans_in(record: Row) -> Iterator[Span]:
     if is_export(record):
         for resource in _pick(record, "resourceSpans", "resource_spans", "batches") or []:
             for scope in _pick(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or []:
@@ -49,7 +49,7 @@ def spans_in(record: dict[str, Any]) -> Iterator[Span]:
         yield from map(_span, record.get("spans", [record]))
 
 
-def decode_protobuf(file: TraceFile) -> dict[str, Any]:
+def decode_protobuf(file: TraceFile) -> Row:
     try:
         from google.protobuf.json_format import MessageToDict
         from google.protobuf.message import DecodeError
@@ -57,7 +57,7 @@ def decode_protobuf(file: TraceFile) -> dict[str, Any]:
     except ImportError:
         raise file.bad(str(needs_extra("OTLP protobuf", "opentelemetry-proto", "otlp"))) from None
     try:
-        export: dict[str, Any] = MessageToDict(TracesData.FromString(_without_sizes(file)))
+        export: Row = MessageToDict(TracesData.FromString(_without_sizes(file)))
     except DecodeError:
         raise file.bad("is cut off, or is not OTLP protobuf. Export it again.") from None
     return {"resourceSpans": [], **export}
@@ -85,7 +85,7 @@ def _without_sizes(file: TraceFile) -> bytes:
     return bytes(batches)
 
 
-def _span(raw: dict[str, Any]) -> Span:
+def _span(raw: Row) -> Span:
     attributes = _attributes(raw.get("attributes"))
     attributes.update({key[11:]: value for key, value in raw.items() if key.startswith("attributes.")})
     own_id = _pick(raw, "spanId", "span_id", "context.span_id") or raw["context"]["span_id"]
@@ -101,7 +101,7 @@ def _span(raw: dict[str, Any]) -> Span:
     )
 
 
-def _error(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
+def _error(raw: Row, attributes: Row) -> str | None:
     status = raw.get("status") or raw
     code = _pick(status, "code", "status_code") if isinstance(status, dict) else status
     if code != 2 and "ERROR" not in str(code).upper():
@@ -111,16 +111,16 @@ def _error(raw: dict[str, Any], attributes: dict[str, Any]) -> str | None:
     return error_kind(attributes.get("error.type") or next(filter(None, raised), None) or message or True)
 
 
-def _pick(record: dict[str, Any], *keys: str) -> Any:
+def _pick(record: Row, *keys: str) -> Json:
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 
-def _trace_id(raw: dict[str, Any]) -> str:
+def _trace_id(raw: Row) -> str:
     context = raw.get("context") or {}
     return _identifier(_pick(raw, "traceId", "trace_id", "context.trace_id") or context.get("trace_id"))
 
 
-def _identifier(value: Any) -> str:
+def _identifier(value: Json) -> str:
     """OTLP JSON writes ids in hex of either case, and protobuf's own JSON in base64, which always ends in `=` here."""
     text = as_text(value)
     if text.endswith("="):
@@ -128,19 +128,19 @@ def _identifier(value: Any) -> str:
     return text.removeprefix("0x").lower() if _HEX.fullmatch(text) else text
 
 
-def _nanoseconds(time: Any) -> int:
+def _nanoseconds(time: Json) -> int:
     if isinstance(time, str) and not time.isdigit():
         return round(datetime.fromisoformat(time).timestamp() * 1e6) * 1000
     return int(time * 1e9) if isinstance(time, float) and time < 1e11 else int(time or 0)
 
 
-def _attributes(raw: Any) -> dict[str, Any]:
+def _attributes(raw: Json) -> Row:
     if isinstance(raw, list):
         return {pair["key"]: _any_value(pair.get("value")) for pair in raw}
     return dict(raw or {})
 
 
-def _any_value(wrapped: Any) -> Any:
+def _any_value(wrapped: Json) -> Json:
     if not isinstance(wrapped, dict):
         return wrapped
     for kind, value in wrapped.items():

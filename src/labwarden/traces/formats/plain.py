@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
 
 import orjson
 
@@ -14,6 +13,7 @@ from labwarden.traces.model import Kind, PackedSteps, Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.tables import Table, column_name
 from labwarden.traces.wording import MESSAGE_TYPES, error_in_result, error_in_text, error_kind
+from labwarden.values.canonical import Json, Row
 
 REQUIRED = ("run", "agent", "action")
 _KNOWN = frozenset((*REQUIRED, "outcome", "task", "content", "args", "result", "error", "path"))
@@ -24,13 +24,13 @@ _SEPARATOR = "\0"
 class _Runs:
     """Sorts rows into runs. The rows of different runs may be interleaved."""
 
-    def __init__(self, file: TraceFile, decode: Callable[[int, Any], Step]) -> None:
+    def __init__(self, file: TraceFile, decode: Callable[[int, Json], Step]) -> None:
         self.file, self.decode = file, decode
         self.traces: dict[str, Trace] = {}
-        self.rows: dict[str, list[Any]] = {}
+        self.rows: dict[str, list[Json]] = {}
         self.ignored: set[str] = set()
 
-    def rows_of(self, run: Any, outcome: Any, task: Any, line: int) -> list[Any]:
+    def rows_of(self, run: Json, outcome: Json, task: Json, line: int) -> list[Json]:
         name = as_name(run)
         if not name:
             raise self.missing("run", line)
@@ -63,7 +63,7 @@ class _Runs:
 def read_json_lines(file: TraceFile, lines: Iterable[tuple[int, bytes]]) -> list[Trace]:
     runs = _Runs(file, _decode_line)
     current: object = None
-    rows: list[Any] = []
+    rows: list[Json] = []
     for number, line in lines:
         try:
             row = orjson.loads(line)
@@ -92,9 +92,9 @@ def read_table(table: Table) -> list[Trace]:
     table.holds_numbers = lambda column: column.startswith(("args.", "result."))
     fields = [(at, match.groups()) for at, name in enumerate(header) if (match := _FIELD.fullmatch(name))]
     named = [(at, name) for at, name in enumerate(header) if name in _KNOWN - {"run", "outcome", "task"}]
-    recent: dict[str, Any] = {}
+    recent: Row = {}
 
-    def value(cell: str, line: str) -> Any:
+    def value(cell: str, line: str) -> Json:
         if cell not in recent:
             if len(recent) > 50_000:
                 recent.clear()
@@ -103,7 +103,7 @@ def read_table(table: Table) -> list[Trace]:
 
     def decode(index: int, packed: str) -> Step:
         cells = packed.split(_SEPARATOR)
-        row: dict[str, Any] = {name: cells[at].strip() for at, name in named if cells[at]}
+        row: Row = {name: cells[at].strip() for at, name in named if cells[at]}
         if "result" in row:
             row["result"] = json_or_text(row["result"])
         for at, (group, name, unit) in fields:
@@ -118,7 +118,7 @@ def read_table(table: Table) -> list[Trace]:
     )
     assert run is not None and agent is not None and action is not None
     current: object = None
-    rows: list[Any] = []
+    rows: list[Json] = []
     for line, cells in table.rows():
         if not (cells[agent].strip() and cells[action].strip()):
             raise runs.missing("action" if cells[agent].strip() else "agent", line)
@@ -132,7 +132,7 @@ def read_table(table: Table) -> list[Trace]:
     return runs.finish()
 
 
-def is_row(record: dict[str, Any]) -> bool:
+def is_row(record: Row) -> bool:
     return len({column_name(key) for key in record}.intersection(REQUIRED)) >= 2
 
 
@@ -141,7 +141,7 @@ def _decode_line(index: int, line: bytes) -> Step:
     return _step(index, row if _KNOWN.issuperset(row) else _regroup(row))
 
 
-def _step(index: int, row: dict[str, Any]) -> Step:
+def _step(index: int, row: Row) -> Step:
     get = row.get
     content, args, result = get("content", ""), get("args"), get("result")
     if type(content) is not str:
@@ -165,9 +165,9 @@ def _split_key(key: str) -> tuple[str, str]:
     return (group, name) if name and group in ("args", "result") else (column_name(key), "")
 
 
-def _regroup(row: dict[str, Any]) -> dict[str, Any]:
+def _regroup(row: Row) -> Row:
     """Accepts keys in any case, and flat keys such as `args.cutoff`."""
-    regrouped: dict[str, Any] = {}
+    regrouped: Row = {}
     for key, value in row.items():
         group, name = _split_key(key)
         if not name:
@@ -177,7 +177,7 @@ def _regroup(row: dict[str, Any]) -> dict[str, Any]:
     return regrouped
 
 
-def _put(row: dict[str, Any], group: str, name: str, value: Any) -> None:
+def _put(row: Row, group: str, name: str, value: Json) -> None:
     if type(row.get(group)) is not dict:
         row[group] = as_arguments(row.get(group)) or {}
     row[group][name] = value

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from labwarden.traces.files import TraceFile, as_arguments, as_text, json_or_text
 from labwarden.traces.formats import conventions
@@ -12,6 +11,7 @@ from labwarden.traces.formats.otlp import Span
 from labwarden.traces.model import Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.wording import error_in_result, message_type
+from labwarden.values.canonical import Json
 
 
 def read_spans(spans: Iterable[Span], file: TraceFile) -> list[Trace]:
@@ -60,8 +60,8 @@ class _Run:
         self.visited = self.plumbing = 0
         self.calls_made: Counter[str] = Counter()
         self.requests: list[tuple[Span, str, str, conventions.Part]] = []
-        self.executed: list[tuple[Any, Step]] = []
-        self.responses: dict[Any, Any] = {}
+        self.executed: list[tuple[Json, Step]] = []
+        self.responses: dict[Json, Json] = {}
         self.tokens = _total([self._visit(root, None, "", None) for root in roots])
         self._add_unexecuted_requests()
 
@@ -70,7 +70,7 @@ class _Run:
         for index, step in enumerate(steps):
             step.index = index
 
-        def stated(*names: str) -> Any:
+        def stated(*names: str) -> Json:
             return next((value for root in self.roots if (value := root.first(*names)) is not None), None)
 
         outcome = parse_outcome(stated("labwarden.outcome", "outcome"), file, None)
@@ -150,7 +150,7 @@ class _Run:
 
     def _add_unexecuted_requests(self) -> None:
         """A call inside a message is a tool call, unless a span of its own already stands for it."""
-        spans_of: dict[tuple[str, str], list[tuple[Any, Step]]] = defaultdict(list)
+        spans_of: dict[tuple[str, str], list[tuple[Json, Step]]] = defaultdict(list)
         for identifier, step in self.executed:
             spans_of[step.agent, step.action].append((identifier, step))
         agents = {step.agent for _, step in self.timed_steps if step.kind == "agent"}
