@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 from account import plant
+from record_types import misfits_of
 
 from labwarden.cli.views import print_run
 
@@ -22,6 +23,7 @@ class Ledger:
         self.chains = {}
         for chain, body in lab._store.query("SELECT chain, body FROM records ORDER BY chain, seq"):
             self.chains.setdefault(chain, []).append(json.loads(body))
+        assert [misfit for chain in self.chains.values() for record in chain for misfit in misfits_of(record)] == []
         self.decided = {one["request"]: one["outcome"] for one in self.of("lab", "decision")}
 
     def of(self, chain, kind):

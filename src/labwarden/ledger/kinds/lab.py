@@ -161,6 +161,7 @@ class PinRecord(Header, total=False):
     version: str
     digest: str
     shape: PinShape
+    accepted_by: list[str]
 
 
 class VersionRecord(Header, total=False):

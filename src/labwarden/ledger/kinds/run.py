@@ -160,6 +160,7 @@ class RequestTerms(Offer, total=False):
     question: str
     choices: list[Json] | None
     value_schema: Json
+    args_schema: Json
     details: Json
     needs: int
     grantable: bool
@@ -167,6 +168,9 @@ class RequestTerms(Offer, total=False):
     reviewer: str | None
     batch: BatchLimits
     changed: list[ChangeFields]
+    #: Of a check-in: the contract's entry that asks for it, and the calls made so far.
+    entry: str
+    count: int
 
 
 class RequestRecord(Header, Asked, RequestTerms, total=False):
@@ -252,19 +256,21 @@ class OutcomeFields(Ending, Cites, total=False):
     not_done: bool
     walltime_s: float
     cost: Cost
-    files: list[Json]
+    #: Whether the result names any.
+    files: bool
     sources: list[Json]
     approved_by: list[str]
     answered_by: list[str]
-    settled_by: list[str]
+    settled_by: str
     edited_by: list[str]
+    dropped_by: list[str]
     retrieved_by: str
     set_by: str
     reason: str | None
     job: Json
     return_code: int
     usage: dict[str, int]
-    provider: str
+    provider: str | None
     provider_state: str
     cut_off: str
     partial: Json
