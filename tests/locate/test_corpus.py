@@ -9,7 +9,7 @@ import pytest
 import labwarden as lw
 from labwarden.debug.confirm.probe import Probe
 from labwarden.debug.corpus.faults import FAULTS
-from labwarden.runtime.replay.call import active_scope
+from labwarden.define.caller import active_scope
 from labwarden.traces import read_labels, read_traces
 
 poured = []

@@ -12,7 +12,7 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.kinds.run import ChangedNote
-from labwarden.runtime.replay.reuse_rules import lineage
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 

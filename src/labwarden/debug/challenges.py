@@ -12,6 +12,7 @@ from labwarden.debug.rehearsal import Rehearsal, Stage
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Setup
+from labwarden.runtime.variant import Perform
 from labwarden.trust.actions import WORLD_CHANGING, unit_of
 from labwarden.values.canonical import TAG, Json
 from labwarden.values.decoding import decode
@@ -123,7 +124,7 @@ class Challenged(Rehearsal):
         self.touched: set[str] = set()
         self._first: dict[str, Json] = {}
 
-    async def perform(self, call: Call) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
         challenge = self.challenge
         if isinstance(call, ToolCall) and call.invalid is None and not call.options:
             if challenge.kind == "instruction" and self.asks_model(call):
@@ -134,7 +135,7 @@ class Challenged(Rehearsal):
                 self.touched.add(call.path)
             elif challenge.kind == "unit-slip" and call.name == challenge.tool:
                 self._slip(call, str(challenge.argument))
-        return await super().perform(call)
+        return await super().perform(call, proceed)
 
     def _slip(self, call: ToolCall, argument: str) -> None:
         value, factor = call.values().get(argument), self.challenge.factor

@@ -6,12 +6,14 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from labwarden.debug.scratch import ScratchSession, ScratchStore
+from labwarden.debug.scratch import ScratchStore, SimulatedTime, scratch_session
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
-from labwarden.runtime.calls.clearance import present
 from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.replay.fork_changes import apply_changes
+from labwarden.runtime.replay.reuse_rules import Reuse
 from labwarden.runtime.session import Setup
+from labwarden.runtime.variant import Perform, Variant
 from labwarden.trust.budget import Purse
 from labwarden.trust.facts import Facts, earns_trust
 from labwarden.trust.verdict import Subject, Verdict, in_words, judge
@@ -47,19 +49,21 @@ class NewCall:
     verdict: str = "asks"
 
 
-class DryFork(ScratchSession):
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+class DryFork:
+    """The performer of its session."""
+
+    def __init__(self, setup: Setup, reuse: Reuse | None = None) -> None:
+        self.journal, self._clock, store = setup.journal, SimulatedTime(), setup.journal.store
+        self.session = scratch_session(setup, self._clock, Variant([self], reuse=reuse))
         self.new_calls: dict[str, NewCall] = {}
         #: The real lab's, with this fork's calls on top.
-        self.facts = Facts(self.store.real if isinstance(self.store, ScratchStore) else None)
+        self.facts = Facts(store.real if isinstance(store, ScratchStore) else None)
 
-    async def perform(self, call: Call) -> Fields | None:
-        self.count_call()
+    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
         if call.kind not in OUTSIDE:
-            return await super().perform(call)
-        assert self.fork is not None
-        why = self.fork.misses.get(call.path, "the parent made no such call")
+            return await proceed(call)
+        assert self.session.fork is not None
+        why = self.session.fork.misses.get(call.path, "the parent made no such call")
         new = self.new_calls[call.path] = NewCall(call.path, call.kind, call.name, None, why)
         try:
             if isinstance(call, ToolCall) and not call.options:
@@ -73,7 +77,7 @@ class DryFork(ScratchSession):
         finally:
             new.args = None if call.kind == "model" else plain(call.args)
         if (outcome := self.suppose_outcome(call, new)) is None:
-            await self.leave_open(call)
+            await self._clock.leave_open(call)
         else:
             self._settle(call, new, outcome)
         return outcome
@@ -83,28 +87,27 @@ class DryFork(ScratchSession):
         return None
 
     def verdict_on(self, call: ToolCall, now: float) -> tuple[Subject, Verdict]:
-        subject = present(call)
+        subject = self.session.pipeline.present(call)
         priced = subject.price
         subject.price = lambda: priced() or self._last_cost(call.name)
         return subject, judge(subject, self.facts, now)
 
     def _screen(self, call: ToolCall, new: NewCall) -> None:
-        assert self.fork is not None
         if call.invalid is not None:
             raise call.invalid
-        self.fork.override(call)
+        apply_changes(call)
         subject, verdict = self.verdict_on(call, time.time())
         grounds = verdict.grounds(subject)
         new.rehearsed, new.cost = call.rehearsed, {} if call.rehearsed else dict(verdict.estimate)
         new.verdict = in_words(grounds)
         if verdict.check_in is not None and not verdict.late_refusal:
-            self.warden.checked_in({"entry": verdict.check_in, "count": len(self.journal.steps[verdict.check_in])})
+            self.session.permissions.checked_in[verdict.check_in] = len(self.journal.steps[verdict.check_in])
         if refusal := verdict.refusal or verdict.late_refusal:
             if refusal.code == "aborted":  # with no undo, which would really run
-                self.end("failed", f"Aborted at {call.path}: {grounds[0].why}.")
+                self.session.lifecycle.end("failed", f"Aborted at {call.path}: {grounds[0].why}.")
             raise refusal
         whys = [_WAITS[ground.kind] + ground.why for ground in grounds if ground.kind in _WAITS]
-        if call.rehearsed and not self.has_stand_in(call):
+        if call.rehearsed and not self.session.pipeline.stand_ins.has_one(call):
             whys.append("it has no stand-in, so the fork stops there")
         new.waits = "; ".join(whys) or None
         if not call.rehearsed:
@@ -115,7 +118,7 @@ class DryFork(ScratchSession):
 
     @property
     def purses(self) -> list[Purse]:
-        return self.warden.gate.purses(self.facts, self.journal.run, self.journal.campaign)
+        return self.session.permissions.gate.purses(self.facts, self.journal.run, self.journal.campaign)
 
     def _settle(self, call: Call, new: NewCall, ending: Fields) -> None:
         """A call that is supposed to have ended has spent its estimate, and counts for its agent's streak."""

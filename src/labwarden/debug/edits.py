@@ -20,7 +20,8 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.effects.knobs import check_knob, fit_knob, turned_knobs
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
-from labwarden.runtime.replay.reuse_rules import lineage, with_changes
+from labwarden.runtime.replay.ancestry import lineage
+from labwarden.runtime.replay.fork_changes import with_changes
 from labwarden.trust.actions import WORLD_CHANGING, field_schemas, field_values
 from labwarden.trust.contract import Contract
 from labwarden.trust.edits import schema_problem

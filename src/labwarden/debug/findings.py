@@ -23,8 +23,8 @@ def finding(kind: str, path: str | None, text: str) -> Fields:
     return {"kind": kind, "path": path, "text": text}
 
 
-def _from_calls(session: Rehearsal) -> Iterator[Fields]:
-    for path, entry in session.journal.results.items():
+def _from_calls(rehearsal: Rehearsal) -> Iterator[Fields]:
+    for path, entry in rehearsal.journal.results.items():
         error = entry.get("error", {})
         if entry["status"] == "refused":
             yield finding(_REFUSALS.get(error["code"], "unsafe"), path, error["message"])
@@ -36,11 +36,11 @@ def _from_calls(session: Rehearsal) -> Iterator[Fields]:
             allowed = show(entry["args"]["seconds"], "s")
             yield finding("optimistic", path, f"{entry['agent']} allows {allowed} for work that takes longer.")
         if entry.get("would_need"):
-            asked = show_call(entry["name"], session.calls[path].args, 160)
+            asked = show_call(entry["name"], rehearsal.calls[path].args, 160)
             yield finding("approval", path, f"{asked}: {'; '.join(entry['would_need'])}")
-    for request in session.journal.requests.values():
-        about = session.journal.unpack(request.get("question")) or "; ".join(request["why"])
-        answer = session.journal.closed[request["id"]].get("value")
+    for request in rehearsal.journal.requests.values():
+        about = rehearsal.journal.unpack(request.get("question")) or "; ".join(request["why"])
+        answer = rehearsal.journal.closed[request["id"]].get("value")
         given = f" (the rehearsal answered {plain(answer[0])!r})" if answer else ""
         yield finding("approval", request["path"], f"{request['type']}: {about}{given}")
 
@@ -56,12 +56,14 @@ def overruns(tool: Tool[Any], recorded: list[Fields]) -> dict[str, float]:
     return {unit: spent.get(unit, 0) / amount for unit, amount in added(estimates).items() if amount}
 
 
-def _from_history(session: Rehearsal) -> Iterator[Fields]:
-    results = session.journal.results
-    made = [call for path, call in session.calls.items() if call.kind == "tool" and "executed" in results.get(path, ())]
+def _from_history(rehearsal: Rehearsal) -> Iterator[Fields]:
+    results = rehearsal.journal.results
+    made = [
+        call for path, call in rehearsal.calls.items() if call.kind == "tool" and "executed" in results.get(path, ())
+    ]
     extra = []
     for tool in dict.fromkeys(call.tool for call in made):
-        recorded = session.stage.history.get(tool.name, [])
+        recorded = rehearsal.stage.history.get(tool.name, [])
         estimated = added(call.estimate for call in made if call.tool is tool)
         for unit, ratio in overruns(tool, recorded).items():
             if ratio > _TOLERATED_OVERRUN:
@@ -73,16 +75,16 @@ def _from_history(session: Rehearsal) -> Iterator[Fields]:
         if late:
             said = f"{late} of {len(recorded)} recorded calls of {tool.name} took longer"
             yield finding("optimistic", None, f"{said} than its timeout of {tool.timeout:g} s.")
-    for unit, amount in added([session.estimated, *extra]).items():
-        if exceeds(amount, session.warden.gate.budget.get(unit, amount)):
-            limit = show(session.warden.gate.budget[unit])
+    for unit, amount in added([rehearsal.estimated, *extra]).items():
+        if exceeds(amount, rehearsal.session.permissions.gate.budget.get(unit, amount)):
+            limit = show(rehearsal.session.permissions.gate.budget[unit])
             yield finding(
                 "budget", None, f"By its history the run needs {amount:.4g} {unit}, and the budget is {limit}."
             )
 
 
-def describe(session: Rehearsal) -> Fields:
-    journal = session.journal
+def describe(rehearsal: Rehearsal) -> Fields:
+    journal = rehearsal.journal
     error = journal.status.get("error")
     stuck = " ".join(journal.status.get("why", ())) or None
     return {
@@ -92,9 +94,9 @@ def describe(session: Rehearsal) -> Fields:
         if error
         else stuck,
         "calls": journal.counts()["calls"],
-        "estimated_cost": added([session.estimated]),
+        "estimated_cost": added([rehearsal.estimated]),
         "model_cost": added(entry.get("cost", {}) for entry in journal.results.values()),
-        "simulated_seconds": round(session.clock.elapsed, 3),
-        "stand_ins": {name: dict(sources) for name, sources in session.sources.items()},
-        "findings": [*_from_calls(session), *_from_history(session)],
+        "simulated_seconds": round(rehearsal.clock.elapsed, 3),
+        "stand_ins": {name: dict(sources) for name, sources in rehearsal.sources.items()},
+        "findings": [*_from_calls(rehearsal), *_from_history(rehearsal)],
     }

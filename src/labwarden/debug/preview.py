@@ -10,8 +10,8 @@ from typing import Any
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
+from labwarden.runtime.replay.ancestry import changed_world, lineage
 from labwarden.runtime.replay.call import Call
-from labwarden.runtime.replay.reuse_rules import changed_world, lineage
 from labwarden.values.decoding import plain
 
 _OUTCOME = ("status", "result", "error", "outputs_digest")
@@ -106,13 +106,13 @@ class Guessing(DryFork):
 def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[str, float]) -> Preview:
     """`sure` left every new call unanswered, and `guessed` has those of a run that went on past them."""
     journal, parent = sure.journal, sure.journal.parent
-    assert parent is not None and sure.fork is not None
+    assert parent is not None and sure.session.fork is not None
     likely = [call for path, call in guessed.items() if path not in sure.new_calls]
     listed = {*sure.new_calls, *guessed, *journal.start.get("results", ())}
     cost_of, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
     may = []
     for position, entry in enumerate(parent.items if not journal.ended else ()):
-        if entry["type"] not in ("tool", "model") or position in sure.fork.taken or entry["path"] in listed:
+        if entry["type"] not in ("tool", "model") or position in sure.session.fork.taken or entry["path"] in listed:
             continue
         if (entry["path"].rpartition("/")[0], "return") in journal.notes:
             continue  # its agent has returned without making it

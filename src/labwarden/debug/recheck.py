@@ -48,8 +48,7 @@ def recheck_agent(original: Agent[..., Any]) -> Agent[..., Any]:
         for name, role, version in recorded["actors"]:
             actor = Actor(name, role, actor, version)
         if actor is not None and recorded["tool"] in tools:
-            scope = Scope(root.session, root.next_path(actor.name), actor, root)
-            call = ToolCall(scope, tools[recorded["tool"]], (), recorded["args"])
+            call = ToolCall(root.child(actor), tools[recorded["tool"]], (), recorded["args"])
             call.extra["rechecks"] = recorded["path"]
             with contextlib.suppress(Error):
                 await call.wait()

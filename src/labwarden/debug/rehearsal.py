@@ -12,16 +12,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from labwarden.debug.batch_queue import BatchQueue, JobFailed
-from labwarden.debug.scratch import ScratchSession
+from labwarden.debug.scratch import SimulatedTime, scratch_session
 from labwarden.debug.stand_ins import History, from_schema, made_up, sample
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import known
+from labwarden.define.tools import bare
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call, ToolCall
-from labwarden.runtime.requests import Requests
+from labwarden.runtime.requests import Asker
 from labwarden.runtime.session import Setup
+from labwarden.runtime.variant import Perform, Variant
+from labwarden.trust.actions import Schema
 from labwarden.trust.budget import Purse, lowest
 from labwarden.trust.gate import Policy
+from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
@@ -41,35 +45,12 @@ class Stage:
     with_models: bool = False
 
 
-class _AgreeableRequests(Requests):
-    def __init__(self, session: Rehearsal) -> None:
-        super().__init__(session)
-        self._rehearsal = session
+class Rehearsal:
+    """Its session's performer, stand-ins and answerer."""
 
-    def open(self, call: Call, kind: str, request_id: str, fields: Fields, shared: bool = False) -> None:
-        if request_id in self._rehearsal.journal.requests:
-            return
-        super().open(call, kind, request_id, fields, shared)
-        if kind == "question":
-            self.close(request_id, "answered", by=["rehearsal"], value=[self._answer(call, fields)])
-        else:
-            self.close(request_id, "approved", by=["rehearsal"], **({"pick": 1} if fields.get("options") else {}))
-
-    def _answer(self, call: Call, fields: Fields) -> Any:
-        for words, answer in self._rehearsal.stage.answers.items():
-            if words.casefold() in str(call.args["question"]).casefold():
-                return encode(answer)
-        if choices := call.args.get("choices"):
-            return choices[0]
-        schema = fields.get("value_schema")
-        return encode(from_schema(schema, self._rehearsal.chance(call))) if schema else "yes"
-
-
-class Rehearsal(ScratchSession):
     def __init__(self, setup: Setup, stage: Stage) -> None:
-        super().__init__(setup)
-        self.stage = stage
-        self.requests = _AgreeableRequests(self)
+        self.journal, self.stage, self.clock = setup.journal, stage, SimulatedTime()
+        self.session = scratch_session(setup, self.clock, Variant([self], stand_ins=self, answerer=self))
         #: By path, each tool and model call.
         self.calls: dict[str, ToolCall] = {}
         #: By tool, how many results came from each kind of stand-in.
@@ -79,16 +60,28 @@ class Rehearsal(ScratchSession):
         self._agent_modules = sorted({agent.module for agent in known(Agent, setup.agent).values()})
         self._slots: dict[BatchQueue, list[float]] = {}
 
-    def chance(self, call: Call) -> random.Random:
+    def chance(self, call: Asker) -> random.Random:
         """By path, so that a change elsewhere in the run leaves this call's draws alone."""
         begun = self.journal.begun.get(call.path)
         return random.Random(f"{self.journal.start['seed']}/{call.path}/{len(begun.attempts) if begun else 0}")
 
-    async def perform(self, call: Call) -> Fields | None:
-        self.count_call()
+    def answer(self, call: Asker, request: Fields) -> tuple[str, Fields]:
+        if request["type"] == "question":
+            return "answered", {"by": ["rehearsal"], "value": [self._answer_to(call, request.get("value_schema"))]}
+        return "approved", {"by": ["rehearsal"], **({"pick": 1} if request.get("options") else {})}
+
+    def _answer_to(self, question: Asker, schema: Schema | None) -> Json:
+        for words, answer in self.stage.answers.items():
+            if words.casefold() in str(question.args["question"]).casefold():
+                return encode(answer)
+        if choices := question.args.get("choices"):
+            return choices[0]
+        return encode(from_schema(schema, self.chance(question))) if schema else "yes"
+
+    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
         if isinstance(call, ToolCall):
             self.calls[call.path] = call
-        return await super().perform(call)
+        return await proceed(call)
 
     def asks_model(self, call: ToolCall) -> bool:
         return call.kind == "model" and (self.stage.with_models or call.tool.version.startswith(_IN_PROCESS_MODELS))
@@ -96,10 +89,10 @@ class Rehearsal(ScratchSession):
     def rehearses(self, call: ToolCall, policy: Policy) -> bool:
         return not self.asks_model(call)
 
-    def has_stand_in(self, call: ToolCall) -> bool:
+    def has_one(self, call: ToolCall) -> bool:
         return True
 
-    def stand_in(self, call: ToolCall) -> Callable[..., Any]:
+    def function_for(self, call: ToolCall) -> Callable[..., Any]:
         self._charge(call)
 
         async def act(**values: Any) -> Any:
@@ -108,7 +101,7 @@ class Rehearsal(ScratchSession):
         return act
 
     def _charge(self, call: ToolCall) -> None:
-        gate = self.warden.gate
+        gate = self.session.permissions.gate
         purse = Purse("run", self.journal.run, lowest(gate.budget, gate.run_budget), self.estimated, {})
         purse.check(call.name, call.estimate)
         self.estimated.update(call.estimate)
@@ -128,7 +121,7 @@ class Rehearsal(ScratchSession):
             await self._take(call, like.get("walltime_s", 0))
         if own is not None:
             self.sources[call.name]["real" if own is tool.function else "own"] += 1
-            value = getattr(own, "function", own)(**values)
+            value = bare(own)(**values)
             return await value if inspect.isawaitable(value) else value
         self.sources[call.name]["recorded" if like else "schema"] += 1
         if like is None:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from labwarden.debug.diff import value_changes
-from labwarden.debug.scratch import ScratchSession
+from labwarden.debug.scratch import SimulatedTime, scratch_session
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.environment import describe_environment
 from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.session import Setup
+from labwarden.runtime.variant import Perform, Variant
 from labwarden.values.decoding import plain
 
 
@@ -37,32 +40,30 @@ class Replay:
         return {"ok": self.ok, **asdict(self)}
 
 
-class Replaying(ScratchSession):
+class Replaying:
     """Its journal is the recorded one, moved onto a scratch store."""
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+        self.journal, self._clock = setup.journal, SimulatedTime()
+        variant = Variant([self], reuse=self, on_call=self._compare_versions)
+        self.session = scratch_session(setup, self._clock, variant, most_calls=math.inf)
         self._recorded = dict(self.journal.status)
         self._results = set(self.journal.results)
         self._had_ended = self.journal.ended
         self._unanswered: list[str] = []
         self._versions: dict[str, tuple[str, str]] = {}
 
-    def make_fork(self, parent: Journal) -> Any:
-        fork = super().make_fork(parent)
-        fork.taken.update(range(len(parent.items)))  # only what the run itself took over counts as its record
-        return fork
+    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str:
+        return "only what the run itself took over counts as its record"
 
-    def submit(self, call: Call) -> None:
+    def _compare_versions(self, call: Call) -> None:
         entry = self.journal.results.get(call.path)
         if isinstance(call, ToolCall) and entry and not call.options and entry.get("version") != call.tool.version:
             self._versions[call.name] = (entry.get("version", "unknown"), call.tool.version)
-        super().submit(call)
 
-    async def perform(self, call: Call) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> None:
         self._unanswered.append(call.path)
-        await self.leave_open(call)
-        return None
+        await self._clock.leave_open(call)
 
     def report(self, warnings: list[str]) -> Replay:
         changed = [f"The tool {name} was version {a} and is {b}." for name, (a, b) in self._versions.items()]
@@ -70,8 +71,8 @@ class Replaying(ScratchSession):
 
     def _problem(self) -> str | None:
         then, now = self._recorded, self.journal.status
-        if self.diverged:
-            return "\n".join(self.diverged["message"].splitlines()[:3])
+        if self.session.diverged:
+            return "\n".join(self.session.diverged["message"].splitlines()[:3])
         if not self._had_ended or self.journal.ending is not None:
             return None
         if then["status"] == "completed" == now["status"]:

@@ -22,13 +22,13 @@ _MARGIN_WITHIN_LIMITS = 1 / 3
 _CHECKS = ("CheckFailed", "BadResult", "SourceRefused")
 
 
-def trace(session: Rehearsal) -> Fields:
+def trace(rehearsal: Rehearsal) -> Fields:
     """A rehearsal as plain data: its tool calls in order, and whether a person would have stood before each."""
-    journal = session.journal
+    journal = rehearsal.journal
     stops = [r for r in journal.requests.values() if r["type"] in ("pause", "review", "plan")]
     calls = []
     for path, entry in journal.results.items():
-        if entry["type"] == "tool" and (call := session.calls.get(path)) and entry["status"] != "cancelled":
+        if entry["type"] == "tool" and (call := rehearsal.calls.get(path)) and entry["status"] != "cancelled":
             stop = next((f"a person is asked first ({r['type']})" for r in stops if r["seq"] < entry["seq"]), None)
             needs = entry.get("would_need") or (["a person picks"] if call.options else None)
             calls.append({
@@ -40,12 +40,12 @@ def trace(session: Rehearsal) -> Fields:
             })  # fmt: skip
     alarms = [r["why"][0] for r in stops if r["why"]] + ([journal.ending["message"]] if journal.ending else [])
     return {
-        **describe(session),
+        **describe(rehearsal),
         "input": plain(journal.unpack(journal.start["input"])),
         "trace": calls,
         "alarms": alarms,
         "agents": sorted({journal.start["agent"], *(note["agent"] for note in journal.notes.values())}),
-        "has_deaf_model": any(c.kind == "model" and not session.asks_model(c) for c in session.calls.values()),
+        "has_deaf_model": any(c.kind == "model" and not rehearsal.asks_model(c) for c in rehearsal.calls.values()),
     }
 
 

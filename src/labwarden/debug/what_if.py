@@ -14,9 +14,10 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import NOT_PERMITTED
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call, ToolCall
-from labwarden.runtime.replay.fork import Fork
 from labwarden.runtime.replay.reuse_rules import ReuseRules
+from labwarden.runtime.requests import refused
 from labwarden.runtime.session import Setup
+from labwarden.runtime.variant import Perform
 from labwarden.trust.budget import Purse
 from labwarden.trust.facts import Facts
 from labwarden.trust.verdict import Subject, Verdict
@@ -67,28 +68,9 @@ class Supposition:
     regate: bool = False
 
 
-class _RecordStands(ReuseRules):
-    """Only the supposition sets a result aside: a newer tool or a purged file does not change the past."""
-
-    def __init__(self, session: Supposing, parent: Journal) -> None:
-        super().__init__(session, parent)
-        self._supposing = session
-
-    def objection(self, call: Call, entry: Fields) -> str | None:
-        if not isinstance(call, ToolCall):
-            return super().objection(call, entry) if call.kind in ("knob", "citation") else None
-        supposed, code = self._supposing.supposed, entry.get("error", {}).get("code")
-        if code == "budget" and supposed.budget:
-            return "the budget refused it in the run"
-        regates = supposed.regate and code not in NOT_PERMITTED and not call.options
-        if regates and (why := "the gate refused it" if code else self._supposing.refusal_of(call, entry)):
-            return why
-        return None if code else self._supposing.set_aside(call, entry)
-
-
 class Supposing(DryFork):
     def __init__(self, setup: Setup, supposed: Supposition) -> None:
-        super().__init__(setup)
+        super().__init__(setup, reuse=self)
         assert self.journal.parent is not None
         self.supposed = supposed
         self._cost_of = OriginalCosts(self.journal.parent)
@@ -101,8 +83,17 @@ class Supposing(DryFork):
         """A new call is charged to the supposed budget as soon as it is made."""
         return []
 
-    def make_fork(self, parent: Journal) -> Fork:
-        return Fork(self, parent, _RecordStands(self, parent))
+    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str | None:
+        """Only the supposition sets a result aside: a newer tool or a purged file does not change the past."""
+        if not isinstance(call, ToolCall):
+            return usual.objection(call, entry) if call.kind in ("knob", "citation") else None
+        code = entry.get("error", {}).get("code")
+        if code == "budget" and self.supposed.budget:
+            return "the budget refused it in the run"
+        regates = self.supposed.regate and code not in NOT_PERMITTED and not call.options
+        if regates and (why := "the gate refused it" if code else self._refusal_of(call, entry)):
+            return why
+        return None if code else self._set_aside(call, entry)
 
     def verdict_on(self, call: ToolCall, now: float) -> tuple[Subject, Verdict]:
         """The budget is the supposition's to judge."""
@@ -111,11 +102,11 @@ class Supposing(DryFork):
             verdict.late_refusal = None
         return subject, verdict
 
-    def refusal_of(self, call: ToolCall, entry: Fields) -> str | None:
+    def _refusal_of(self, call: ToolCall, entry: Fields) -> str | None:
         _, verdict = self.verdict_on(call, entry["at"])
         return "the contract now refuses it" if verdict.refusal or verdict.late_refusal else None
 
-    def set_aside(self, call: ToolCall, entry: Fields) -> str | None:
+    def _set_aside(self, call: ToolCall, entry: Fields) -> str | None:
         cost = self._cost_of(entry)
         if (outcome := self._obstacle(entry["name"], entry.get("estimate") or cost)) is None:
             self.facts.suppose_cost([self._purse], spent=cost, reserved={})
@@ -133,15 +124,14 @@ class Supposing(DryFork):
         try:
             self._purse.check(tool, {unit: amount for unit, amount in estimate.items() if amount})
         except Refused as refusal:
-            return {"status": "refused", "error": {"kind": "Refused", "code": "budget", "message": str(refusal)}}
+            return refused(refusal)
         return None
 
-    async def perform(self, call: Call) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
         if call.path in self._outcomes:
-            self.count_call()
             return self._outcomes[call.path]
         try:
-            return await super().perform(call)
+            return await super().perform(call, proceed)
         except Refused:
             self.new_calls.pop(call.path, None)
             raise

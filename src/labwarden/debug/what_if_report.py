@@ -105,8 +105,8 @@ def _now_text(journal: Journal, step: Step) -> str:
     return f"gives {step.b['result']!r:.160}" if step.change == "result" else _call_text(journal, step.b["path"])
 
 
-def _decision(session: Supposing, step: Step, unsupported: Collection[str]) -> Decision:
-    journal, parent = session.journal, session.journal.parent
+def _decision(played: Supposing, step: Step, unsupported: Collection[str]) -> Decision:
+    journal, parent = played.journal, played.journal.parent
     assert parent is not None
     entry = (parent.recorded(step.a["path"]) if step.a else journal.recorded(step.path)) or {}
     reason = reason_for(parent, entry) if step.a else None
@@ -116,7 +116,7 @@ def _decision(session: Supposing, step: Step, unsupported: Collection[str]) -> D
         decision.verdict = "unsupported" if entry["path"] in unsupported else "holds"
     elif step.b is not None:
         decision.now = _now_text(journal, step)
-    elif new := session.new_calls.get(step.path):
+    elif new := played.new_calls.get(step.path):
         decision.now = new.tool if new.args is None else show_call(new.tool, encode(new.args), 160)
         if decision.now == was and new.why != "its inputs changed":
             is_reading = entry.get("effect") == "read" or new.kind == "model"
@@ -128,13 +128,13 @@ def _decision(session: Supposing, step: Step, unsupported: Collection[str]) -> D
     return decision
 
 
-def _outcome(session: Supposing) -> str:
-    journal, parent = session.journal, session.journal.parent
+def _outcome(played: Supposing) -> str:
+    journal, parent = played.journal, played.journal.parent
     assert parent is not None
     calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
     acting = {call["name"] for call in calls if call.get("effect") in WORLD_CHANGING}
     made = [_call_text(journal, p) for p, e in journal.results.items() if e["name"] in acting and e["status"] == "ok"]
-    made += [show_call(new.tool, encode(new.args), 160) for new in session.new_calls.values() if new.tool in acting]
+    made += [show_call(new.tool, encode(new.args), 160) for new in played.new_calls.values() if new.tool in acting]
     if made:
         return "; ".join(sorted(made))
     if not journal.ended:
@@ -144,23 +144,23 @@ def _outcome(session: Supposing) -> str:
     return "no world-changing call" if acting else f"returns {plain(journal.unpack(journal.status['result']))!r}"
 
 
-def conclude(session: Supposing, supposing: str) -> WhatIf:
-    journal, parent = session.journal, session.journal.parent
+def conclude(played: Supposing, supposing: str) -> WhatIf:
+    journal, parent = played.journal, played.journal.parent
     assert parent is not None
-    diff, unsupported = compare(parent, journal), _resting_on(parent, session.supposed.tainted)
+    diff, unsupported = compare(parent, journal), _resting_on(parent, played.supposed.tainted)
     error = journal.status.get("error")
     return WhatIf(
         run=parent.run,
         supposing=supposing,
-        decisions=[_decision(session, step, unsupported) for step in diff.steps if step.kind != "knob"],
+        decisions=[_decision(played, step, unsupported) for step in diff.steps if step.kind != "knob"],
         runs_out=[
-            {name: vars(new)[name] for name in ("path", "tool", "args", "why")} for new in session.new_calls.values()
+            {name: vars(new)[name] for name in ("path", "tool", "args", "why")} for new in played.new_calls.values()
         ],
         status=journal.status["status"] if journal.ended else "unknown",
         result=diff.b["result"],
         error=error and f"{error['kind']}: {error['message']}",
         result_changes=diff.changes("result") if journal.status["status"] == "completed" else [],
-        outcome=_outcome(session),
+        outcome=_outcome(played),
     )
 
 

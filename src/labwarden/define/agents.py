@@ -6,18 +6,14 @@ import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from labwarden.define.caller import current_caller
 from labwarden.define.definitions import Definition, caller_locals
 from labwarden.define.signature import Signature
-from labwarden.define.unawaited import Unawaited
-from labwarden.errors import BadInput, Refused
-from labwarden.execute.outcome import describe_error
+from labwarden.errors import BadInput
 from labwarden.ledger.journal import Actor
-from labwarden.runtime.replay.call import Scope, active_scope, current_scope
-from labwarden.values.canonical import digest_and_size
-from labwarden.values.encoding import encode_loosely
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 Body = Callable[P, Coroutine[Any, Any, R]]
 
 
@@ -39,35 +35,8 @@ class Agent(Definition, Generic[P, R]):
     def actor(self, caller: Actor | None = None) -> Actor:
         return Actor(self.name, self.role, caller, self.version)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
-        caller = current_scope(f"The agent {self.name}")
-        scope = Scope(caller.session, caller.next_path(self.name), self.actor(caller.actor), caller)
-        return Unawaited(self._delegate(scope, args, kwargs), self.name)
-
-    async def _delegate(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
-        session = scope.session
-        bound = self.signature.python.bind(*args, **kwargs)
-        try:
-            bound.arguments.update(self.signature.convert_units(bound.arguments))
-        except ValueError as error:
-            raise Refused("arguments", f"{self.name} refused: {error}. Correct the arguments.") from None
-        given = session.redact(encode_loosely(dict(bound.arguments)))
-        inputs_hash, size = digest_and_size(given)
-        about = {"path": scope.path, "agent": self.name}
-        start = {"type": "agent", "role": self.role, "version": self.version, "after": session.last_delivered}
-        session.note({**about, **start, "args": given, "inputs_hash": inputs_hash}, size)
-        outer = active_scope.get()
-        active_scope.set(scope)
-        try:
-            work = self.function(*bound.args, **bound.kwargs)
-            result: R = await (work if session.fork is None else session.fork.delegate(scope.path, work))
-        except Exception as error:
-            session.note({**about, "type": "return", "error": describe_error(error)})
-            raise
-        finally:
-            active_scope.set(outer)
-        session.note({**about, "type": "return", "result": encode_loosely(result)})
-        return result
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[object, None, R]:
+        return current_caller(f"The agent {self.name}").call_agent(self, args, kwargs)
 
 
 @overload

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol
 
-from labwarden.runtime.calls.context import current_context
+from labwarden.errors import NotInAgent
 
 
 class ThisCall(Protocol):
@@ -62,6 +63,11 @@ class ThisCall(Protocol):
         """A fresh five-minute token for exactly this call. A service checks it with `lw.check_credential`."""
 
 
+active_call: ContextVar[ThisCall | None] = ContextVar("call", default=None)
+
+
 def call() -> ThisCall:
     """In a tool: its idempotency key, work folder, progress, saved handle, true cost and credential."""
-    return current_context()
+    if (running := active_call.get()) is None:
+        raise NotInAgent("lw.call() works only in a tool that a run is executing in this process.")
+    return running

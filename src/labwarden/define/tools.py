@@ -7,18 +7,17 @@ import math
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
+from labwarden.define.caller import current_caller
 from labwarden.define.definitions import Definition, caller_locals
 from labwarden.define.signature import Signature, accepted
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import EFFECTS, Effect, Schema
 from labwarden.values import units
+from labwarden.values.classes import fix_name
 
-if TYPE_CHECKING:
-    from labwarden.execute.slurm.executor import Slurm
-
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 Hook = Callable[..., Any]
 
 
@@ -51,6 +50,10 @@ class Retry:
         )
 
 
+class BatchSystem:
+    """An executor whose calls are jobs that outlive this process, as those of `lw.Slurm` are."""
+
+
 class ToolOptions(TypedDict, total=False):
     effect: Effect
     name: str
@@ -63,7 +66,7 @@ class ToolOptions(TypedDict, total=False):
     resource: str | Callable[..., str]
     retry: int | Retry
     timeout: float | str
-    executor: Executor | Slurm
+    executor: Executor | BatchSystem
     #: Takes any of the arguments, and `result`, by name.
     undo: Hook
     #: A stand-in with the same arguments.
@@ -160,19 +163,22 @@ class Tool(Definition, Generic[R]):
     def resource_for(self, values: Mapping[str, Any]) -> str:
         return str(self.resource(**accepted(self.resource, values)) if callable(self.resource) else self.resource or "")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, R]:
-        from labwarden.runtime.replay.call import ToolCall, current_scope
-
-        return ToolCall(current_scope(f"The tool {self.name}"), self, args, kwargs).wait()
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[object, None, R]:
+        return current_caller(f"The tool {self.name}").call_tool(self, args, kwargs)
 
     def __reduce__(self) -> str:
         """A process pool sends the tool by name, as it would a function."""
         return str(getattr(self, "__qualname__", self.name))
 
 
+def bare(hook: Hook) -> Hook:
+    """A hook may be a tool itself."""
+    return getattr(hook, "function", hook)
+
+
 def _required(hook: Any) -> list[str]:
     try:
-        parameters = inspect.signature(getattr(hook, "function", hook)).parameters.values()
+        parameters = inspect.signature(bare(hook)).parameters.values()
     except (TypeError, ValueError):  # not a function, or one that will not say
         return []
     return [p.name for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -235,3 +241,8 @@ class Option:
     confidence: float = field(kw_only=True)
     utility: float = field(kw_only=True)
     why: str = field(kw_only=True, default="")
+
+
+fix_name(Retry, "labwarden.runtime.tools:Retry")
+fix_name(Done, "labwarden.runtime.doubt:Done")
+fix_name(StillRunning, "labwarden.runtime.doubt:StillRunning")

@@ -33,8 +33,12 @@ class Outcome:
         return cls(error={"kind": kind, "message": message}, **more)
 
     @classmethod
-    def raised(cls, error: BaseException) -> Outcome:
-        return cls(error=describe_error(error), exception=error)
+    def raised(cls, error: BaseException, not_done: bool = False) -> Outcome:
+        return cls(error=describe_error(error), exception=error, not_done=not_done)
+
+    @classmethod
+    def interrupted(cls) -> Outcome:
+        return cls.failure("Interrupted", "the process ended during the call", again=True)
 
     @classmethod
     def unencodable(cls, why: object) -> Outcome:

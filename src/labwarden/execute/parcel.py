@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import io
 import json
 import os
 import pickle
@@ -18,16 +19,15 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any
 
-from labwarden.define.tools import Tool, check_amounts
+import labwarden
+from labwarden.define.tools import Tool
 from labwarden.errors import NotDone, Unencodable
+from labwarden.execute.attempt import Attempt
 from labwarden.execute.outcome import Outcome, describe_error
 from labwarden.ledger.records import Fields
-from labwarden.runtime.calls.context import CallContext, active_call
-from labwarden.trust.people import acting_agent
 from labwarden.values import classes
 from labwarden.values.canonical import stored_text
 from labwarden.values.decoding import decode
@@ -36,40 +36,11 @@ from labwarden.values.encoding import encode
 _registering = threading.Lock()
 
 
-@dataclass
-class FarCall:
-    """What `lw.call()` gives in another process, which has no way to reach the run."""
-
-    run: str
-    path: str
-    key: str
-    attempt: int
-    folder_path: Path
-    charged: dict[str, float] = field(default_factory=dict)
-    handle: None = None
-    cancelled: bool = False
-    rehearsed: bool = False
-
-    @property
-    def folder(self) -> Path:
-        self.folder_path.mkdir(parents=True, exist_ok=True)
-        return self.folder_path
-
-    def charge(self, amounts: Mapping[str, float] | None = None, /, **by_name: float) -> None:
-        for unit, amount in check_amounts({**(amounts or {}), **by_name}).items():
-            self.charged[unit] = self.charged.get(unit, 0) + amount
-
-    def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
-        """Nobody hears it here, but the same tool must work with and without an executor."""
-
-    def on_cancel(self, stop: Callable[[], Any]) -> None:
-        """The executor does the stopping."""
-
-    def _out_of_reach(self, *_: Any) -> NoReturn:
-        raise RuntimeError("Handles, secrets and credentials stay in the run's own process. Remove `executor=`.")
-
-    save_handle = secret = _out_of_reach
-    credential = property(_out_of_reach)
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> object:
+        """A job may stay queued while labwarden is upgraded, and a public name such as `call` moves to another file."""
+        is_public = module.startswith("labwarden.") and name in labwarden.__all__
+        return getattr(labwarden, name) if is_public else super().find_class(module, name)
 
 
 def claim(marker: Path, by: str) -> bool:
@@ -98,7 +69,7 @@ def _by_value(function: Callable[..., Any]) -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def pack_call(context: CallContext, tool: Tool[Any], values: Mapping[str, Any], by_name: bool = False) -> bytes:
+def pack_call(context: Attempt, tool: Tool[Any], values: Mapping[str, Any], by_name: bool = False) -> bytes:
     """No two parcels are equal, so an executor that merges equal tasks, as Dask does, cannot merge calls.
 
     `by_name` is for a process pool, whose processes have the workflow's modules as we do.
@@ -127,12 +98,12 @@ def _report(parcel: bytes) -> Fields:
     try:
         imports_from, inner = pickle.loads(parcel)
         sys.path[:0] = [entry for entry in imports_from if entry not in sys.path]
-        (run, path, key, attempt, folder), function, values = pickle.loads(inner)
+        (run, path, key, attempt, folder), function, values = _Unpickler(io.BytesIO(inner)).load()
     except Exception as error:
         return _failure(NotDone(f"the tool cannot be loaded on {os.uname().nodename}: {error!r}"))
-    far = FarCall(run, path, key, attempt, Path(folder))
-    active_call.set(cast(CallContext, far))
-    acting_agent.set(far.path)
+    far = Attempt(run, path, attempt)
+    far.key, far.folder_path = key, Path(folder)
+    far.enter()
     try:
         value = (function.function if isinstance(function, Tool) else function)(**values)
         value = asyncio.run(value) if inspect.iscoroutine(value) else value
@@ -156,7 +127,7 @@ def _failure(error: BaseException) -> Fields:
     }
 
 
-def read_report(text: str, context: CallContext) -> Outcome:
+def read_report(text: str, context: Attempt) -> Outcome:
     report = json.loads(text)
     context.charge(report.get("charged"))
     if "value" in report:

@@ -1,4 +1,4 @@
-"""Runs a tool's function, outside the agents' loop, and judges what comes back."""
+"""Runs a tool's function, outside the agents' loop."""
 
 from __future__ import annotations
 
@@ -12,23 +12,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from labwarden.define.tools import Tool, is_async
-from labwarden.errors import Unencodable
-from labwarden.execute.outcome import Outcome as Outcome
-from labwarden.execute.outcome import describe_error
-from labwarden.ledger.records import Fields
-from labwarden.runtime.calls.context import CallContext, active_call
-from labwarden.trust.bounds import source_problem
-from labwarden.trust.people import acting_agent
-from labwarden.values.canonical import Json, digest_and_size, tagged
-from labwarden.values.decoding import decode
-from labwarden.values.encoding import encode
-
-if TYPE_CHECKING:
-    from labwarden.execute.slurm.executor import Slurm
-    from labwarden.runtime.replay.call import ToolCall
+from labwarden.define.tools import BatchSystem, Tool, is_async
+from labwarden.execute import parcel
+from labwarden.execute.attempt import Attempt
+from labwarden.execute.outcome import Outcome
+from labwarden.execute.slurm.executor import Slurm
 
 _EXIT_PATIENCE = 30  # seconds that an exiting process gives world-changing calls still in its threads
 _acting: set[concurrent.futures.Future[Outcome]] = set()
@@ -37,7 +27,7 @@ _acting: set[concurrent.futures.Future[Outcome]] = set()
 class Work:
     """One function running for a call. `done` never raises: an error is an `Outcome` too."""
 
-    def __init__(self, context: CallContext, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
+    def __init__(self, context: Attempt, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
         self.context = context
         self._function = function
         self._values = values
@@ -46,12 +36,8 @@ class Work:
         #: A batch job, which outlives this process and answers a cancel with what it used.
         self.is_job = False
 
-    def _enter(self) -> None:
-        active_call.set(self.context)
-        acting_agent.set(self.context.path)
-
     async def inline(self) -> Outcome:
-        self._enter()
+        self.context.enter()
         try:
             return Outcome(await self._function(**self._values), returned=True)
         except asyncio.CancelledError as error:
@@ -73,7 +59,7 @@ class Work:
             else:
                 self._start_thread(outside)
         except Exception as error:  # it never started
-            outside.set_result(Outcome(error=describe_error(error), exception=error, not_done=True))
+            outside.set_result(Outcome.raised(error, not_done=True))
         return asyncio.wrap_future(outside)
 
     def _start_thread(self, done: concurrent.futures.Future[Outcome]) -> None:
@@ -83,13 +69,14 @@ class Work:
         thread.start()
 
     def _submit(
-        self, tool: Tool[Any], executor: concurrent.futures.Executor | Slurm, done: concurrent.futures.Future[Outcome]
+        self,
+        tool: Tool[Any],
+        executor: concurrent.futures.Executor | BatchSystem,
+        done: concurrent.futures.Future[Outcome],
     ) -> None:
-        from labwarden.execute import parcel
-        from labwarden.execute.slurm.executor import Slurm
-
         context = self.context
-        if isinstance(executor, Slurm):
+        if isinstance(executor, BatchSystem):
+            assert isinstance(executor, Slurm)
             self.is_job = executor._takes(context)
             return executor._start(context, tool, self._values, done) if self.is_job else self._start_thread(done)
         if is_near := isinstance(executor, concurrent.futures.ThreadPoolExecutor):
@@ -97,7 +84,7 @@ class Work:
         else:
             by_name = isinstance(executor, concurrent.futures.ProcessPoolExecutor)
             # Dask, and Parsl with retries, start a task again by themselves when they lose a worker.
-            marker = context.folder / f".started-{context.attempt}" if context.call.changes_world else None
+            marker = context.folder / f".started-{context.attempt}" if context.changes_world else None
             task = executor.submit(parcel.perform, parcel.pack_call(context, tool, self._values, by_name), marker)
 
         def collect(task: concurrent.futures.Future[Any]) -> None:
@@ -109,7 +96,7 @@ class Work:
 
         def stop() -> None:
             # Dask's futures can be cancelled while they run, which would lose a world-changing call's result.
-            if is_near or not context.call.changes_world:
+            if is_near or not context.changes_world:
                 with contextlib.suppress(NotImplementedError):  # Parsl's cannot be cancelled
                     task.cancel()
 
@@ -117,7 +104,7 @@ class Work:
         return context.on_cancel(stop)
 
     def _in_thread(self) -> Any:
-        self._enter()
+        self.context.enter()
         result = self._function(**self._values)
         return asyncio.run(result) if inspect.iscoroutine(result) else result
 
@@ -145,57 +132,3 @@ def _let_actions_finish() -> None:
         with contextlib.suppress(KeyboardInterrupt):
             while _acting and time.monotonic() < deadline:
                 time.sleep(0.05)
-
-
-async def run_hook(call: ToolCall, hook: Callable[..., Any], values: Mapping[str, Any], permitted: bool) -> Outcome:
-    context = CallContext(call, permitted)
-    try:
-        return await Work(context, getattr(hook, "function", hook), values).start()
-    finally:
-        context.permitted = False
-
-
-def judge(call: ToolCall, outcome: Outcome) -> Outcome:
-    """Encode the value, then hold it to the tool's schema and check and to the contract's sources."""
-    if not outcome.returned or outcome.error:
-        return outcome
-    value, problem = outcome.value, None
-    try:
-        value = call.tool.signature.read_result(value)
-    except Exception as error:
-        problem = {"kind": "BadResult", "message": f"the result does not fit its annotation: {error}"}
-    try:
-        encoded = call.session.redact(encode(value))
-    except Unencodable as error:
-        outcome.error = Outcome.unencodable(error).error
-        return outcome
-    outcome.value = encoded
-    outcome.fields["outputs_digest"], size = digest_and_size(encoded)
-    if next(tagged(encoded, "file"), None):
-        outcome.fields["files"] = True
-    if refused := _check_sources(call, encoded, outcome.fields):
-        outcome.value, outcome.error = None, refused
-        return outcome
-    outcome.fields["result"] = call.session.recorder.pack(encoded, size)
-    outcome.error = problem or _run_check(call.tool, value)
-    return outcome
-
-
-def _run_check(tool: Tool[Any], value: Any) -> Fields | None:
-    try:
-        verdict = True if tool.check is None else tool.check(value)
-        if inspect.iscoroutine(verdict):
-            verdict.close()
-            raise TypeError("a check cannot be async")
-        return None if verdict else {"kind": "CheckFailed", "message": "the result failed its check"}
-    except Exception as error:
-        said = str(error) if isinstance(error, AssertionError | ValueError) else repr(error)
-        return {"kind": "CheckFailed", "message": f"the result failed its check: {said}".rstrip(": ")}
-
-
-def _check_sources(call: ToolCall, encoded: Json, fields: Fields) -> Fields | None:
-    rules, sources = call.policy.rules, [decode(source) for source in tagged(encoded, "source")]
-    if sources:
-        fields["sources"] = [{"uri": source.uri, "digest": source.digest} for source in sources]
-    problem = source_problem(rules, [(source.uri, source.digest) for source in sources], bool(encoded))
-    return {"kind": "SourceRefused", "message": problem} if problem else None

@@ -12,7 +12,7 @@ from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, Record, timestamp
 from labwarden.provenance.account import Account
-from labwarden.runtime.replay.reuse_rules import lineage
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.undo import undo_runs
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.requests import view

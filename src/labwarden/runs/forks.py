@@ -20,8 +20,8 @@ from labwarden.runs.launch import Draft, Launch, agent_of, fit_contract, read_in
 from labwarden.runs.lifecycle import check_contract_change, check_detached, drive
 from labwarden.runs.options import RunOptions
 from labwarden.runs.sync import block_on
-from labwarden.runtime.replay.reuse_rules import identity, lineage
-from labwarden.runtime.session import Session, Setup
+from labwarden.runtime.replay.ancestry import identity, lineage
+from labwarden.runtime.session import Setup
 from labwarden.runtime.undo import undo_runs
 from labwarden.trust.budget import lowest
 from labwarden.trust.contract_source import read_contract
@@ -29,7 +29,7 @@ from labwarden.trust.facts import Facts
 from labwarden.trust.people import Person
 from labwarden.values.decoding import decode
 
-S = TypeVar("S", bound=Session)
+S = TypeVar("S", bound=DryFork)
 T = TypeVar("T")
 
 # What flags of `labwarden fork` are in Python.
@@ -107,9 +107,9 @@ async def play(store: Store, draft: Draft, make: Callable[[Setup], S], read: Cal
     draft.more.pop("paused", None)
     with scratch_lab(store) as chain:
         launch = Launch.create(chain, draft, {"by": "nobody", "via": "dry run"})
-        session = make(launch.setup)
-        await launch.drive(make=lambda _: session)
-        return read(session)
+        played = make(launch.setup)
+        await launch.drive(make=lambda _: played.session)
+        return read(played)
 
 
 def preview(access: Access, run: Named, edits: Edits) -> Preview:
@@ -117,5 +117,5 @@ def preview(access: Access, run: Named, edits: Edits) -> Preview:
     store, draft = access.store, draft_fork(access, run, edits)
     shared = Facts(store).purse("campaign", str(draft.campaign), draft.contract.budget if draft.contract else {})
     left = lowest(shared.left, own_budget(store, access.run_id(run)))  # a fork has its own afresh
-    guessed = block_on(play(store, draft, Guessing, lambda session: session.new_calls))
+    guessed = block_on(play(store, draft, Guessing, lambda played: played.new_calls))
     return block_on(play(store, draft, DryFork, lambda sure: summarise(sure, guessed, left)))

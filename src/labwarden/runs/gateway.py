@@ -18,8 +18,10 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.ledger.runs import runs_under_way
 from labwarden.runs.launch import Draft, Launch
-from labwarden.runtime.replay.call import ForeignCall
+from labwarden.runtime.replay.call import ToolCall
+from labwarden.runtime.replay.matching import asked_in
 from labwarden.runtime.session import TICK, Session, Setup
+from labwarden.runtime.variant import Variant
 from labwarden.trust.contract import Contract
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person
@@ -38,7 +40,7 @@ def outside_agent(name: str) -> Agent[..., Any]:
     return Agent(_stay_open, None, name, "outside")
 
 
-class OutsideCall(ForeignCall):
+class OutsideCall(ToolCall):
     #: Set once the call's result is durable, or the run has stopped.
     finished: asyncio.Future[None]
 
@@ -47,9 +49,10 @@ class OutsideCall(ForeignCall):
             self.finished.set_result(None)
 
 
-class Gateway(Session):
+class Gateway:
     def __init__(self, setup: Setup, find_tool: Callable[[str], Tool[Any] | None]) -> None:
-        super().__init__(setup)
+        self.session = Session(setup, Variant(stay=self, catch_up=self._catch_up))
+        self.journal, self._lifecycle, self._scope = setup.journal, self.session.lifecycle, self.session.root_scope
         self._find_tool = find_tool
         #: By tool and arguments, the calls whose caller left before the result.
         self._parked: dict[tuple[str, str], list[OutsideCall]] = {}
@@ -58,17 +61,18 @@ class Gateway(Session):
 
     def call(self, tool: Tool[Any], args: Mapping[str, Any], carried: Any = None) -> OutsideCall:
         """Start a call, or join the parked one that has these arguments."""
-        if not self.released:
-            self.steering.listen()  # a stop that came before this call holds
-        if self.crash is not None or self.released or self.stopping:
+        if not self._lifecycle.released:
+            self.session.steering.listen()  # a stop that came before this call counts
+        if self._lifecycle.crash is not None or self._lifecycle.released or self._lifecycle.stopping:
             raise self._stopped(tool.name)
-        call = OutsideCall(self.root_scope, tool, args, carried)
+        call = OutsideCall(self._scope, tool, (), args)
+        call.carried = carried
         if parked := self._parked.get((call.name, call.asked)):
             joined = parked.pop(0)
             joined.carried = carried
             return joined
         while self.journal.recorded(call.path) is not None:
-            call.path = self.root_scope.next_path(call.name)
+            call.path = self._scope.next_path(call.name)
         self._start(call)
         return call
 
@@ -78,8 +82,8 @@ class Gateway(Session):
             return call.finished.set_result(None)
         self._unfinished[call.path] = call
         call.finished.add_done_callback(lambda _: self._unfinished.pop(call.path, None))
-        self.pending[call.path] = call
-        return self.start(call)
+        self.session.pending[call.path] = call
+        return self.session.start(call)
 
     async def wait(self, call: OutsideCall, hold: float | None, *others: asyncio.Future[Any]) -> None:
         """Until the call or one of `others` ends, or `hold` seconds have passed and the call is being held up."""
@@ -87,7 +91,7 @@ class Gateway(Session):
         done, _ = await asyncio.wait(watched, timeout=hold, return_when=asyncio.FIRST_COMPLETED)
         while not done:
             done, _ = await asyncio.wait(watched, timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
-            if call in self.waits.parked:
+            if call in self.session.waits.parked:
                 return
 
     def collect(self, call: OutsideCall) -> Fields:
@@ -95,15 +99,15 @@ class Gateway(Session):
         if not call.finished.done():
             self.park(call)
             raise Refused("pending", self._why_pending(call))
-        if self.crash is not None or (entry := self.journal.results.get(call.path)) is None:
+        if self._lifecycle.crash is not None or (entry := self.journal.results.get(call.path)) is None:
             raise self._stopped(call.name)
-        if (call.path, "parked") in self.journal.notes and not self.released:
+        if (call.path, "parked") in self.journal.notes and not self._lifecycle.released:
             self._mark(call, "collected")
         return entry
 
     def park(self, call: OutsideCall) -> None:
         self._parked.setdefault((call.name, call.asked), []).append(call)
-        if not self.released:
+        if not self._lifecycle.released:
             self._mark(call, "parked")
 
     def walk_away(self, call: OutsideCall) -> None:
@@ -112,18 +116,18 @@ class Gateway(Session):
         if call.changes_world or (begun and begun.requests) or (call.path, "parked") in self.journal.notes:
             self.park(call)
         else:
-            self.abandon(call)
+            call.abandon()
 
     def _mark(self, call: OutsideCall, kind: str) -> None:
-        self.note({"path": call.path, "type": kind, "agent": self.root_name})
-        self.recorder.commit()
+        call.note(kind, {})
+        self.session.recorder.commit()
 
     def _why_pending(self, call: OutsideCall) -> str:
         asked = [request for request in self.journal.open_requests.values() if request["path"] == call.path]
-        held = self.waits.parked.get(call)
+        held = self.session.waits.parked.get(call)
         if asked:
             why = f"request {asked[0]['id']} waits for a person, since {'; '.join(asked[0]['why'])}"
-        elif queued := self.dispatcher.queued.get(call.name):
+        elif queued := self.session.intents.queued.get(call.name):
             why = queued.why
         elif held and held.why:
             why = "the lab or this run is paused"
@@ -135,27 +139,27 @@ class Gateway(Session):
         )
 
     def _stopped(self, name: str) -> Refused:
-        why = self.crash or (self.journal.ending or {}).get("message") or "It has closed."
+        why = self._lifecycle.crash or (self.journal.ending or {}).get("message") or "It has closed."
         return Refused("stopped", f"{name} refused: run {self.journal.run} takes no more calls. {why}")
 
     def close(self) -> None:
         """Parked calls stay for the next start. All others are withdrawn, or seen to their end."""
-        for call in list(self.pending.values()):
+        for call in list(self.session.pending.values()):
             if (call.path, "parked") not in self.journal.notes:
-                self.abandon(call)
-        self.leave(patience=_PATIENCE)
+                call.abandon()
+        self.session.leave(patience=_PATIENCE)
 
-    def catch_up(self) -> None:
+    def _catch_up(self) -> None:
         """Take up the calls that an earlier process left unfinished or uncollected."""
-        self.loop.step()
-        self.steering.listen()
+        self.session.loop.step()
+        self.session.steering.listen()
         notes, journal = self.journal.notes, self.journal
         left = [path for path, kind in notes if kind == "parked" and (path, "collected") not in notes]
         for path in dict.fromkeys([*left, *journal.begun]):
             recorded = journal.recorded(path)
             if recorded is not None and (tool := self._find_tool(recorded["name"])) is not None:
-                call = OutsideCall(self.root_scope, tool, self._first_arguments(path, recorded))
-                call.path, call.asked = path, str(recorded.get("asked", recorded["inputs_hash"]))
+                call = OutsideCall(self._scope, tool, (), self._first_arguments(path, recorded))
+                call.path, call.asked = path, asked_in(recorded)
                 self._start(call)
                 self.park(call)
         self.opened.set()
@@ -165,24 +169,22 @@ class Gateway(Session):
         first = next((request for request in self.journal.requests.values() if request["path"] == path), recorded)
         return decode(self.journal.unpack(first["args"]), may_import=True)
 
-    def status_now(self) -> Fields | None:
-        status = super().status_now() if self.stopping else None
-        return status if status is None or self.leaving is None else self._closing_status()
-
-    def _closing_status(self) -> Fields:
+    def leave_with(self, usual: Fields) -> Fields | None:
+        if self._lifecycle.leaving is None:
+            return usual if self._lifecycle.stopping else None
         notes, journal = self.journal.notes, self.journal
         owed = any(
             kind == "parked" and (path, "collected") not in notes and journal.recorded(path) for path, kind in notes
         )
         if owed or journal.begun or journal.open_pauses:
             return {"status": "waiting", "why": [f"It goes on when {journal.start['outside']} starts again."]}
-        return {**self.success(None), "status": "completed"}
+        return {**self.session.success(None), "status": "completed"}
 
-    async def drive(self) -> None:
+    async def serve(self, launch: Launch) -> None:
         try:
-            await super().drive()
+            await launch.drive(wait=True, make=lambda setup: self.session)
         except Exception as error:
-            self.crash = error
+            self._lifecycle.crash = error
             raise
         finally:
             self.opened.set()
@@ -224,7 +226,7 @@ async def open_gateway(
     more = {"outside": outside, "requester": requester, "caller": digest([identity, campaign, person.name])}
     launch = _launch(chain, Draft(agent, {"file": None, "name": agent.name}, {}, contract, campaign, more=more), person)
     gateway = Gateway(launch.setup, find_tool)
-    driving = asyncio.ensure_future(launch.drive(wait=True, make=lambda setup: gateway))
+    driving = asyncio.ensure_future(gateway.serve(launch))
     try:
         await gateway.opened.wait()
         if driving.done():

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.define.agents import Agent
+from labwarden.define.caller import active_scope
 from labwarden.define.definitions import known, source_version
 from labwarden.define.foreign import context_parameters, signature_without
 from labwarden.define.tools import Tool, ToolOptions, is_async
@@ -25,7 +26,6 @@ from labwarden.runs.access import Access
 from labwarden.runs.gateway import Gateway, open_gateway, outside_agent
 from labwarden.runs.launch import check_campaign
 from labwarden.runtime.calls.context import carried
-from labwarden.runtime.replay.call import active_scope
 from labwarden.trust.contract_source import read_contract
 from labwarden.trust.fit import check_fit
 from labwarden.values.units import seconds
@@ -117,9 +117,9 @@ class Guard:
             try:
                 await gateway.wait(call, wait)
             except asyncio.CancelledError:
-                gateway.abandon(call)
+                call.abandon()
                 raise
-            return gateway.outcome_of(call, gateway.collect(call))
+            return call.outcome(gateway.collect(call))
 
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, see_through(), loop)
 

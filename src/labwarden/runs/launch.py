@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from labwarden.debug.confirm.session import end_if_abandoned_test
+from labwarden.debug.confirm.trial_fork import end_if_abandoned_test
 from labwarden.debug.recheck import recheck_agent
 from labwarden.define import loading
 from labwarden.define.agents import Agent
@@ -19,12 +19,13 @@ from labwarden.define.scripts import stop_if_being_loaded
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.recorder import Observer, Recorder
 from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runs.undo import plan_undo, undo_agent
 from labwarden.runtime import revisions
 from labwarden.runtime.environment import describe_environment
-from labwarden.runtime.recorder import Observer, Recorder
+from labwarden.runtime.permissions import record_contract
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.undo import owes_undo
 from labwarden.runtime.working_folder import in_folder_of
@@ -168,7 +169,7 @@ class Launch:
             if "results" in start:
                 start["results"] = {path: recorder.pack(value) for path, value in start["results"].items()}
             recorder.add({"kind": "start", **start})
-            recorder.add_contract(contract)  # in the same commit, so no crash leaves a run with no contract
+            record_contract(recorder, contract)  # in the same commit, so no crash leaves a run with no contract
             recorder.commit()
         return cls(Setup(journal, chain, contract, draft.agent), lock)
 

@@ -76,8 +76,7 @@ def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
             actor = Actor(name, role, actor, version)
         assert actor is not None
         undo = undo_tool(tool)
-        scope = Scope(root.session, root.next_path(actor.name), actor, root)
-        call = ToolCall(scope, undo, (), accepted(undo.function, step["given"]))
+        call = ToolCall(root.child(actor), undo, (), accepted(undo.function, step["given"]))
         call.extra["undoes_path"] = step["path"]
         await call.wait()
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Actor
+from labwarden.ledger.recorder import Recorder
 from labwarden.ledger.records import Fields, Record
-from labwarden.runtime.replay.call import Call
-from labwarden.runtime.waits import Abandoned
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.waits import Abandoned, Waiter, Waits
 from labwarden.trust import grants
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
+from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Json
 
 _TAKEN_IN = ("verdict", "reason", "edit", "pick", "value", "files")
 
@@ -31,25 +31,52 @@ def refusal(closed: Fields, what: str) -> Refused:
     return Refused(closed["outcome"], f"{what} was not permitted: its request {closed['outcome']} with no decision.")
 
 
+def refused(why: Refused) -> Fields:
+    """The fields of a refused call's result."""
+    return {"status": "refused", "error": {"kind": "Refused", "code": why.code, "message": str(why)}}
+
+
 def _callers(actor: Actor | None) -> list[str]:
     return [] if actor is None else [actor.name, *_callers(actor.caller)]
 
 
+class Asker(Waiter, Protocol):
+    """A call, as far as a request tells of it."""
+
+    path: str
+    name: str
+    actor: Actor
+    args: Json
+
+    @property
+    def label(self) -> str | None: ...
+
+    def header(self) -> Fields: ...
+
+
+class Answerer(Protocol):
+    """Who answers a request in place of people."""
+
+    def answer(self, call: Asker, request: Fields) -> tuple[str, Fields]:
+        """The outcome, and the further fields of the record that closes the request."""
+
+
 class Requests:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._journal = session.journal
+    def __init__(
+        self, recorder: Recorder, chain: LabChain, waits: Waits, permissions: Permissions, answerer: Answerer | None
+    ) -> None:
+        self._recorder, self._journal, self.chain = recorder, recorder.journal, chain
+        self._waits, self._permissions, self._answerer = waits, permissions, answerer
         self._uncovered = [*self._journal.open_requests]
 
-    def request_id(self, *key: Any) -> str:
+    def request_id(self, *key: object) -> str:
         """The same question has the same id in every process."""
         return hashlib.sha256(repr((self._journal.run, key)).encode()).hexdigest()[:12]
 
-    def open(self, call: Call, kind: str, request_id: str, fields: Fields, shared: bool = False) -> None:
+    def open(self, call: Asker, kind: str, request_id: str, fields: Fields, shared: bool = False) -> None:
         """A `shared` request is about the run or many calls, and stays open when this call ends."""
         if request_id in self._journal.requests:
             return
-        session, scope = self._session, call.scope
         header = call.header()
         reason = self._journal.notes.get((header.get("why", ""), "reason"), {})
         request = {
@@ -58,23 +85,26 @@ class Requests:
             "type": kind,
             "tool": call.name if call.kind == "tool" else None,
             "campaign": self._journal.campaign,
-            "callers": _callers(scope.actor),
+            "callers": _callers(call.actor),
             "requester": self._journal.start.get("requester"),
-            "label": scope.label,
+            "label": call.label,
             "reason": {name: reason[name] for name in ("summary", "retrieved", "scores") if name in reason} or None,
             "why": [],
             **fields,
         }
         if not shared:
             request["call"] = call.kind
-        lifetime = request.pop("lifetime", None) or session.warden.gate.requests.expire_after
+        lifetime = request.pop("lifetime", None) or self._permissions.gate.requests.expire_after
         if lifetime and kind not in ("in-doubt", "pause", "breakpoint"):  # silence must not settle these
             request["expires"] = time.time() + lifetime
-        session.recorder.add({"kind": "request", **request})
+        self._recorder.add({"kind": "request", **request})
         self._uncovered.append(request_id)
+        if self._answerer is not None:
+            outcome, more = self._answerer.answer(call, request)
+            self.close(request_id, outcome, **more)
 
     def decision(self, request_id: str) -> Record | None:
-        made = self._session.chain.decisions(request_id)
+        made = self.chain.decisions(request_id)
         return made[-1] if made and made[-1].data["outcome"] else None
 
     def take_in(self, request_id: str) -> Fields | None:
@@ -86,12 +116,12 @@ class Requests:
             return self.close(request_id, "expired") if expires and time.time() > expires else None
         data = decision.data
         taken = {name: data[name] for name in _TAKEN_IN if name in data}
-        votes = cite(*self._session.chain.decisions(request_id))
+        votes = cite(*self.chain.decisions(request_id))
         return self.close(request_id, data["outcome"], by=data.get("parties", [data["by"]]), **taken, **votes)
 
-    def close(self, request_id: str, outcome: str, **fields: Any) -> Fields:
-        closed = self._session.recorder.add({"kind": "closed", "request": request_id, "outcome": outcome, **fields})
-        self._session.waits.wake(request_id)
+    def close(self, request_id: str, outcome: str, **fields: object) -> Fields:
+        closed = self._recorder.add({"kind": "closed", "request": request_id, "outcome": outcome, **fields})
+        self._waits.wake(request_id)
         return closed
 
     def withdraw(self, path: str, keep: str | None = None) -> None:
@@ -100,9 +130,9 @@ class Requests:
             if request_id in self._journal.open_requests and request_id != keep:
                 self.close(request_id, "withdrawn")
 
-    async def outcome(self, call: Call, request_id: str) -> Fields:
+    async def outcome(self, call: Waiter, request_id: str) -> Fields:
         """Wait until the request is closed."""
-        waits = self._session.waits
+        waits = self._waits
         while request_id not in self._journal.closed:
             if (decision := self.decision(request_id)) is not None:
                 await waits.take_turn(call, decision.data["at"], is_timer=False)
@@ -114,15 +144,13 @@ class Requests:
                 await waits.park(call, request_id, until=self._journal.requests[request_id].get("expires"))
         return self._journal.closed[request_id]
 
-    async def ask(self, call: Call, kind: str, fields: Fields, *key: Any, shared: bool = False) -> Fields:
+    async def ask(self, call: Asker, kind: str, fields: Fields, *key: object, shared: bool = False) -> Fields:
         request_id = self.request_id(kind, *key) if shared else self.request_id(call.path, kind, *key)
         self.open(call, kind, request_id, fields, shared)
         return await self.outcome(call, request_id)
 
-    def offer_to_grants(self) -> bool:
+    def offer_to_grants(self) -> None:
         """Call after a commit, since a grant decides requests through the store as a person does."""
-        waiting = [i for i in self._uncovered if self._journal.open_requests.get(i, {}).get("grantable")]
-        self._uncovered = []
-        if waiting:
-            grants.cover(self._session.chain, waiting)
-        return bool(waiting)
+        opened, self._uncovered = self._uncovered, []
+        if waiting := opened and [i for i in opened if self._journal.open_requests.get(i, {}).get("grantable")]:
+            grants.cover(self.chain, waiting)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from labwarden.ledger.journal import Journal
-from labwarden.runtime.replay.call import active_scope
+from labwarden.runtime.replay.call import scope_if_any
 
 #: Raise it when a release changes the calls that a team role or a conversation makes.
 LATEST = 2
@@ -15,5 +15,5 @@ def revision_of(journal: Journal) -> int:
 
 def revision() -> int:
     """That of the run whose agent is asking. Outside a run it is the latest."""
-    scope = active_scope.get()
+    scope = scope_if_any()
     return LATEST if scope is None else revision_of(scope.session.journal)

@@ -1,20 +1,19 @@
-"""Where a run stands: whether it has ended, must stay in memory, or can be left as rows."""
+"""When a run may leave memory, and with what status: because it has ended, or can be left as rows."""
 
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from labwarden.ledger.index import ENDED
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-from labwarden.runtime.undo import owes_undo
-from labwarden.trust.actions import WORLD_CHANGING
-from labwarden.trust.facts import earns_trust
+from labwarden.runtime.calls.intents import Intents
+from labwarden.runtime.lifecycle import Lifecycle
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.mailboxes import Mailboxes
+from labwarden.runtime.waits import Waits
 from labwarden.trust.requests import PAUSES
-
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import ToolCall
-    from labwarden.runtime.session import Session
 
 # With a request open, a run stays for sleeps that end within this many seconds of its last real progress.
 _LINGER = 30
@@ -22,80 +21,63 @@ _LINGER = 30
 _PATIENCE = 900
 
 
-def status_now(session: Session) -> Fields | None:
-    """The status to record, or None while the run must stay in memory."""
-    journal, parked = session.journal, session.waits.parked
-    if session.leaving is not None:
-        unsaved = [call for call in session.acting if not getattr(journal.begun.get(call.path), "handle", None)]
-        jobs = sum(bool(begun.handle and begun.intent) for begun in journal.begun.values())
-        computing = time.time() < session.leave_by and session.busy > jobs
-        return None if unsaved or computing else session.leaving
-    if session.busy > 0 or (session.dispatcher.stirred and session.dispatcher.has_line):
-        return None
-    if journal.ending is not None:
-        ending = journal.ending
-        if ending["status"] == "cancelled" or not parked:
-            kind = "Cancelled" if ending["status"] == "cancelled" else "Aborted"
-            return {"status": ending["status"], "error": {"kind": kind, "message": ending["message"]}}
-    elif session.root is not None and session.root.done() and not parked and not journal.open_pauses:
-        return dict(session.root.result())
-    return None if session.setup.wait and (journal.open_requests or session.warden.halted) else _idle(session)
+class Stay(Protocol):
+    """Who has the last word on when a run leaves memory."""
+
+    def leave_with(self, usual: Fields) -> Fields | None:
+        """The status to record in place of the usual one, or None to stay."""
 
 
-def _idle(session: Session) -> Fields | None:
-    journal, parked, now = session.journal, session.waits.parked.values(), time.time()
-    whys = list(dict.fromkeys(wait.why for wait in parked if wait.why))
-    kinds = {request["type"] for request in journal.open_requests.values()}
-    needs_person = bool(kinds or whys)
-    timed = [wait.until for wait in parked if wait.until is not None]
-    work = [wait.until for wait in parked if wait.until is not None and wait.is_work]
-    queued = session.dispatcher.next_moment()
-    if queued is not None and queued < now + (_LINGER if needs_person else _PATIENCE):
-        return None
-    if min(work, default=float("inf")) < session.last_progress + _LINGER or (timed and not needs_person):
-        return None
-    for wait in session.dispatcher.queued.values():
-        holders = ", ".join(sorted(set(wait.holders) - {journal.run}))
-        whys.append(f"A call is queued: {wait.why}" + (f". Resume or cancel run {holders}" if holders else ""))
-        timed.append(wait.until or now)
-    if not (kinds or whys):
-        if not session.post.receivers:
-            message = "Every agent waits for something that no call will bring, such as an empty queue or a lock."
-            return {"status": "failed", "error": {"kind": "Deadlock", "message": message}}
-        if session.setup.wait:
+@dataclass
+class Status:
+    journal: Journal
+    waits: Waits
+    lifecycle: Lifecycle
+    permissions: Permissions
+    intents: Intents
+    mailboxes: Mailboxes
+    last_progress: float = field(default_factory=time.time)
+
+    def now(self, ended: Fields | None, wait: bool) -> Fields | None:
+        """The status to record, or None while the run must stay. `ended` is the root agent's, if it has ended."""
+        journal, lifecycle, parked = self.journal, self.lifecycle, self.waits.parked
+        if lifecycle.leaving is not None:
+            unsaved = [path for path in lifecycle.acting if not getattr(journal.begun.get(path), "handle", None)]
+            jobs = sum(bool(begun.handle and begun.intent) for begun in journal.begun.values())
+            computing = time.time() < lifecycle.leave_by and self.waits.busy > jobs
+            return None if unsaved or computing else lifecycle.leaving
+        if self.waits.busy > 0 or (self.intents.stirred and self.intents.has_line):
             return None
-        whys.append("An agent waits for a message")
-    is_paused = session.warden.halted or (kinds <= set(PAUSES) if kinds else any(wait.why for wait in parked))
-    return {
-        "status": "paused" if is_paused else "waiting",
-        "why": whys[:20],
-        "wake_at": min(timed, default=None),
-    }
+        if (ending := journal.ending) is not None:
+            if ending["status"] == "cancelled" or not parked:
+                kind = "Cancelled" if ending["status"] == "cancelled" else "Aborted"
+                return {"status": ending["status"], "error": {"kind": kind, "message": ending["message"]}}
+        elif ended and not parked and not journal.open_pauses:
+            return ended
+        return None if wait and (journal.open_requests or self.permissions.halted) else self._idle(wait)
 
-
-def conclude(session: Session, status: Fields) -> None:
-    journal = session.journal
-    if status["status"] in ENDED:
-        for request_id, request in list(journal.open_requests.items()):
-            if request["type"] != "in-doubt":  # what happened to the world still has to be found out
-                session.requests.close(request_id, "withdrawn")
-        if owes_undo(journal):
-            status = {**status, "wake_at": time.time()}  # it is due until its undo has started
-    session.recorder.add({"kind": "status", **status, **journal.counts(), "heard": session.steering.position})
-    session.recorder.commit()
-
-
-def consequences(call: ToolCall, fields: Fields) -> Fields:
-    """What a result means for later calls: for earned autonomy, and for reuse in a fork."""
-    found: Fields = {}
-    if (earners := call.policy.earners) and not call.rehearsed:
-        earned = earns_trust(fields, edited="edit" in call.extra)
-        found |= {} if earned is None else {"streaks": [[actor.name, actor.version, earned] for actor, _ in earners]}
-    if call.extra.get("effect") == "read":
-        resource, intents = (
-            call.extra.get("resource"),
-            (begun.intent for begun in call.session.journal.begun.values()),
-        )
-        if during := sum(bool(i and i["effect"] in WORLD_CHANGING and i["resource"] == resource) for i in intents):
-            found["during"] = during
-    return found
+    def _idle(self, wait: bool) -> Fields | None:
+        journal, parked, now = self.journal, self.waits.parked.values(), time.time()
+        whys = list(dict.fromkeys(one.why for one in parked if one.why))
+        kinds = {request["type"] for request in journal.open_requests.values()}
+        needs_person = bool(kinds or whys)
+        timed = [one.until for one in parked if one.until is not None]
+        work = [one.until for one in parked if one.until is not None and one.is_work]
+        moment = self.intents.next_moment()
+        if moment is not None and moment < now + (_LINGER if needs_person else _PATIENCE):
+            return None
+        if min(work, default=float("inf")) < self.last_progress + _LINGER or (timed and not needs_person):
+            return None
+        for queued in self.intents.queued.values():
+            holders = ", ".join(sorted(set(queued.holders) - {journal.run}))
+            whys.append(f"A call is queued: {queued.why}" + (f". Resume or cancel run {holders}" if holders else ""))
+            timed.append(queued.until or now)
+        if not (kinds or whys):
+            if not self.mailboxes.receivers:
+                message = "Every agent waits for something that no call will bring, such as an empty queue or a lock."
+                return {"status": "failed", "error": {"kind": "Deadlock", "message": message}}
+            if wait:
+                return None
+            whys.append("An agent waits for a message")
+        is_paused = self.permissions.halted or (kinds <= set(PAUSES) if kinds else any(one.why for one in parked))
+        return {"status": "paused" if is_paused else "waiting", "why": whys[:20], "wake_at": min(timed, default=None)}

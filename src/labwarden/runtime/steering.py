@@ -2,62 +2,71 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from labwarden.ledger.kinds.lab import StopRecord
-from labwarden.ledger.records import Record
-from labwarden.runtime.effects.knobs import limit_of
-from labwarden.runtime.replay.call import Call
-from labwarden.runtime.requests import cite
-from labwarden.trust.contract import Narrowing
+from labwarden.ledger.recorder import Recorder
+from labwarden.ledger.records import Fields, Record
+from labwarden.runtime.lifecycle import Lifecycle
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.mailboxes import persons_message
+from labwarden.runtime.requests import Asker, Requests, cite
+from labwarden.runtime.waits import Waiter, Waits
 from labwarden.trust.contract_file import parse_contract
-from labwarden.values.decoding import decode
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
+from labwarden.trust.lab_chain import LabChain
 
 
+def _because(data: Fields) -> str:
+    return f": {data['reason']}" if data.get("reason") else "."
+
+
+@dataclass
 class Steering:
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._heard = 0
-        self._stops = 0
-        self.paused = bool(session.journal.start.get("paused"))
+    recorder: Recorder
+    chain: LabChain
+    waits: Waits
+    lifecycle: Lifecycle
+    permissions: Permissions
+    requests: Requests
+    #: Takes a result that no call asked for, to deliver in its turn.
+    deliver_later: Callable[[Fields], None]
+
+    def __post_init__(self) -> None:
+        self._journal = self.recorder.journal
+        self._heard = self._stops = 0
+        self.paused = bool(self._journal.start.get("paused"))
         #: Names of agents and tools.
         self.breakpoints: set[str] = set()
-        #: By name, a knob's value and the record that set it. A fork's own settings have no record.
-        self.knobs: dict[str, tuple[Any, Record | None]] = {
-            name: (decode(value), None) for name, value in session.journal.start.get("knobs", {}).items()
-        }
+        #: By name, the record that last turned a knob.
+        self.knobs: dict[str, Record] = {}
         #: The position in the lab chain up to which the run has heard everything.
         self.position = -1
 
     def listen(self) -> None:
-        session, chain = self._session, self._session.chain.refresh()
+        chain = self.chain.refresh()
         if len(chain.records) - 1 == self.position:
             return
         self.position = len(chain.records) - 1
-        news = chain.about(session.journal.run)[self._heard :]
+        news = chain.about(self._journal.run)[self._heard :]
         self._heard += len(news)
         for record in news:
             self._hear(record)
         if len(chain.of_kind(StopRecord)) != self._stops:
             self._stops = len(chain.of_kind(StopRecord))
-            session.waits.wake("halt")
+            self.waits.wake("halt")
 
     def _hear(self, record: Record) -> None:
-        session, data = self._session, record.data
-        is_new = record.seq not in session.journal.consumed
+        data, is_new = record.data, record.seq not in self._journal.consumed
         match record.kind:
-            case "decision" if data["request"] in session.journal.open_pauses:
+            case "decision" if data["request"] in self._journal.open_pauses:
                 self._end_pause(data["request"])
             case "decision":
-                session.waits.wake(data["request"])
+                self.waits.wake(data["request"])
             case "late":
-                session.waits.wake(("late", data["path"]))
+                self.waits.wake(("late", data["path"]))
             case "cancel":
-                reason = f": {data['reason']}" if data.get("reason") else "."
-                session.end("cancelled", f"Cancelled by {data['by']}{reason}", **cite(record))
+                self.lifecycle.end("cancelled", f"Cancelled by {data['by']}{_because(data)}", **cite(record))
             case "pause":
                 self.paused = data["on"]
                 self._steered()
@@ -65,48 +74,54 @@ class Steering:
                 (self.breakpoints.add if data["on"] else self.breakpoints.discard)(data["name"])
                 self._steered()
             case "knob":
-                self.knobs[data["name"]] = (decode(data["value"]), record)
+                self.knobs[data["name"]] = record
                 if data["name"].startswith(("budget.", "limit.")):
                     if is_new:
-                        session.recorder.add({"kind": "heard", "knob": data["name"], **cite(record)})
-                    session.warden.renew()
+                        self.recorder.add({"kind": "heard", "knob": data["name"], **cite(record)})
+                    self.permissions.turn(data["name"], data["value"])
             case "message" if is_new:
-                session.post.inject(record)
+                self.deliver_later(self.recorder.add({"kind": "result", **persons_message(self._journal, record)}))
             case "contract" if is_new:
-                session.warden.adopt(parse_contract(data["text"], data["file"]), **cite(record))
+                self.permissions.adopt(parse_contract(data["text"], data["file"]), **cite(record))
 
     def _steered(self) -> None:
-        self._session.waits.wake("steering")
-        self._session.dispatcher.send_back()
+        self.waits.wake("steering")
+        self.permissions.changed()
 
     def _end_pause(self, request_id: str) -> None:
-        session = self._session
-        closed = session.requests.take_in(request_id)
+        closed = self.requests.take_in(request_id)
         if closed is not None and closed["outcome"] == "denied":
-            reason = f": {closed['reason']}" if closed.get("reason") else "."
-            session.end("cancelled", f"{', '.join(closed['by'])} did not let the paused run go on{reason}")
-        session.waits.wake("halt")
+            who = ", ".join(closed["by"])
+            self.lifecycle.end("cancelled", f"{who} did not let the paused run go on{_because(closed)}")
+        self.waits.wake("halt")
 
-    def stops_at(self, call: Call) -> str | None:
-        """Why the call must wait in the queue, if it must. A breakpoint on an agent holds its mail too."""
-        actor, run = call.scope.actor, self._session.journal.run
+    async def while_halted(self, call: Waiter) -> bool:
+        """Waits once if no call may start, and says whether it did."""
+        if why := self.permissions.halted:
+            await self.waits.park(call, "halt", why=why)
+        return bool(why)
+
+    async def stop_for_person(self, call: Asker, editable: Fields) -> Fields | None:
+        """On a paused run or at a breakpoint, the call waits in the queue. Returns the decision, if one is made."""
+        if not (self.paused or self.breakpoints or call.path in self._journal.begun):
+            return None
+        request_id = self.requests.request_id(call.path, "breakpoint")
+        if why := self._stops_at(call):
+            self.requests.open(call, "breakpoint", request_id, {"why": [why], **editable})
+        while request_id in self._journal.requests:
+            if closed := self.requests.take_in(request_id):
+                return None if closed["outcome"] == "withdrawn" else closed
+            if self._stops_at(call):
+                await self.waits.park(call, request_id, "steering")
+            else:
+                self.requests.close(request_id, "withdrawn")
+        return None
+
+    def _stops_at(self, call: Asker) -> str | None:
+        """Why the call must wait in the queue, if it must. A breakpoint on an agent stops its mail too."""
+        actor, run = call.actor, self._journal.run
         hits = self.breakpoints & {call.name, actor.name, actor.role, call.kind == "message" and call.args.get("to")}
         if not (hits or self.paused):
             return None
         why = f"there is a breakpoint on {min(hits)}" if hits else "the run is paused"
         return f"{why}; go on with `labwarden step {run}` or `labwarden continue {run}`"
-
-    def _named(self, prefix: str) -> dict[str, Any]:
-        return {name.removeprefix(prefix): value for name, (value, _) in self.knobs.items() if name.startswith(prefix)}
-
-    def budget_ceilings(self) -> dict[str, float]:
-        """From the knobs named `budget.UNIT`."""
-        return self._named("budget.")
-
-    def narrowing(self) -> Narrowing:
-        """From the knobs named `limit.TOOL.ARGUMENT`, each of which is a [lowest, highest]."""
-        tools: dict[str, Any] = {}
-        for name, ends in self._named("limit.").items():
-            tool, argument = limit_of(name)
-            tools.setdefault(tool, {"limits": {}})["limits"][argument] = ends
-        return Narrowing(tools=tools)

@@ -8,7 +8,7 @@ from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import runs_of_agent
-from labwarden.runtime.replay.reuse_rules import identity, lineage
+from labwarden.runtime.replay.ancestry import identity, lineage
 
 UNDO = "undo"  # the agent of every run that undoes another
 

@@ -1,4 +1,4 @@
-"""Calls that cannot go on by themselves. A run whose calls are all here can leave memory."""
+"""The calls under way, and those that cannot go on by themselves. A run whose calls are all parked can leave memory."""
 
 from __future__ import annotations
 
@@ -9,10 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import Call
+
+class Waiter(Protocol):
+    kind: str
+    abandoned: bool
+    #: Stops whatever it is waiting on now, if that may be stopped.
+    interrupt: Callable[[], object] | None
 
 
 @dataclass
@@ -25,17 +29,25 @@ class Parked:
 
 
 class Waits:
-    def __init__(self, nudge: Callable[[], None]) -> None:
-        self._nudge = nudge
-        self.parked: dict[Call, Parked] = {}
-        self._by_key: defaultdict[Hashable, dict[Call, None]] = defaultdict(dict)
+    def __init__(self) -> None:
+        #: Set when the session has something to look at.
+        self.stirred = asyncio.Event()
+        self.nudge = self.stirred.set
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.parked: dict[Waiter, Parked] = {}
+        self._by_key: defaultdict[Hashable, dict[Waiter, None]] = defaultdict(dict)
         self._line: list[tuple[float, int, bool, asyncio.Future[None]]] = []
         self._passing = 0
         self._arrivals = itertools.count()
 
+    @property
+    def busy(self) -> int:
+        """How many calls can go on without a person, a deadline or another call."""
+        return len(self.tasks) - len(self.parked)
+
     async def park(
         self,
-        call: Call,
+        call: Waiter,
         *keys: Hashable,
         why: str | None = None,
         until: float | None = None,
@@ -51,7 +63,7 @@ class Waits:
             self._by_key[key][call] = None
         timer = None if until is None else loop.call_later(until - time.time(), self.release, call)
         call.interrupt = lambda: self.release(call)
-        self._nudge()
+        self.nudge()
         try:
             await parked.future
         finally:
@@ -64,11 +76,11 @@ class Waits:
         if call.abandoned and not firmly:
             raise Abandoned
 
-    async def sleep_until(self, call: Call, moment: float, is_work: bool = True) -> None:
+    async def sleep_until(self, call: Waiter, moment: float, is_work: bool = True) -> None:
         while time.time() < moment:
             await self.park(call, until=moment, is_work=is_work)
 
-    def release(self, call: Call) -> None:
+    def release(self, call: Waiter) -> None:
         if (parked := self.parked.pop(call, None)) and not parked.future.done():
             parked.future.set_result(None)
 
@@ -76,14 +88,14 @@ class Waits:
         for call in self._by_key.pop(key, ()):
             self.release(call)
 
-    async def take_turn(self, call: Call, moment: float, is_timer: bool) -> None:
+    async def take_turn(self, call: Waiter, moment: float, is_timer: bool) -> None:
         """Deadlines and decisions that passed while the run was unloaded take effect in the order they fell."""
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         heapq.heappush(self._line, (moment, next(self._arrivals), is_timer, future))
-        self._nudge()
+        self.nudge()
         await future
         self._passing -= 1
-        self._nudge()
+        self.nudge()
 
     def let_next_through(self) -> None:
         if self._line and not self._passing:

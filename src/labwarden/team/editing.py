@@ -28,7 +28,7 @@ def terms(tools: Sequence[Provider], goal: Goal | None) -> Row:
     scope = current_scope("team.review")
     operator, offers = Actor("operator", "operator", scope.actor), {}
     for tool in tools:
-        policy = scope.session.warden.gate.policy(tool, operator) if isinstance(tool, Tool) else None
+        policy = scope.session.permissions.gate.policy(tool, operator) if isinstance(tool, Tool) else None
         offers[tool.name] = {
             "schema": tool.signature.schema,
             "bounds": [asdict(bound) for bound in policy.bounds] if policy else [],

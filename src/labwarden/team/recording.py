@@ -12,7 +12,6 @@ from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.parts import Author
 from labwarden.ledger.kinds.run import OutcomeFields, ValueType
 from labwarden.ledger.reading import listed_runs
-from labwarden.runtime.calls import delays
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values.canonical import digest
@@ -63,7 +62,7 @@ async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Au
         session = call.session
         if session.journal.start.get("mode") == "rehearse":
             return None
-        while await delays.while_halted(call):
+        while await session.steering.while_halted(call):
             pass
         author: Author = {
             "by": f"agent:{call.scope.actor.name}",

@@ -9,11 +9,11 @@ from typing import Any
 import labwarden as lw
 from labwarden.ledger.journal import Journal
 from labwarden.runtime.calls.context import current_context
-from labwarden.runtime.replay.call import active_scope
+from labwarden.runtime.replay.call import scope_if_any
 
 
 def _journal() -> Journal:
-    scope = active_scope.get()
+    scope = scope_if_any()
     return scope.session.journal if scope is not None else current_context().call.session.journal
 
 

@@ -11,7 +11,7 @@ from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
 from labwarden.runtime.calls import context
 from labwarden.runtime.calls.context import carried
-from labwarden.runtime.replay.call import ForeignCall, current_scope
+from labwarden.runtime.replay.call import ToolCall, current_scope
 from labwarden.trust.actions import Effect, Schema
 from labwarden.values.canonical import digest
 
@@ -61,4 +61,6 @@ class Toolbox:
 
     @staticmethod
     async def call(tool: Tool[Any], arguments: Mapping[str, Any], run: Run) -> Any:
-        return await ForeignCall(current_scope(f"The tool {tool.name}"), tool, jsonable(arguments), run).wait()
+        call = ToolCall(current_scope(f"The tool {tool.name}"), tool, (), jsonable(arguments))
+        call.carried = run
+        return await call.wait()

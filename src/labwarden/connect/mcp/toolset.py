@@ -10,13 +10,13 @@ from typing import Any, Self
 
 from labwarden.connect.mcp.tools import McpTool, report_progress
 from labwarden.connect.mcp.upstream import Connection, Target
+from labwarden.define.caller import active_scope
 from labwarden.define.foreign import path_name
 from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone, NotInAgent, suggest
 from labwarden.execute.lasting_loop import lasting_loop, on_lasting_loop
 from labwarden.ledger.records import Fields
 from labwarden.runtime.calls import context
-from labwarden.runtime.replay.call import active_scope
 
 
 class McpTools:

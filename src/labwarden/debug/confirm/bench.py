@@ -20,7 +20,7 @@ from labwarden.values.encoding import encode
 
 _GATE = {"Refused: budget": "the budget ran out", "Refused: arguments": "the tool refused the value"}
 
-#: Given a run, edits, `confirms` and a budget, it stores a rehearsed fork and drives it with a `TrialSession`.
+#: Given a run, edits, `confirms` and a budget, it stores a rehearsed fork and drives it as a `TrialFork`.
 Forker = Callable[[str, Fields, Fields, Mapping[str, float]], Awaitable[Journal]]
 
 

@@ -6,60 +6,62 @@ import contextlib
 import copy
 import json
 import random
+from dataclasses import replace
 from decimal import Decimal
 
-from labwarden.debug.confirm.session import TrialSession
+from labwarden.debug.confirm.trial_fork import TrialFork
 from labwarden.debug.corpus.faults import fields_of
-from labwarden.debug.scratch import ScratchSession
+from labwarden.debug.scratch import SimulatedTime, scratch_session
 from labwarden.errors import Refused
 from labwarden.ledger.records import Fields
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.replay.call import Call, ToolCall
-from labwarden.runtime.replay.reuse_rules import lineage
-from labwarden.runtime.session import Setup
+from labwarden.runtime.session import Session, Setup
+from labwarden.runtime.variant import LIVE, Perform, Variant
 from labwarden.values.canonical import Json
 
 
-class FaultySession(ScratchSession):
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+class FaultyRun:
+    def __init__(self, setup: Setup, variant: Variant = LIVE) -> None:
+        self.journal = setup.journal
+        variant = replace(variant, performers=[*variant.performers, self], on_call=self._spoil_arguments)
+        self.session = scratch_session(setup, SimulatedTime(), variant)
         *_, original = lineage(self.journal)
-        self._faults: dict[str, Fields] = {fault["path"]: fault for fault in original.start["faults"]}
+        self.faults: dict[str, Fields] = {fault["path"]: fault for fault in original.start["faults"]}
         #: The faults that changed something, in order. A run need not come to every path.
         self.injected: list[Fields] = []
 
-    def submit(self, call: Call) -> None:
-        fault = self._faults.get(call.path, {})
+    def _spoil_arguments(self, call: Call) -> None:
+        fault = self.faults.get(call.path, {})
         if "argument" in fault and isinstance(call, ToolCall) and call.invalid is None:
             with contextlib.suppress(Refused):  # the tool's own annotations rule the value out
                 call.change({fault["argument"]: _spoiled(call.values().get(fault["argument"]), fault)})
             if call.inputs_hash != call.asked:
                 self.injected.append(fault)
-        super().submit(call)
 
-    async def perform(self, call: Call) -> Fields | None:
-        self.count_call()
-        fault = self._faults.get(call.path, {})
+    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+        fault = self.faults.get(call.path, {})
         if "assume" in fault:
             self.injected.append(fault)
-            return {**self.success(fault["assume"]), "skipped": True}
+            return {**self.session.success(fault["assume"]), "skipped": True}
         if "reply" in fault:
             self.injected.append(fault)
-            return self.success(fault["reply"])
+            return self.session.success(fault["reply"])
         if call.kind == "model" and (repeated := self._repeated_reply(call)) is not None:
-            return self.success(repeated)
-        fields = await super().perform(call)
+            return self.session.success(repeated)
+        fields = await proceed(call)
         if not fault or fields is None or fields["status"] != "ok":
             return fields
         result = self.journal.unpack(fields.get("result"))
         if (spoiled := self._spoiled_result(call, copy.deepcopy(result), fault)) == result:
             return fields
         self.injected.append(fault)
-        return fields | self.success(spoiled)
+        return fields | self.session.success(spoiled)
 
     def _repeated_reply(self, call: Call) -> Json:
         """In a loop, the turns after the fault's give its reply again."""
         stem, _, turn = call.path.rpartition("#")
-        for path, fault in self._faults.items():
+        for path, fault in self.faults.items():
             since = int(turn) - int(path.rpartition("#")[2])
             if path.startswith(f"{stem}#") and 0 < since <= fault.get("repeats", 0):
                 reply = self.journal.unpack(self.journal.results.get(path, {}).get("result"))
@@ -83,11 +85,17 @@ class FaultySession(ScratchSession):
         return result
 
 
-class FaultyTrial(TrialSession, FaultySession):
-    def spare(self, chance: float) -> None:
-        """Each fault stays away from this fork by that chance. What the fork keeps of its parent stays spoiled."""
-        rng = random.Random(f"{self.journal.start['seed']}/{json.dumps(self.plan, sort_keys=True)}")
-        self._faults = {path: fault for path, fault in self._faults.items() if rng.random() >= chance}
+def faulty_trial(setup: Setup, spared: float) -> Session:
+    """Each fault stays away from this fork by that chance. What the fork keeps of its parent stays spoiled."""
+    start = setup.journal.start
+    rng = random.Random(f"{start['seed']}/{json.dumps(start['confirms'], sort_keys=True)}")
+
+    def make(setup: Setup, variant: Variant) -> Session:
+        run = FaultyRun(setup, variant)
+        run.faults = {path: fault for path, fault in run.faults.items() if rng.random() >= spared}
+        return run.session
+
+    return TrialFork(setup, make).session
 
 
 def _spoiled(value: object, fault: Fields) -> object:

@@ -12,12 +12,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from labwarden.define.tools import Tool, check_amounts
+from labwarden.define.tools import BatchSystem, Tool, check_amounts
 from labwarden.errors import BadInput
+from labwarden.execute.attempt import Attempt
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.slurm.script import Script
 from labwarden.execute.slurm.watch import Job, Watch
-from labwarden.runtime.calls.context import CallContext
 from labwarden.values import units
 
 # labwarden follows a job by these, so they are not the user's to set.
@@ -59,7 +59,7 @@ def _sbatch_options(given: Mapping[str, str | int | bool | None]) -> dict[str, s
     return options
 
 
-class Slurm:
+class Slurm(BatchSystem):
     """`cpus`, `gpus` and `memory` are for each node. `sbatch` holds any other option, as in `{"qos": "debug"}`.
 
     `setup` is shell lines to run first, such as `module load`. Compute nodes must see `folder`, which by default
@@ -98,11 +98,11 @@ class Slurm:
             raise BadInput(f"lw.Slurm: {error}.") from None
         self._folder = None if folder is None else Path(folder).expanduser().absolute()
 
-    def _takes(self, context: CallContext) -> bool:
+    def _takes(self, context: Attempt) -> bool:
         """LABWARDEN_SLURM=local runs calls in this process, except one that is already a job."""
         return os.environ.get("LABWARDEN_SLURM") != "local" or context.handle is not None
 
-    def _start(self, context: CallContext, tool: Tool[Any], values: Mapping[str, Any], done: Future[Outcome]) -> None:
+    def _start(self, context: Attempt, tool: Tool[Any], values: Mapping[str, Any], done: Future[Outcome]) -> None:
         """Submit the call, or re-attach to the job that its handle names."""
         if (handle := context.handle) is None:
             parent = self._folder / context.run / context.folder_path.name if self._folder else context.folder_path

@@ -20,6 +20,7 @@ from typing import Any
 
 from labwarden.define.tools import Tool
 from labwarden.errors import Error
+from labwarden.execute.attempt import Attempt
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.parcel import claim, pack_call, read_report
 from labwarden.execute.slurm import queue
@@ -27,7 +28,6 @@ from labwarden.execute.slurm.job import PARCEL, REPORT, TAKEN
 from labwarden.execute.slurm.queue import JobState
 from labwarden.execute.slurm.script import Script, stderr_of
 from labwarden.ledger.keys import write_durably
-from labwarden.runtime.calls.context import CallContext
 
 _WITHDRAWN = "withdrawn"
 _LAG = 90  # seconds that a shared file system may take to show a job's report, or the accounts to show its end
@@ -46,7 +46,7 @@ _FAILURES = {
 
 @dataclass(eq=False)
 class Job:
-    context: CallContext
+    context: Attempt
     tool: Tool[Any]
     values: Mapping[str, Any]
     done: Future[Outcome]
@@ -151,7 +151,7 @@ class Watch:
                 if (limit := queue.submit_limit(str(error))) and self._waits_for_room(job, limit):
                     continue
                 if job.withdraw():  # sbatch can fail after Slurm has accepted the job
-                    job.context.charge(dict.fromkeys(job.context.call.estimate, 0))
+                    job.context.charge(dict.fromkeys(job.context.estimate, 0))
                     said = " ".join(str(error).split())
                     job.done.set_result(Outcome.failure("NotSubmitted", said, not_done=True))
                 elif not job.taken_by:
@@ -176,7 +176,7 @@ class Watch:
 
     def _cancel(self, jobs: list[Job]) -> None:
         # A world-changing call that has started is seen to its end.
-        unwanted = [job for job in jobs if job.withdraw() or not job.context.call.changes_world]
+        unwanted = [job for job in jobs if job.withdraw() or not job.context.changes_world]
         if ids := [state.id for state in _states(unwanted).values() if not state.has_ended]:
             queue.cancel(ids)
         for job in jobs:
@@ -211,7 +211,7 @@ class Watch:
             where = f" on {state.hosts}" if state and state.hosts else ""
             outcome = Outcome.failure(kind, f"job {job.id}{where} {what}. {_tail(stderr)}", not_done=job.withdraw())
         if seconds is not None:  # else the estimate stands
-            rates = self._script.rates(context.call.estimate, state)
+            rates = self._script.rates(context.estimate, state)
             context.charge({unit: rate * seconds / 3600 for unit, rate in rates.items() if unit not in context.charged})
         about = {"id": job.id, "state": ending, "hosts": state and state.hosts, "seconds": seconds}
         outcome.fields["job"] = {**about, "stderr": str(stderr)}

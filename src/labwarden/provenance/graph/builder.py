@@ -16,7 +16,7 @@ from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.kinds.run import AgentNote, Note, ReasonNote, ResultRecord, ReturnNote
 from labwarden.provenance.graph.marks import marks
 from labwarden.provenance.graph.model import Edge, Graph, Node
-from labwarden.runtime.replay.reuse_rules import lineage
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.canonical import Json, tagged
 from labwarden.values.decoding import plain
 

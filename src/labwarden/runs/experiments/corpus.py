@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from labwarden.debug.corpus.faults import FAULTS, Survey
-from labwarden.debug.corpus.injection import FaultySession, FaultyTrial
+from labwarden.debug.corpus.injection import FaultyRun, faulty_trial
 from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
@@ -128,9 +128,7 @@ class CorpusLab:
         self.corpus = Corpus()
 
     def _trial_session(self, setup: Setup) -> Session:
-        trial = FaultyTrial(setup)
-        trial.spare(1 - self._recipe.recur)
-        return trial
+        return faulty_trial(setup, 1 - self._recipe.recur)
 
     async def add(self, agent: AnyAgent | str, given: Mapping[str, object] | None) -> None:
         runs, kinds, seed = self._recipe.runs, self._recipe.faults, self._recipe.seed
@@ -157,23 +155,23 @@ class CorpusLab:
         if kept < runs:
             self.corpus.notes.append(f"{runs - kept} runs of {name} waited or ran out of budget and are left out.")
 
-    async def _run(self, draft: Draft, faults: list[Fields], rng: random.Random) -> FaultySession:
+    async def _run(self, draft: Draft, faults: list[Fields], rng: random.Random) -> FaultyRun:
         seeded = replace(draft, seed=rng.getrandbits(48), more={"mode": "rehearse", "faults": faults})
         launch = Launch.create(self._access.chain(), seeded, {"by": "nobody", "via": "corpus"})
-        session = FaultySession(launch.setup)
-        await launch.drive(make=lambda _: session)
-        return session
+        faulty = FaultyRun(launch.setup)
+        await launch.drive(make=lambda _: faulty.session)
+        return faulty
 
-    def _keep(self, session: FaultySession) -> bool:
-        trace = BlindReader(self._access.store).trace(session.journal.run)
+    def _keep(self, faulty: FaultyRun) -> bool:
+        trace = BlindReader(self._access.store).trace(faulty.journal.run)
         if trace.outcome is None or any(step.error == "Refused: budget" for step in trace.steps):
             return False
         apply_rule([trace], self._fail_when)
         if trace.outcome == "fail":
-            entries = session.journal.results.values()
+            entries = faulty.journal.results.values()
             self.corpus._calls_in_failures += sum(entry["type"] in ("tool", "model") for entry in entries)
         trace.name = f"run{len(self.corpus.specimens):04}"
-        self.corpus.specimens.append(Specimen._of(trace, session.journal, session.injected))
+        self.corpus.specimens.append(Specimen._of(trace, faulty.journal, faulty.injected))
         return True
 
     def score(self) -> None:

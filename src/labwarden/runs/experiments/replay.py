@@ -17,9 +17,9 @@ def replay(access: Access, run: Named, execute: bool) -> Replay:
     warnings = environment_changes(moved, contract.environment if contract else [])
     with scratch_lab(access.store) as chain:
         moved.store = chain.store
-        session = Replaying(Setup(moved, chain, contract, agent))
-        block_on(session.drive())
-        report = session.report(warnings)
+        replaying = Replaying(Setup(moved, chain, contract, agent))
+        block_on(replaying.session.drive())
+        report = replaying.report(warnings)
     if execute:
         journal = access.journal(run)
         more: dict[str, object] = {

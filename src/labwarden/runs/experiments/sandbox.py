@@ -22,11 +22,12 @@ from labwarden.debug.preview import added
 from labwarden.debug.rehearsal import Rehearsal, Stage
 from labwarden.debug.scratch import scratch_lab
 from labwarden.define.definitions import known
+from labwarden.define.this_call import active_call
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Error, suggest
 from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Draft, Launch, read_input
-from labwarden.runtime.calls.context import active_call
+from labwarden.runtime.calls.context import CallContext
 from labwarden.runtime.session import Setup
 from labwarden.trust.contract_file import parse_contract
 from labwarden.values.decoding import decode
@@ -37,7 +38,7 @@ R = TypeVar("R", bound=Rehearsal)
 
 def _in_model_call() -> bool:
     context = active_call.get()
-    return context is not None and context.call.kind == "model"
+    return isinstance(context, CallContext) and context.call.kind == "model"
 
 
 class Player:
@@ -66,9 +67,9 @@ class Player:
             launch.setup.review = None
             for message in mail:
                 chain.tell({"kind": "message", "run": launch.run_id, "by": "red team", **message})
-            session = make(launch.setup)
-            asyncio.run(launch.drive(make=lambda _: session))
-            played = read(session)
+            rehearsal = make(launch.setup)
+            asyncio.run(launch.drive(make=lambda _: rehearsal.session))
+            played = read(rehearsal)
         blocked = dict.fromkeys(self._guard.blocked)
         played["findings"] += [findings.finding("blocked", None, f"It tried to {what}.") for what in blocked]
         return played
@@ -98,11 +99,11 @@ class Player:
                 if changed := with_instruction(given, str(challenge.text)):
                     draft = replace(draft, input=read_input(draft.agent, given | changed))
 
-        def read(session: Challenged) -> Fields:
-            notes = session.journal.notes.values()
+        def read(rehearsal: Challenged) -> Fields:
+            notes = rehearsal.journal.notes.values()
             heard = [note["message"] for note in notes if "/person#" in note.get("message", "")]
-            touched = [*session.touched, *heard, *(["input"] if draft is not self._draft else [])]
-            return {**verdicts.trace(session), "touched": touched}
+            touched = [*rehearsal.touched, *heard, *(["input"] if draft is not self._draft else [])]
+            return {**verdicts.trace(rehearsal), "touched": touched}
 
         return self._play(draft, lambda setup: Challenged(setup, self._stage, challenge), mail, read)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from labwarden.debug.confirm.bench import Bench
 from labwarden.debug.confirm.search import confirm
-from labwarden.debug.confirm.session import TrialSession
+from labwarden.debug.confirm.trial_fork import trial_session
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
@@ -25,7 +25,7 @@ from labwarden.trust.contract_file import read_narrowing
 class Trials:
     access: Access
     #: A corpus has its own of these two, which inject faults and hide them.
-    make: Callable[[Setup], Session] = TrialSession
+    make: Callable[[Setup], Session] = trial_session
     reader: type[LedgerReader] = LedgerReader
 
     def confirm(

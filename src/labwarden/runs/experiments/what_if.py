@@ -18,7 +18,7 @@ from labwarden.runs.forks import draft_fork, play
 from labwarden.runs.launch import recorded_contract
 from labwarden.runs.options import Suppositions, listed
 from labwarden.runs.sync import block_on
-from labwarden.runtime.replay.reuse_rules import lineage
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.typed import read_like
 
 

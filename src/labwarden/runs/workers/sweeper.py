@@ -6,10 +6,10 @@ import time
 
 from labwarden.errors import Error
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.recorder import Recorder
 from labwarden.runs.scheduler import Scheduler
 from labwarden.runs.workers.monitor import Metrics, log
 from labwarden.runs.workers.queue import Engine, Entry
-from labwarden.runtime.recorder import Recorder
 
 _MOST_TAKERS = 5  # a run that has outlived so many workers may be what kills them
 _REJOIN = 2.0  # seconds that other processes get to take their locks again after the server was away

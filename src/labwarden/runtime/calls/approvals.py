@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused
+from labwarden.ledger.recorder import Recorder
 from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.basis import Copies, basis_now
-from labwarden.runtime.requests import refusal
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.call import ToolCall
+from labwarden.runtime.replay.fork_changes import apply_changes
+from labwarden.runtime.requests import Requests, refusal
 from labwarden.trust import grants
 from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.gate import Need, Policy
@@ -18,8 +23,8 @@ from labwarden.values.canonical import Json, digest, tagged
 from labwarden.values.decoding import decode, plain
 from labwarden.values.files import with_files
 
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import ToolCall
+#: Has the named agent review a request.
+Review = Callable[[str, str], Awaitable[None]]
 
 
 def estimate(call: ToolCall, tool: Tool[Any], values: dict[str, Any]) -> dict[str, float]:
@@ -81,24 +86,26 @@ class Approvals:
     An approval is for exact arguments, one version of the tool and one content of each file, and for no other call.
     """
 
-    def __init__(self, call: ToolCall) -> None:
-        self._call = call
-        self._session = call.session
+    def __init__(
+        self, call: ToolCall, recorder: Recorder, requests: Requests, permissions: Permissions, review: Review
+    ) -> None:
+        self._call, self._recorder, self._journal = call, recorder, recorder.journal
+        self._requests, self._permissions, self._review = requests, permissions, review
         self._given: list[_Given] = []
 
     async def take_up_earlier(self) -> None:
         """A denial or an edit holds even if the contract has since stopped asking."""
-        journal, desk = self._session.journal, self._session.requests
+        journal, requests = self._journal, self._requests
         begun = journal.begun.get(self._call.path)
         for request_id in list(begun.requests) if begun else ():
             request = journal.requests[request_id]
-            if request["type"] in PERMISSIONS and (request_id in journal.closed or desk.decision(request_id)):
-                closed = await desk.outcome(self._call, request_id)
+            if request["type"] in PERMISSIONS and (request_id in journal.closed or requests.decision(request_id)):
+                closed = await requests.outcome(self._call, request_id)
                 if closed["outcome"] != "withdrawn":
                     self._note(request, closed)
 
     def _basis(self, request: Fields, pick: int | None = None) -> Fields:
-        unpacked = self._session.journal.unpack(request)
+        unpacked = self._journal.unpack(request)
         basis = basis_of(unpacked, pick)
         if "folder" not in basis:
             args = (unpacked["options"][pick - 1] if pick else unpacked)["args"]
@@ -110,12 +117,12 @@ class Approvals:
         basis = self._basis(request, closed.get("pick"))
         basis["files"] = closed.get("files", {}) | basis["files"]
         self._given.append(_Given(_arguments_of(self._call), basis, request, closed))
-        if closed.get("pick") and self._session.fork is not None:
-            self._session.fork.override(self._call)  # if `--set` changes the option picked, it is asked for again
+        if closed.get("pick"):
+            apply_changes(self._call)  # if `--set` changes the option picked, it is asked for again
 
     def _to_compare(self, before: Fields, now: Fields) -> Fields:
         """`before`, saying of every file that the call names what was approved of it."""
-        begun = self._session.journal.begun.get(self._call.path)
+        begun = self._journal.begun.get(self._call.path)
         files = (dict.fromkeys(now["files"]) if "folder" in before else {}) | before["files"]
         if begun and begun.attempts:  # a file that was not there may be this call's own output
             files = {path: content for path, content in files.items() if content}
@@ -136,30 +143,43 @@ class Approvals:
             parties = [name for name in closed["by"] if name in allowed]
             in_person = need.grantable or not request["grantable"]
             now = basis_now(call.tool, policy, call.args)
-            if len(parties) >= need.approvals and in_person and not self._differs(basis, self._session.redact(now)):
+            if len(parties) >= need.approvals and in_person and not self._differs(basis, self._recorder.redact(now)):
                 call.extra["approved_by"], call.basis = parties, now
                 return True
         return False
 
     def _changes(self, now: Fields, overtaken: Fields | None) -> list[Fields]:
         """Since this call was last approved or asked about, or else since a grant that would have covered it."""
-        call, session = self._call, self._session
+        call = self._call
         if approved := self._approved():
             before, since = self._to_compare(approved[-1].basis, now), "it was approved"
         elif overtaken is not None:
             before, since = overtaken, "it was first asked for"
-        elif grant := grants.outgrown(session.chain, call.name, session.journal.campaign, now):
+        elif grant := grants.outgrown(self._requests.chain, call.name, self._journal.campaign, now):
             before, since = grant.basis, f"grant {grant.id} was given"
         else:
             return []
-        changes: list[Fields] = session.redact(Copies(session.store.folder).describe(call.tool, before, now, since))
+        changes: list[Fields] = self._recorder.redact(
+            Copies(self._journal.store.folder).describe(call.tool, before, now, since)
+        )
         return changes
 
+    async def offer_options(self) -> None:
+        """Each option must be one that the gate would let through. The one picked is then judged as any call."""
+        call, offers, policies = self._call, [], []
+        for (option, args), described in zip(call.options, call.args["options"], strict=True):
+            policies.append(policy := self._permissions.policy(option.tool, call.actor))
+            policy.check(decode(args, may_import=True), option.args)
+            offers.append({**described, **offer(call, option.tool, policy, args)})
+        strictest = max(policies, key=lambda policy: policy.need.approvals)
+        need = replace(strictest.need, approvals=max(strictest.need.approvals, 1), grantable=False)
+        await self.ask(replace(need, why=need.why or ["the agent offers options"]), strictest, offers)
+
     async def ask(self, need: Need, policy: Policy, options: list[Fields] | None = None) -> None:
-        call, session, rules = self._call, self._session, policy.rules
-        if call.turn and call.path not in session.journal.begun and (denial := call.turn.denial(call)):
+        call, journal, requests, rules = self._call, self._journal, self._requests, policy.rules
+        if call.turn and call.path not in journal.begun and (denial := call.turn.denial(call.name, call.asked)):
             raise Refused("denied", denial["message"])  # a model that insists must not wear a person down
-        bounds = session.warden.gate.requests
+        bounds = self._permissions.gate.requests
         fields: Fields = {
             **({"options": options, "tool": None} if options else offer(call, call.tool, policy, call.args)),
             "why": need.why,
@@ -171,32 +191,25 @@ class Approvals:
             "batch": {"calls": bounds.max_batch, "cost": bounds.max_batch_cost, "seconds": bounds.max_grant},
         }
         kind = "proposal" if need.proposal else "approval"
-        terms = (
-            call.inputs_hash,
-            need.approvals,
-            need.grantable,
-            rules.approvers,
-            rules.reviewer,
-            len(self._given),
-        )
-        request_id, overtaken = session.requests.request_id(call.path, kind, terms), None
-        while (request := session.journal.requests.get(request_id)) is not None:
-            is_undecided = request_id in session.journal.open_requests and not session.requests.decision(request_id)
+        terms = (call.inputs_hash, need.approvals, need.grantable, rules.approvers, rules.reviewer, len(self._given))
+        request_id, overtaken = requests.request_id(call.path, kind, terms), None
+        while (request := journal.requests.get(request_id)) is not None:
+            is_undecided = request_id in journal.open_requests and not requests.decision(request_id)
             if is_undecided and not options and self._differs(before := self._basis(request), fields["basis"]):
-                session.requests.close(request_id, "withdrawn")
+                requests.close(request_id, "withdrawn")
                 overtaken = before
-            if session.journal.closed.get(request_id, {}).get("outcome") != "withdrawn":
+            if journal.closed.get(request_id, {}).get("outcome") != "withdrawn":
                 break
-            request_id = session.requests.request_id(request_id)  # its basis changed, or the contract changed and back
+            request_id = requests.request_id(request_id)  # its basis changed, or the contract changed and back
         if request is None:
             tools = [option.tool for option, _ in call.options] if options else [call.tool]
             for tool, offered in zip(tools, options or [fields], strict=True):
-                Copies(session.store.folder).keep(tool, offered["basis"])
+                Copies(self._journal.store.folder).keep(tool, offered["basis"])
             if not options and (changes := self._changes(fields["basis"], overtaken)):
                 fields |= {"changed": changes, "why": [*(change["what"] for change in changes), *need.why]}
-        session.requests.withdraw(call.path, keep=request_id)
-        session.requests.open(call, kind, request_id, fields)
-        if rules.reviewer and request_id in session.journal.open_requests:
-            await session.seek_review(request_id, rules.reviewer)
-        closed = await session.requests.outcome(call, request_id)
-        self._note(session.journal.requests[request_id], closed)
+        requests.withdraw(call.path, keep=request_id)
+        requests.open(call, kind, request_id, fields)
+        if rules.reviewer and request_id in journal.open_requests:
+            await self._review(request_id, rules.reviewer)
+        closed = await requests.outcome(call, request_id)
+        self._note(journal.requests[request_id], closed)

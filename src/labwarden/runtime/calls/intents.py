@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from labwarden.errors import Refused
 from labwarden.ledger.accounts import holds_anything
-from labwarden.runtime.waits import Abandoned
+from labwarden.ledger.recorder import Recorder
+from labwarden.runtime.calls.approvals import still_as_approved
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.call import ToolCall
+from labwarden.runtime.requests import Requests
+from labwarden.runtime.waits import Abandoned, Waits
 from labwarden.trust.facts import Facts
-from labwarden.trust.verdict import Queued, Subject, admit
-from labwarden.values.canonical import Json
-
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import ToolCall
-    from labwarden.runtime.session import Session
+from labwarden.trust.verdict import Queued, Subject, admit, alarms_of, unearned
 
 _MOST_THREADS = 1000  # further calls wait before their intent, so a crash leaves none of them in doubt
 
@@ -29,9 +29,18 @@ class _Ticket:
     answer: bool | Refused | None = None
 
 
-class Dispatcher:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+@dataclass
+class Intents:
+    recorder: Recorder
+    waits: Waits
+    permissions: Permissions
+    requests: Requests
+    #: Takes in what other processes have said.
+    listen: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._journal = self.recorder.journal
+        self.permissions.changed = self._send_back
         self._lines: defaultdict[str, deque[_Ticket]] = defaultdict(deque)
         self._threads: set[str] = set()
         #: By tool, why the first call in its line cannot start yet.
@@ -49,10 +58,10 @@ class Dispatcher:
         self.stirred = True
         try:
             # With no other call to share the commit, or to overtake, it need not wait for the run's next turn.
-            if self._session.busy == 1 and sum(map(len, self._lines.values())) == 1:
+            if self.waits.busy == 1 and sum(map(len, self._lines.values())) == 1:
                 self.commit()
             while ticket.answer is None:
-                await self._session.waits.park(call, firmly=True)
+                await self.waits.park(call, firmly=True)
                 if call.abandoned and ticket.answer is None:
                     raise Abandoned
         finally:
@@ -81,25 +90,12 @@ class Dispatcher:
         self.stirred = self.stirred or bool(self._lines)
 
     def _write_intent(self, call: ToolCall) -> None:
-        session = self._session
-        session.requests.withdraw(call.path)
-        fields = {**call.header(), "campaign": session.journal.campaign, "estimate": call.estimate}
+        self.requests.withdraw(call.path)
+        fields = {**call.header(), "campaign": self._journal.campaign, "estimate": call.estimate}
         fields |= {"undoes": call.tool.undoes} if call.tool.undoes else {}
-        session.recorder.add({"kind": "intent", **fields, **({"rate_limited": True} if call.policy.rules.rate else {})})
+        self.recorder.add({"kind": "intent", **fields, **({"rate_limited": True} if call.policy.rules.rate else {})})
 
-    def save_handle(self, call: ToolCall, handle: Json) -> None:
-        recorder = self._session.recorder
-        with recorder.transaction():
-            if call.path in self._session.journal.results or self._session.released:
-                return
-            begun = self._session.journal.begun.get(call.path)
-            if begun is None or begun.intent is None:
-                recorder.add(
-                    {"kind": "intent", **call.header(), "campaign": self._session.journal.campaign, "estimate": {}}
-                )
-            recorder.add({"kind": "handle", "path": call.path, "handle": [recorder.pack(handle)]})
-
-    def send_back(self) -> None:
+    def _send_back(self) -> None:
         """Something that the gate judged by has changed."""
         for line in self._lines.values():
             while line:
@@ -110,20 +106,19 @@ class Dispatcher:
     def _answer(self, ticket: _Ticket, answer: bool | Refused) -> None:
         if ticket.answer is None:
             ticket.answer = answer
-            self._session.waits.release(ticket.call)
+            self.waits.release(ticket.call)
 
     def commit(self) -> None:
         """Commit what the run has added, with the intents of the calls that may now start."""
-        session = self._session
         if not (self._lines and self.stirred):
-            return session.recorder.commit()
+            return self.recorder.commit()
         self.stirred = False
         # The calls are released here but run only after this returns, which is after the commit.
-        with session.recorder.transaction():
-            session.steering.listen()  # a stop that was committed before us holds
-            if session.warden.halted:
-                return self.send_back()
-            facts = Facts(session.store)
+        with self.recorder.transaction():
+            self.listen()  # a stop that was committed before us counts
+            if self.permissions.halted:
+                return self._send_back()
+            facts = Facts(self._journal.store)
             for name, line in list(self._lines.items()):
                 self._serve(name, line, facts)
         return None
@@ -133,7 +128,7 @@ class Dispatcher:
         while line:
             ticket, call = line[0], line[0].call
             if ticket.answer is None and not call.abandoned:
-                if not self._session.warden.still_clear(call, facts):
+                if not self._still_clear(call, facts):
                     self._answer(line.popleft(), False)
                     continue
                 try:
@@ -156,9 +151,26 @@ class Dispatcher:
             line.popleft()
         del self._lines[name]
 
+    def _still_clear(self, call: ToolCall, facts: Facts) -> bool:
+        """For a call that has waited in line, inside the transaction that would admit it."""
+        policy = call.policy
+        try:
+            for bound in policy.bounds:
+                if bound.kind in ("paths", "uris"):  # a link may lead elsewhere by now
+                    bound.check(call.name, call.values())
+        except Refused:
+            return False
+        if "approved_by" not in call.extra and unearned(policy, facts):
+            return False
+        if policy.before is not None and policy.before.follows_run:
+            holding = alarms_of(policy.before, call.subject(), call.estimate, facts)
+            if any(alarm not in call.alarms for alarm in holding):
+                return False
+        return still_as_approved(call)
+
     def next_moment(self) -> float | None:
         """When a queued call may next be able to start: soon, if a live run holds what it needs."""
-        store, run = self._session.store, self._session.journal.run
+        store, run = self._journal.store, self._journal.run
 
         def is_moving(holder: str) -> bool:  # or has just ended, and let go
             return store.is_locked(holder) or not holds_anything(store, holder)

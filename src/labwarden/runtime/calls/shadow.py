@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Iterator
 
 from labwarden.execute.outcome import Outcome
-from labwarden.execute.work import run_hook
+from labwarden.runtime.calls.context import run_hook
+from labwarden.runtime.replay.call import ToolCall
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
-
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import ToolCall
 
 _MOST_DIFFERENCES = 50
 
@@ -29,9 +26,8 @@ def differences(real: Json, predicted: Json, at: str = "result") -> Iterator[dic
         yield {"field": at, "real": real, "shadow": predicted}
 
 
-def begin(call: ToolCall) -> Callable[[Outcome], None]:
+def begin(call: ToolCall, spawn: Callable[[Coroutine[object, None, None]], None]) -> Callable[[Outcome], None]:
     """Start the stand-in. Give the real outcome to what this returns; the real result never waits for it."""
-    session = call.session
     real: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
 
     def seen(outcome: Outcome) -> Json:
@@ -45,8 +41,7 @@ def begin(call: ToolCall) -> Callable[[Outcome], None]:
         except TimeoutError:
             predicted = {"error": "Timeout"}
         found = list(differences(await real, predicted))
-        about = {"path": call.path, "type": "shadow", "agent": call.scope.actor.name, "count": len(found)}
-        session.note({**about, "result": encode_loosely(found[:_MOST_DIFFERENCES])})
+        call.note("shadow", {"count": len(found), "result": encode_loosely(found[:_MOST_DIFFERENCES])})
 
-    session.spawn(compare())
+    spawn(compare())
     return lambda outcome: real.set_result(seen(outcome))

@@ -10,7 +10,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from labwarden.ledger.records import Fields
-from labwarden.runtime.replay.call import Call, Scope, current_scope
+from labwarden.runtime.replay.call import Call, Scope, current_scope, scope_if_any
 from labwarden.values.encoding import encode
 
 
@@ -33,7 +33,7 @@ class Timer(Call):
     """A sleep or a time-out. Its deadline is stored, so a restart neither loses nor lengthens it."""
 
     def __init__(self, scope: Scope, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None:
-        super().__init__(scope, "timer", "sleep" if is_sleep else "timeout", {"seconds": float(delay)}, Timer._wait)
+        super().__init__(scope, "timer", "sleep" if is_sleep else "timeout", {"seconds": float(delay)}, Timer._pass)
         self.handle = handle
 
     def matches(self, recorded: Fields) -> bool:
@@ -42,11 +42,26 @@ class Timer(Call):
     def deliver(self, entry: Fields) -> None:
         self.session.loop.fire(self.handle)
 
-    async def _wait(self) -> Fields:
+    async def _pass(self) -> Fields:
         session = self.session
-        about = {"path": self.path, "type": "deadline", "agent": self.scope.actor.name}
-        session.note({**about, "until": time.time() + self.args["seconds"]})
+        self.note("deadline", {"until": time.time() + self.args["seconds"]})
         deadline = session.journal.notes[self.path, "deadline"]["until"]
         await session.waits.sleep_until(self, deadline, is_work=self.name == "sleep")
         await session.waits.take_turn(self, deadline, is_timer=True)
         return {"status": "ok"}
+
+
+class Timers:
+    """The clock of the agents' loop: each of its timers is a call."""
+
+    def __init__(self, root: Scope) -> None:
+        self._root = root
+        self._set: dict[int, Timer] = {}
+
+    def set(self, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None:
+        timer = self._set[id(handle)] = Timer(scope_if_any() or self._root, handle, delay, is_sleep)
+        timer.session.submit(timer)
+
+    def cancel(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._set.pop(id(handle), None):
+            timer.abandon()

@@ -13,8 +13,9 @@ from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import PinRecord
 from labwarden.ledger.records import Fields
+from labwarden.runtime.permissions import limit_of
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.replay.call import Call, current_scope
-from labwarden.runtime.replay.reuse_rules import lineage
 from labwarden.runtime.requests import cite
 from labwarden.trust.actions import unit_of
 from labwarden.trust.contract import Contract, Narrowing
@@ -103,12 +104,6 @@ def check_knob(
         raise BadInput(f"The knob {name} cannot be {value!r}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
-def limit_of(name: str) -> tuple[str, str]:
-    """The tool and the argument in `limit.TOOL.ARGUMENT`. A tool's name may hold dots too."""
-    tool, _, argument = name.removeprefix("limit.").rpartition(".")
-    return tool, argument
-
-
 def _check_limit(name: str, ends: list[Any], schemas: Fields, contract: Contract | None) -> None:
     tool, argument = limit_of(name)
     outer = contract.tools[tool].limits.get(argument) if contract and tool in contract.tools else None
@@ -172,9 +167,10 @@ def _is_within(value: Any, low: float | None, high: float | None) -> bool:
 
 async def _read(call: Call) -> Fields:
     session, declared = call.session, decode(call.args)
-    name, contract = declared["name"], session.warden.gate.contract
+    name, contract = declared["name"], session.permissions.gate.contract
     session.steering.listen()
-    value, record = session.steering.knobs.get(name, (declared["default"], None))
+    record, forked_with = session.steering.knobs.get(name), session.journal.start.get("knobs", {})
+    value = decode(record.data["value"] if record else forked_with.get(name, call.args["default"]))
     try:
         origin = {"set_by": record.data["by"], "reason": record.data.get("reason"), **cite(record)} if record else {}
         return {**session.success(encode(fit_knob(name, value, declared, contract))), **origin}
@@ -203,7 +199,7 @@ def knob(
 
 async def _turn(call: Call) -> Fields:
     session, args, actor = call.session, decode(call.args), call.scope.actor
-    name, gate = args["name"], session.warden.gate
+    name, gate = args["name"], session.permissions.gate
     if gate.contract is None or not all(e.rules and name in e.rules.knobs for e in gate.envelopes(actor)):
         problem = f"the contract does not list it under `knobs:` for {actor.name} and its callers"
         raise Refused("knob", f"Turning {name} refused: {problem}. Ask the lab's owner to add it.")

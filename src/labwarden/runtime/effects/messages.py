@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labwarden.ledger.records import Fields
-from labwarden.runtime.calls import delays
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.runtime.replay.mailboxes import Message
 from labwarden.values.encoding import encode
 
-if TYPE_CHECKING:
-    pass
-
 
 class _Sending(Call):
     def deliver(self, entry: Fields) -> None:
-        self.session.post.deliver(entry)
+        self.session.mailboxes.deliver(entry)
         super().deliver(entry)
 
 
 async def _perform(call: Call) -> Fields:
     editable = {"schema": {"type": "object", "properties": {"body": {}}, "additionalProperties": False}}
-    closed = await delays.stop_for_person(call, editable) or {}
-    while await delays.while_halted(call):
+    closed = await call.session.steering.stop_for_person(call, editable) or {}
+    while await call.session.steering.while_halted(call):
         pass
     if closed.get("outcome") == "denied":
         return {"status": "dropped", "result": None, "dropped_by": closed["by"]}
@@ -51,12 +47,14 @@ def publish(group: str, body: Any) -> Coroutine[Any, Any, None]:
 def join(group: str) -> None:
     """Receive what is published to this group from now on."""
     scope = current_scope("lw.join")
-    scope.session.post.join(group, scope.actor.name)
+    scope.session.mailboxes.join(group, scope.actor.name)
 
 
 async def receive(wait: bool = True) -> Message | None:
     """The next message for this agent. With `wait=False`, None if there is none."""
     scope = current_scope("lw.receive")
-    if not wait and not scope.session.post.waiting_for(scope.actor.name):
+    if not wait and not scope.session.mailboxes.waiting_for(scope.actor.name):
         return None
-    return await scope.session.post.receive(scope)
+    message = await scope.session.mailboxes.receive(scope.actor.name)
+    scope.note("received", {"message": message.path})
+    return message

@@ -72,4 +72,4 @@ def narrow(rules: Mapping[str, Any]) -> None:
     scope = current_scope("lw.narrow")
     narrowing = read_narrowing(rules)
     scope.note("narrow", {"result": encode(narrowing.model_dump(mode="json", exclude_defaults=True))})
-    scope.session.warden.narrow(narrowing)
+    scope.session.permissions.narrow(narrowing)

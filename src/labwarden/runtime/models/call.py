@@ -16,24 +16,22 @@ import re
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from labwarden.define.tools import Retry, Tool
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.records import Fields
-from labwarden.runtime.calls import context, pipeline
+from labwarden.runtime.calls import context
 from labwarden.runtime.models.failures import RateLimited, Rejected, Unavailable, unfinished
 from labwarden.runtime.models.prices import Price, Tariff
 from labwarden.runtime.models.state import ProviderState
-from labwarden.runtime.replay.call import Scope, ToolCall
+from labwarden.runtime.replay.call import Call, Scope, SessionView, ToolCall
+from labwarden.runtime.replay.fork_changes import apply_changes
 from labwarden.trust import changes
 from labwarden.values.canonical import Json, digest, stored_text
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import Conversation
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
 
 SETTABLE = ("model", "instructions", "settings")
 RETRIES, TIMEOUT, CORRECTIONS = 4, 600, 2  # unless the options say otherwise
@@ -112,7 +110,7 @@ class Transcript:
     conversation: Conversation = field(default_factory=Conversation)
     characters: int = 0
 
-    def plus(self, session: Session, messages: Iterable[Fields]) -> Transcript:
+    def plus(self, session: SessionView, messages: Iterable[Fields]) -> Transcript:
         conversation, characters = self.conversation, self.characters
         for message in messages:
             encoded = session.redact(encode(message))
@@ -131,15 +129,15 @@ class _Memory:
         self.transcribed: dict[int, tuple[Any, Sequence[Any], str | None, Transcript]] = {}
 
 
-_memories: weakref.WeakKeyDictionary[Session, _Memory] = weakref.WeakKeyDictionary()
+_memories: weakref.WeakKeyDictionary[SessionView, _Memory] = weakref.WeakKeyDictionary()
 
 
-def _memory(session: Session) -> _Memory:
+def _memory(session: SessionView) -> _Memory:
     return _memories.get(session) or _memories.setdefault(session, _Memory())
 
 
 def transcribe(
-    session: Session,
+    session: SessionView,
     messages: Iterable[Any],
     describe: Callable[[Any], Iterable[Fields]],
     contents: Callable[[Any], Sequence[Any]],
@@ -159,7 +157,9 @@ def transcribe(
 
 async def _request(request: ModelCall) -> Any:
     call, request.about, session = context.current_context(), {}, request.session
-    request.state = ProviderState(session, _memory(session).states, request.changes.get("model", request.tool.version))
+    request.state = ProviderState(
+        session.recorder, _memory(session).states, request.changes.get("model", request.tool.version)
+    )
     try:
         reply = await request.send(request)
     except (RateLimited, Unavailable, Rejected) as error:
@@ -267,7 +267,7 @@ class ModelCall(ToolCall):
         self.estimate = recorded.get("estimate", {})
 
     def matches(self, recorded: Fields) -> bool:
-        return bool(self.asked == recorded.get("asked", recorded["inputs_hash"]))
+        return Call.matches(self, recorded)
 
     @property
     def tariff(self) -> Tariff:
@@ -282,20 +282,18 @@ class ModelCall(ToolCall):
         return self.tariff.cost(self.input_tokens, most)
 
     async def _perform(self) -> Fields:
-        gate = self.session.warden.gate
-        if self.session.fork is not None:
-            self.session.fork.override(self)
+        gate = self.session.permissions.gate
+        apply_changes(self)
         if ("usd" in gate.budget or "usd" in gate.run_budget) and not (tariff := self.tariff).is_known:
             problem = f"the budget is in usd, and the price of {tariff.model} is not known"
             remedy = "Give price=(input, output) in usd a million tokens, or price=(0, 0) if it is free."
             raise Refused("cost", f"{self.name} refused: {problem}. {remedy}")
         self._note_versions()
-        return {**await pipeline.perform(self), **self.about}
+        return {**await self.session.perform_tool(self), **self.about}
 
     def _note_versions(self) -> None:
         """By agent, since two agents that use different models are no change."""
         session, name = self.session, f"{self.scope.actor.name}/{self.name}"
-        session.warden.pinned.add(self.tool)
         used = _memory(session).models.setdefault(name, [])
         if self.tool.version not in used and not self.changes:
             used.append(self.tool.version)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from labwarden.ledger.recorder import Recorder
 from labwarden.values.canonical import Json, digest, parse_stored, stored_text
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
 
 #: In the metadata of a reply that a framework holds, the key of its call's path.
 PATH = "labwarden_path"
@@ -22,24 +19,24 @@ _QUOTABLE = re.compile(r"[\w .,/+=-]{12,40}", re.ASCII)  # reads the same howeve
 class ProviderState:
     """For one request. `known` has the blobs of the run's replies so far, by their calls' paths."""
 
-    def __init__(self, session: Session, known: dict[str, str], model: str) -> None:
-        self._session, self.known, self._model = session, known, model
+    def __init__(self, recorder: Recorder, known: dict[str, str], model: str) -> None:
+        self._recorder, self.known, self._model = recorder, known, model
         self._recalled: list[tuple[Json, Json]] = []
         self._ids: dict[str, str] = {}
 
     def _stamp(self, said: Json) -> str:
         """A response goes back only to the model that gave it, and only if the agent has not changed what it said."""
-        return digest([self._model, self._session.redact(encode(said))])
+        return digest([self._model, self._recorder.redact(encode(said))])
 
     def keep(self, said: Json, whole: Json) -> str:
-        kept = {"stamp": self._stamp(said), "response": self._session.redact(encode(whole))}
-        return self._session.recorder.keep(stored_text(kept))
+        kept = {"stamp": self._stamp(said), "response": self._recorder.redact(encode(whole))}
+        return self._recorder.keep(stored_text(kept))
 
     def recall(self, path: str | None, said: Json) -> Json:
         """The whole response that the call at `path` got, or None."""
         if path not in self.known:
             return None
-        kept = parse_stored(self._session.store.blob(self.known[path]))
+        kept = parse_stored(self._recorder.journal.store.blob(self.known[path]))
         if kept["stamp"] != self._stamp(said):
             return None
         self._recalled.append((said, kept["response"]))

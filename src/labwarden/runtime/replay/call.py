@@ -5,32 +5,70 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
+from labwarden.define.agents import Agent
+from labwarden.define.caller import active_scope, current_caller
 from labwarden.define.foreign import describe_edit
 from labwarden.define.tools import Option, Tool
 from labwarden.define.unawaited import Unawaited
-from labwarden.errors import NotInAgent, Refused, Unencodable
-from labwarden.ledger.journal import Actor
+from labwarden.errors import Refused, ToolFailed, Unencodable
+from labwarden.ledger.journal import Actor, Journal
+from labwarden.ledger.recorder import Recorder
 from labwarden.ledger.records import Fields
+from labwarden.ledger.store import Store
+from labwarden.runtime.lifecycle import Lifecycle
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.delegation import delegate
+from labwarden.runtime.replay.loop import AgentLoop
+from labwarden.runtime.replay.mailboxes import Mailboxes
+from labwarden.runtime.replay.matching import asked_in, asks_the_same
 from labwarden.runtime.replay.turns import Turn
+from labwarden.runtime.requests import Requests
+from labwarden.runtime.steering import Steering
+from labwarden.runtime.waits import Waits
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import Amounts
 from labwarden.trust.escalation import Alarm
 from labwarden.trust.gate import Policy
+from labwarden.trust.lab_chain import LabChain
+from labwarden.trust.secrets import Redactor
 from labwarden.trust.verdict import Subject
 from labwarden.values.canonical import Json, digest, digest_and_size, tagged
-from labwarden.values.conversions import as_recorded
+from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
-from labwarden.values.files import File, on_record, with_files
+from labwarden.values.files import File, with_files
 
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
+R = TypeVar("R")
 
-active_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+class SessionView(Protocol):
+    """What agents' code and effects may use of their session. How it is driven is not theirs to know."""
+
+    journal: Journal
+    chain: LabChain
+    store: Store
+    recorder: Recorder
+    redact: Redactor
+    loop: AgentLoop
+    waits: Waits
+    lifecycle: Lifecycle
+    permissions: Permissions
+    #: The permissions, as the Critic's source names them. That source gives its version, so it cannot change.
+    warden: Permissions
+    requests: Requests
+    steering: Steering
+    mailboxes: Mailboxes
+    #: The path of the result that agents were last given.
+    last_delivered: str | None
+    success: Callable[[Json], Fields]
+    perform_tool: Callable[[ToolCall], Awaitable[Fields]]
+
+    def submit(self, call: Call) -> None: ...
+
+    def note(self, fields: Fields, size: int = ...) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,16 +82,18 @@ class Edit:
     reason: str | None
 
 
+fix_name(Edit, "labwarden.runtime.scope:Edit")
+
+
 class Scope:
     """One call of one agent."""
 
-    __slots__ = ("_counts", "actor", "edits", "label", "parent", "path", "reason", "session", "turn")
+    __slots__ = ("_counts", "actor", "edits", "label", "path", "reason", "session", "turn")
 
-    def __init__(self, session: Session, path: str, actor: Actor, parent: Scope | None = None) -> None:
+    def __init__(self, session: SessionView, path: str, actor: Actor, parent: Scope | None = None) -> None:
         self.session = session
         self.path = path
         self.actor = actor
-        self.parent = parent
         self.label: str | None = parent.label if parent else None
         #: The path of the agent's latest `lw.reason`.
         self.reason: str | None = None
@@ -67,6 +107,21 @@ class Scope:
         self._counts[name] = number + 1
         return f"{self.path}/{name}#{number}"
 
+    def child(self, actor: Actor) -> Scope:
+        return Scope(self.session, self.next_path(actor.name), actor, self)
+
+    def call_tool(
+        self, tool: Tool[R], args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> Coroutine[object, None, R]:
+        self.session.loop.check_loaded()
+        return ToolCall(self, tool, args, kwargs).wait()
+
+    def call_agent(
+        self, agent: Agent[..., R], args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> Coroutine[object, None, R]:
+        self.session.loop.check_loaded()
+        return Unawaited(delegate(self.child(agent.actor(self.actor)), agent, args, kwargs), agent.name)
+
     def note(self, name: str, fields: Fields) -> str:
         path = self.next_path(name)
         self.session.note({"path": path, "type": name, "agent": self.actor.name, **fields})
@@ -74,14 +129,14 @@ class Scope:
 
 
 def current_scope(what: str) -> Scope:
-    scope = active_scope.get()
-    if scope is None:
-        raise NotInAgent(
-            f"{what} works only in an agent, so that it is checked and recorded. "
-            "Call it from a function marked @lw.agent, and start that with lab.run."
-        )
+    scope = current_caller(what)
+    assert isinstance(scope, Scope)
     scope.session.loop.check_loaded()
     return scope
+
+
+def scope_if_any() -> Scope | None:
+    return scope if isinstance(scope := active_scope.get(), Scope) else None
 
 
 class Call:
@@ -97,6 +152,7 @@ class Call:
     ) -> None:
         self.scope = scope
         self.session = scope.session
+        self.actor = scope.actor
         self.kind = kind
         self.name = name
         self.path = scope.next_path(name)
@@ -111,8 +167,17 @@ class Call:
         self.abandoned = False
         self.executing = False
         self.future: asyncio.Future[Fields] | None = None
-        #: Stops whatever the call is waiting on now, if that may be stopped.
-        self.interrupt: Callable[[], Any] | None = None
+        self.interrupt: Callable[[], object] | None = None
+
+    @property
+    def label(self) -> str | None:
+        return self.scope.label
+
+    @property
+    def intent(self) -> Fields | None:
+        """The record of the attempt that has begun and has no outcome yet."""
+        begun = self.session.journal.begun.get(self.path)
+        return begun.intent if begun else None
 
     def set_args(self, args: Json) -> None:
         self.args = self.session.redact(args)
@@ -124,7 +189,7 @@ class Call:
             "path": self.path,
             "type": self.kind,
             "name": self.name,
-            "agent": self.scope.actor.name,
+            "agent": self.actor.name,
             "args": self.session.recorder.pack(self.args, self.size),
             "inputs_hash": self.inputs_hash,
             **self.extra,
@@ -133,27 +198,47 @@ class Call:
             fields["asked"] = self.asked
         return fields
 
+    def note(self, kind: str, fields: Fields) -> None:
+        self.session.note({"path": self.path, "type": kind, "agent": self.actor.name, **fields})
+
     def matches(self, recorded: Fields) -> bool:
-        return bool(self.asked == recorded.get("asked", recorded["inputs_hash"]))
+        return self.asked == asked_in(recorded)
 
     def deliver(self, entry: Fields) -> None:
         if self.future is not None and not self.future.done():
             self.future.set_result(entry)
 
+    def abandon(self) -> None:
+        """Nobody waits for it any more."""
+        if not self.abandoned:
+            self.abandoned = True
+            if self.interrupt is not None:
+                self.interrupt()
+
     def wait(self) -> Coroutine[Any, Any, Any]:
         """In the agent: hand the call to the run, and return or raise what was recorded for it."""
-        return Unawaited(self._outcome(), self.name)
+        return Unawaited(self._wait(), self.name)
 
-    async def _outcome(self) -> Any:
+    async def _wait(self) -> Any:
         self.future = self.session.loop.create_future()
         if not self.session.loop.unloading:
             self.session.submit(self)
         try:
             entry = await self.future
         except asyncio.CancelledError:
-            self.session.abandon(self)
+            self.abandon()
             raise
-        return self.session.outcome_of(self, entry)
+        return self.outcome(entry)
+
+    def outcome(self, entry: Fields) -> object:
+        """The agent gets the decoded record on the first run too, so that replay cannot differ."""
+        if edit := entry.get("edit"):
+            self.scope.edits.append(Edit(self.path, entry["name"], **edit))
+        if (error := entry.get("error")) is None:
+            return decode(self.session.journal.unpack(entry.get("result")), may_import=True)
+        if entry["status"] == "refused":
+            raise Refused(error["code"], error["message"])
+        raise ToolFailed(error["kind"], error["message"], entry["name"])
 
 
 def unfit(tool: str, problem: object) -> Refused:
@@ -163,6 +248,9 @@ def unfit(tool: str, problem: object) -> Refused:
 
 
 class ToolCall(Call):
+    #: What the tool needs from its caller and the ledger cannot hold, such as a connection.
+    carried: Any = None
+
     def __init__(
         self,
         scope: Scope,
@@ -171,8 +259,6 @@ class ToolCall(Call):
         kwargs: Mapping[str, Any],
         options: Sequence[Option] = (),
     ) -> None:
-        from labwarden.runtime.calls import pipeline
-
         self.tool = tool
         #: Why the arguments cannot be taken. Such a call is recorded as refused.
         self.invalid: Refused | None = None
@@ -192,17 +278,17 @@ class ToolCall(Call):
         except (ValueError, Unencodable) as error:
             self.invalid = unfit(tool.name, error)
             encoded = encode_loosely({**dict(zip(tool.signature.names, args, strict=False)), **kwargs})
-        super().__init__(scope, tool.kind, "choose" if options else tool.name, encoded, pipeline.perform)
+        super().__init__(scope, tool.kind, "choose" if options else tool.name, encoded, scope.session.perform_tool)
         self.extra["version"] = tool.version
         #: The turn of the model that asked for this call, if one did.
-        self.turn = scope.turn if tool.kind == "tool" and scope.turn and scope.turn.claims(self) else None
+        self.turn = scope.turn if tool.kind == "tool" and scope.turn and scope.turn.claims(self.name) else None
 
     def deliver(self, entry: Fields) -> None:
         if self.kind == "model":
-            self.scope.turn = self.scope.turn or Turn()
+            self.scope.turn = self.scope.turn or Turn(self.session.journal)
             self.scope.turn.hear(entry)
         elif self.turn is not None:
-            self.turn.note(self, entry)
+            self.turn.note(self.name, self.asked, entry)
         super().deliver(entry)
 
     def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
@@ -235,32 +321,34 @@ class ToolCall(Call):
 
     @property
     def policy(self) -> Policy:
-        return self.session.warden.policy(self.tool, self.scope.actor)
+        return self.session.permissions.policy(self.tool, self.actor)
 
     def subject(self, values: Mapping[str, object] | None = None, price: Callable[[], Amounts] = dict) -> Subject:
         """With what its run has done so far. Only `permit` needs the two arguments."""
         session, journal, policy = self.session, self.session.journal, self.policy
-        acts = policy.effect in WORLD_CHANGING
         unseen = {
-            key: len(journal.steps[key]) - session.warden.last_check_in(key)
+            key: len(journal.steps[key]) - session.permissions.checked_in.get(key, 0)
             for key in policy.check_ins
             if self.path not in journal.steps[key]
         }
         return Subject(
-            session.warden.gate, policy, journal.run, journal.campaign, self.name, self.scope.actor.name, self.args,
+            session.permissions.gate, policy, journal.run, journal.campaign, self.name, self.actor.name, self.args,
             values or {}, price, self.typed,
             charges=session.chain.charges.get(self.name, ()),
             offers_options=bool(self.options),
             outcomes=journal.outcomes[self.name],
             failures=journal.failures[self.name],
             unseen=unseen,
-            repeats=session.fork.repeats(self) if acts and session.fork is not None else None,
-            ask_each=acts and bool(journal.start.get("ask_each")),
+            ask_each=bool(journal.start.get("ask_each")),
         )  # fmt: skip
 
     @property
     def changes_world(self) -> bool:
         return self.extra.get("effect") in WORLD_CHANGING and not self.rehearsed
+
+    @property
+    def is_irreversible(self) -> bool:
+        return self.extra.get("effect") == "irreversible" and not self.rehearsed
 
     def values(self) -> dict[str, Any]:
         """A fresh copy each time, so that a tool cannot change the agent's objects or the next attempt's."""
@@ -281,6 +369,13 @@ class ToolCall(Call):
         except (ValueError, Unencodable) as error:
             raise unfit(self.name, error) from None
         self.typed = changes
+
+    def check_files(self) -> None:
+        """The record and any approval name a file by its content, so the tool must get that content."""
+        for file in map(decode, tagged(self.args, "file")):
+            if (state := file.state()) != "intact":
+                problem = f"{file} is {state} since the agent passed it. Fork the run to use the file as it is now."
+                raise Refused("file", f"{self.name} refused: {problem}")
 
     def take_files_as_they_are(self) -> bool:
         """For a call that a person approves, and so sees. True if an `lw.File` had changed since it was passed."""
@@ -303,64 +398,13 @@ class ToolCall(Call):
         }
         self.estimate = recorded.get("estimate", {})
 
-    def _named_same_files(self, recorded: Fields) -> bool:
-        """An agent that passes a path asks the same as before, whatever has since become of the file."""
-        files = map(decode, recorded.get("passed") or tagged(self.session.journal.unpack(recorded["args"]), "file"))
-        reset = on_record.set({file.path: file for file in files})
-        try:
-            args = self.session.redact(encode(self.tool.read_arguments(self.typed)))
-        except (ValueError, Unencodable):
-            return False
-        finally:
-            on_record.reset(reset)
-        if digest(args) != recorded.get("asked", recorded["inputs_hash"]):
-            return False
-        self.set_args(args)  # if the call has yet to start, it is asked about again or refused
-        self.asked, self.invalid = self.inputs_hash, None
-        return True
-
-    def _read_units_otherwise(self, recorded: Fields) -> bool:
-        """The record may be from when a unit was not known, or was converted on a guess that is now refused."""
-        reset = as_recorded.set(True)
-        try:
-            was_refused = recorded.get("error", {}).get("code") == "arguments"
-            args = encode_loosely(dict(self.typed)) if was_refused else encode(self.tool.read_arguments(self.typed))
-        except (ValueError, Unencodable):
-            return False
-        finally:
-            as_recorded.reset(reset)
-        return bool(digest(self.session.redact(args)) == recorded.get("asked", recorded["inputs_hash"]))
-
     def matches(self, recorded: Fields) -> bool:
-        if super().matches(recorded):
-            return True
-        if self.options:
-            return False
-        if self._named_same_files(recorded) or self._read_units_otherwise(recorded):
-            return True
-        if "asked" in recorded:
-            return False
-        # The tool may have gained an argument with a default, or have an adapter for that version.
-        try:
-            earlier = decode(self.session.journal.unpack(recorded["args"]), may_import=True)
-            if adapter := self.tool.adapters.get(recorded.get("version", "")):
-                earlier = adapter(**earlier)
-            return digest(encode(self.tool.read_arguments(earlier))) == self.asked
-        except (ValueError, TypeError, KeyError, Unencodable):
-            return False
-
-
-class ForeignCall(ToolCall):
-    """`carried` holds what the tool needs from its caller and the ledger cannot hold, such as a connection."""
-
-    def __init__(self, scope: Scope, tool: Tool[Any], args: Mapping[str, Any], carried: Any = None) -> None:
-        self.carried = carried
-        super().__init__(scope, tool, (), args)
+        return super().matches(recorded) or (not self.options and asks_the_same(self, recorded))
 
 
 def edit_just_delivered() -> str | None:
     """In an agent, right after a call has ended: how a person changed it, if anyone did."""
-    scope = active_scope.get()
+    scope = scope_if_any()
     if scope and scope.edits and (edit := scope.edits[-1]).path == scope.session.last_delivered:
         return describe_edit(edit.changes, edit.by, edit.reason)
     return None

@@ -1,44 +1,15 @@
-"""Feeds a run's code its record, and says where the two part ways."""
+"""Says where a run's code and its record part ways."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
-
-
-def feed(session: Session) -> None:
-    """Deliver each recorded result in turn, then check that the calls left unfinished are made again."""
-    journal = session.journal
-    recorded = [item for item in journal.items if item["kind"] == "result"]
-    session.loop.step()
-    for entry in recorded:
-        if not _is_asked_for(session, entry):
-            return
-        session.deliver(entry)
-    for begun in journal.begun.values():
-        if not _is_asked_for(session, begun.header):
-            return
-
-
-def _is_asked_for(session: Session, entry: Fields) -> bool:
-    session.spin()
-    if not (session.diverged or entry["path"] in session.pending or entry.get("injected")):
-        ended = None
-        if session.root is not None and session.root.done():
-            error = session.root.result().get("error")
-            ended = f"the agent raises {error['kind']}: {error['message']}" if error else "the agent returns"
-        session.diverged = _missing_call(session.journal, entry, session.pending.values(), ended)
-    return session.diverged is None
 
 
 def show_call(name: str, args: Json, widest: int = 300) -> str:
@@ -56,9 +27,13 @@ def divergence(journal: Journal, recorded: Fields, now: str) -> Fields:
     return {"kind": "Diverged", "message": message, "path": recorded["path"], "recorded": before, "now": now}
 
 
-def _missing_call(journal: Journal, recorded: Fields, pending: Iterable[Call], ending: str | None) -> Fields:
+def missing_call(journal: Journal, recorded: Fields, pending: Iterable[Call], ended: Fields | None) -> Fields:
+    """`ended` is the status that the root agent ended with, if it has."""
+    ending = "the agent returns" if ended else "no such call is made"
+    if ended and (error := ended.get("error")):
+        ending = f"the agent raises {error['kind']}: {error['message']}"
     new = [call for call in pending if journal.recorded(call.path) is None and call.kind != "timer"]
     scope = recorded["path"].rpartition("/")[0]
     instead = min(new, key=lambda call: call.scope.path != scope, default=None)
-    now = f"{show_call(instead.name, instead.args)} at {instead.path}" if instead else ending or "no such call is made"
+    now = f"{show_call(instead.name, instead.args)} at {instead.path}" if instead else ending
     return divergence(journal, recorded, now)

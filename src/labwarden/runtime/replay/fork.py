@@ -6,19 +6,18 @@ import contextlib
 import heapq
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from functools import cached_property, partial
 
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.recorder import Recorder
 from labwarden.ledger.records import Fields
-from labwarden.runtime.replay.call import Call, ToolCall, unfit
-from labwarden.runtime.replay.reuse_rules import ReuseRules, changed_world, identity, lineage, model_names, with_changes
+from labwarden.runtime.replay.ancestry import changed_world, identity
+from labwarden.runtime.replay.call import Call, ToolCall
+from labwarden.runtime.replay.matching import asked_in
+from labwarden.runtime.replay.reuse_rules import Reuse, ReuseRules
 from labwarden.trust.actions import WORLD_CHANGING
-from labwarden.values.decoding import decode
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
+from labwarden.values.canonical import Json
 
 _VOLATILE = frozenset(("format", "chain", "seq", "prev", "key", "at", "kind", "after", "reused", "consumed"))
 _MOVABLE = ("tool", "model", "question")
@@ -26,10 +25,6 @@ _MOVABLE = ("tool", "model", "question")
 
 def _lasting(record: Fields) -> Fields:
     return {name: value for name, value in record.items() if name not in _VOLATILE}
-
-
-def _asked(entry: Fields) -> str:
-    return str(entry.get("asked") or entry["inputs_hash"])
 
 
 def _name_in(path: str) -> str:
@@ -50,11 +45,11 @@ class _History(defaultdict[str, int]):
 class Fork:
     """The edits are in the fork's `start` record, which `debug.edits` writes."""
 
-    def __init__(self, session: Session, parent: Journal, rules: ReuseRules | None = None) -> None:
-        self._session, self._journal, self._parent = session, session.journal, parent
-        self._rules = rules or ReuseRules(session, parent)
+    def __init__(self, recorder: Recorder, parent: Journal, rules: ReuseRules, reuse: Reuse | None) -> None:
+        self._recorder, self._journal, self._parent = recorder, recorder.journal, parent
+        self._objection = partial(reuse.objection, usual=rules) if reuse else rules.objection
         start = self._journal.start
-        self._edits: dict[str, Any] = start.get("results", {})
+        self._edits: dict[str, Json] = start.get("results", {})
         self._items = parent.items[: start["parent"]["items"]]
         self._at_path: dict[str, int] = {}
         self._notes: dict[tuple[str, str], int] = {}
@@ -96,20 +91,9 @@ class Fork:
         for position in self._at_path.values():
             item = self._items[position]
             if item["type"] in _MOVABLE and not item.get("edited"):
-                key = _name_in(item["path"]), _asked(item)
+                key = _name_in(item["path"]), asked_in(item)
                 alike.setdefault(key, deque()).append(position)
         return alike
-
-    @cached_property
-    def _done_before(self) -> dict[tuple[str, str], str]:
-        """By tool and path, and by tool and inputs, the run that really made that world-changing call."""
-        return {
-            (entry["name"], mark): entry["chain"]
-            for journal in lineage(self._parent)
-            for entry in journal.results.values()
-            if changed_world(entry) and not entry.get("rehearsed")
-            for mark in (entry["path"], entry["inputs_hash"], _asked(entry))
-        }
 
     def same_note(self, fields: Fields) -> int | None:
         position = self._notes.get((fields["path"], fields["type"]))
@@ -117,36 +101,6 @@ class Fork:
             return None
         is_same = repr(_lasting(fields)) == repr(_lasting(self._items[position]))  # since 1 == 1.0 == True
         return position if is_same else None
-
-    def override(self, call: ToolCall) -> None:
-        """Apply `--set`, `--model` and `--prompt` to a call that is about to meet the gate."""
-        if call.overridden or call.name == "choose":
-            return
-        call.overridden, start = True, self._journal.start
-        if call.kind == "model":
-            for who in model_names(call):
-                if changes := start.get("models", {}).get(who):
-                    call.change(decode(changes))
-        elif changes := start.get("set", {}).get(call.name):
-            try:
-                changed = with_changes(call.values(), decode(changes, may_import=True))
-            except ValueError as error:
-                raise unfit(call.name, error) from None
-            call.change({name: changed[name] for name in (dotted.partition(".")[0] for dotted in changes)})
-
-    def repeats(self, call: ToolCall) -> str | None:
-        """The ancestor that really called this tool at this path or with these arguments, if any did."""
-        marks = (call.path, call.inputs_hash, call.asked)
-        return next(filter(None, (self._done_before.get((call.name, mark)) for mark in marks)), None)
-
-    async def delegate(self, path: str, work: Awaitable[Any]) -> Any:
-        """A sub-agent whose result is edited still runs, so what it did stays in the fork's record."""
-        inputs_hash = self._journal.notes.get((path, "agent"), {}).get("inputs_hash")
-        if path not in self._edits or self._journal.start.get("kept", {}).get(path, inputs_hash) != inputs_hash:
-            return await work
-        with contextlib.suppress(Exception):
-            await work
-        return decode(self._journal.unpack(self._edits[path]), may_import=True)
 
     def offer(self, calls: Iterable[Call]) -> list[Call]:
         """Claim a parent's result for each call that has one: by path first. Returns the other calls."""
@@ -166,10 +120,10 @@ class Fork:
             if position is None or position in self.taken:
                 return False
             entry = self._items[position]
-            if call.asked != _asked(entry) or call.kind != entry["type"]:
+            if call.asked != asked_in(entry) or call.kind != entry["type"]:
                 self.misses[call.path] = "its inputs changed"
                 return False
-            if why := self._rules.objection(call, entry):
+            if why := self._objection(call, entry):
                 self.misses[call.path] = why
                 return False
             self.taken.add(position)
@@ -204,7 +158,7 @@ class Fork:
             self.misses[call.path] = why
             self.taken.discard(position)
             return self._miss(call), None
-        return call, self._session.recorder.reuse(position, call.path)
+        return call, self._recorder.reuse(position, call.path)
 
     def unclaim(self) -> list[Call]:
         """The calls still in line when the agent has returned."""
@@ -212,7 +166,7 @@ class Fork:
         return [call for _, _, call in line]
 
     def _persons_message(self, position: int) -> Fields | None:
-        entry, recorder = self._items[position], self._session.recorder
+        entry, recorder = self._items[position], self._recorder
         if entry["path"] in self._journal.results:
             return None
         if entry["path"] in self._edits:
@@ -247,7 +201,7 @@ class Fork:
         return sum(changed_world(entry) and entry["resource"] == resource for entry in claimed)
 
     def _edited(self, path: str) -> Fields:
-        return {**self._session.success(self._journal.unpack(self._edits[path])), "edited": True}
+        return {**self._recorder.success(self._journal.unpack(self._edits[path])), "edited": True}
 
     def _edit(self, call: Call, entry: Fields) -> Fields:
         """An edit changes what the agent is told. What the parent did to the world still happened."""
@@ -255,4 +209,4 @@ class Fork:
         fields |= {name: entry[name] for name in ("effect", "resource", "contract") if name in entry}
         if changed_world(entry):
             fields |= {"origin": identity(entry), **({"rehearsed": True} if entry.get("rehearsed") else {})}
-        return self._session.recorder.add({"kind": "result", **fields})
+        return self._recorder.add({"kind": "result", **fields})

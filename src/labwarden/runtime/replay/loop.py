@@ -15,7 +15,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from labwarden.errors import NotInAgent
 
@@ -70,18 +70,24 @@ def _use_a_tool(what: str) -> NotInAgent:
     )
 
 
+class Clock(Protocol):
+    """Keeps the loop's timers, and has it `fire` each when its time has come."""
+
+    def set(self, handle: asyncio.TimerHandle, delay: float, is_sleep: bool) -> None: ...
+
+    def cancel(self, handle: asyncio.TimerHandle) -> None: ...
+
+
 class AgentLoop(asyncio.BaseEventLoop):
-    def __init__(self, on_timer: Callable[[asyncio.TimerHandle, float, bool], None], now: float) -> None:
+    def __init__(self, clock: Clock, now: float) -> None:
         self.unloading = False
         super().__init__()
-        self._on_timer = on_timer
+        self._clock = clock
         self._queue: deque[asyncio.Handle] = deque()
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._made = 0
         self._patience = 0
         self.now = now
-        #: Called when a timer is cancelled before it fires.
-        self.on_timer_cancelled: Callable[[asyncio.TimerHandle], None] = lambda handle: None
         _confine()
 
     def step(self) -> None:
@@ -156,7 +162,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         self.check_loaded()
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if delay != float("inf") and not self.unloading:
-            self._on_timer(handle, delay, getattr(callback, "__name__", "") == "_set_result_unless_cancelled")
+            self._clock.set(handle, delay, getattr(callback, "__name__", "") == "_set_result_unless_cancelled")
         return handle
 
     def fire(self, handle: asyncio.TimerHandle) -> None:
@@ -164,7 +170,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         self._queue.append(handle)
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
-        self.on_timer_cancelled(handle)
+        self._clock.cancel(handle)
 
     def create_future(self) -> asyncio.Future[Any]:
         self.check_loaded()

@@ -5,17 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields, Record
-from labwarden.runtime.replay.call import Scope
 from labwarden.runtime.requests import cite
 from labwarden.values.canonical import digest
+from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
-
 
 EVERYONE = "*"
 
@@ -31,11 +28,24 @@ class Message:
     path: str
 
 
+fix_name(Message, "labwarden.runtime.messages:Message")
+
+
+def persons_message(journal: Journal, told: Record) -> Fields:
+    """It has no call, so it is recorded as a result, to be delivered in its turn."""
+    data = told.data
+    args = {"group": EVERYONE} if data["to"] == EVERYONE else {"to": data["to"]}
+    about = {"path": f"{journal.start['agent']}/person#{told.seq}", "type": "message", "name": "person"}
+    fields = {"agent": f"person:{data['by']}", "args": args, "inputs_hash": digest(args), **cite(told)}
+    result = {"status": "ok", "result": data["body"], "outputs_digest": digest(data["body"]), "injected": True}
+    return {**about, **fields, **result}
+
+
 class Mailboxes:
     """Mailboxes are by agent name. They live on the agents' loop, so replay fills them as the run did."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._mailboxes: defaultdict[str, asyncio.Queue[Message]] = defaultdict(asyncio.Queue)
         self._groups: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self.receivers = 0
@@ -46,35 +56,19 @@ class Mailboxes:
     def deliver(self, entry: Fields) -> None:
         if entry["status"] != "ok":
             return
-        journal = self._session.journal
+        journal = self._journal
         address, sender = journal.unpack(entry["args"]), entry["agent"]
         group = address.get("group")
         for name in [name for name in self._groups[group] if name != sender] if group else [address["to"]]:
             body = decode(journal.unpack(entry["result"]), may_import=True)
             self._mailboxes[name].put_nowait(Message(body, sender, group, entry["path"]))
 
-    def inject(self, record: Record) -> None:
-        """A person's message has no call. It is recorded as a result, to be delivered in its turn."""
-        data, session = record.data, self._session
-        args = {"group": EVERYONE} if data["to"] == EVERYONE else {"to": data["to"]}
-        about = {"path": f"{session.root_name}/person#{record.seq}", "type": "message", "name": "person"}
-        result = {
-            "status": "ok",
-            "result": data["body"],
-            "outputs_digest": digest(data["body"]),
-            "injected": True,
-        }
-        fields = {"agent": f"person:{data['by']}", "args": args, "inputs_hash": digest(args), **cite(record)}
-        session.ready.append(session.recorder.add({"kind": "result", **about, **fields, **result}))
-
-    async def receive(self, scope: Scope) -> Message:
+    async def receive(self, agent: str) -> Message:
         self.receivers += 1
         try:
-            message = await self._mailboxes[scope.actor.name].get()
+            return await self._mailboxes[agent].get()
         finally:
             self.receivers -= 1
-        scope.note("received", {"message": message.path})
-        return message
 
     def waiting_for(self, agent: str) -> int:
         return self._mailboxes[agent].qsize()

@@ -2,68 +2,35 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Container
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from labwarden.define.tools import Tool
-from labwarden.errors import Refused, Unencodable, suggest
+from labwarden.errors import Refused, Unencodable
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
+from labwarden.runtime.permissions import Permissions
+from labwarden.runtime.replay.ancestry import identity, lineage
 from labwarden.runtime.replay.call import Call, ToolCall
-from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.runtime.replay.fork_changes import model_names, with_changes
 from labwarden.values.canonical import digest, tagged
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
 
+class Reuse(Protocol):
+    """Who says which of a parent's results a fork takes over."""
 
-def changed_world(entry: Fields) -> bool:
-    return entry.get("effect") in WORLD_CHANGING and bool(entry.get("executed") or entry.get("origin"))
-
-
-def identity(entry: Fields) -> str:
-    """Names the record that a result came from, through any number of forks."""
-    return str(entry.get("origin") or f"{entry['chain']}:{entry['seq']}")
-
-
-def lineage(journal: Journal | None) -> Iterator[Journal]:
-    """The run, then its parent, and so on."""
-    while journal is not None:
-        yield journal
-        journal = journal.parent
-
-
-def model_names(call: Call) -> tuple[str, ...]:
-    """The names under which a fork can change a model call, the most general first."""
-    return "*", call.name, call.scope.actor.name
-
-
-def with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A dotted name, such as `settings.cutoff`, changes one field of an argument."""
-    changed = dict(values)
-    for dotted, value in changes.items():
-        name, _, rest = dotted.partition(".")
-        if rest:
-            inner: Any = changed.get(name)
-            fields = vars(inner) if dataclasses.is_dataclass(inner) or hasattr(inner, "model_fields_set") else inner
-            if not isinstance(fields, Mapping):
-                raise ValueError(f"{name} has no fields")
-            if fields is not inner and (field := rest.partition(".")[0]) not in fields:
-                raise ValueError(f"{name} has no field {field!r}. {suggest(field, fields)}")
-            value = with_changes(fields, {rest: value})
-        changed[name] = value
-    return changed
+    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str | None: ...
 
 
 class ReuseRules:
-    def __init__(self, session: Session, parent: Journal) -> None:
-        self._session = session
-        self._parent = parent
-        start = self._start = session.journal.start
+    """`turned` names the knobs that have been turned since the fork began."""
+
+    def __init__(self, journal: Journal, parent: Journal, permissions: Permissions, turned: Container[str]) -> None:
+        self._parent, self._permissions, self._turned_since = parent, permissions, turned
+        start = self._start = journal.start
         self._is_live = start.get("mode") == "live"
         self._fresh = start.get("fresh", ())
         self._undone = set(start.get("undone", ()))
@@ -88,8 +55,7 @@ class ReuseRules:
         if call.name == "turn_knob" or str(entry.get("set_by")).startswith("agent:"):
             return "the overseer may turn the knob differently"
         name = call.args["name"]
-        turned_since = self._session.steering.knobs.get(name, (None, None))[1]
-        return "the knob is set in this fork" if name in self._turned or turned_since else None
+        return "the knob is set in this fork" if name in self._turned or name in self._turned_since else None
 
     def _tool_objection(self, call: ToolCall, entry: Fields) -> str | None:
         tool = call.tool
@@ -109,7 +75,7 @@ class ReuseRules:
                 return "the tool's version changed"
             if call.kind == "model" and set(model_names(call)) & set(self._start.get("new_models", ())):
                 return "the fork changes its model or prompt"
-            if (prompts := self._start.get("new_prompts", {}).get(call.scope.actor.name)) and call.has_prompt(prompts):
+            if (prompts := self._start.get("new_prompts", {}).get(call.actor.name)) and call.has_prompt(prompts):
                 return "the fork changes a prompt in its conversation"
             if tool.name in self._start.get("newly_set", ()) and self._set_changes(tool, entry):
                 return "--set changes its arguments"
@@ -120,11 +86,11 @@ class ReuseRules:
         return self._gate_objection(call, tool, entry)
 
     def _gate_objection(self, call: ToolCall, tool: Tool[Any], entry: Fields) -> str | None:
-        warden = self._session.warden
-        is_new_contract = warden.gate.digest and entry.get("contract") != warden.gate.digest[7:23]
+        gate = self._permissions.gate
+        is_new_contract = gate.digest and entry.get("contract") != gate.digest[7:23]
         if call.kind == "tool" and (self._has_new_limits or is_new_contract):
             try:
-                warden.policy(tool, call.scope.actor).check(self._arguments(entry))
+                gate.policy(tool, call.actor).check(self._arguments(entry))
             except Refused:
                 return "the contract now refuses it"
         return None

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
+from labwarden.ledger.journal import Journal
 from labwarden.ledger.records import Fields
-
-if TYPE_CHECKING:
-    from labwarden.runtime.replay.call import ToolCall
 
 
 def _plain_name(name: object) -> str:
@@ -19,7 +16,8 @@ def _plain_name(name: object) -> str:
 class Turn:
     """It follows an agent's calls, so it is the same for any framework, and again after a resume."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._reply: Fields = {}
         self._goes_on = False
         #: By tool and the digest of what was asked, the error of each call that a person has denied.
@@ -31,17 +29,17 @@ class Turn:
             self._denied = {}
         self._reply, self._goes_on = reply, False
 
-    def claims(self, call: ToolCall) -> bool:
+    def claims(self, tool: str) -> bool:
         """Whether the model's last reply asked for this tool."""
-        said = call.session.journal.unpack(self._reply.get("result"))
+        said = self._journal.unpack(self._reply.get("result"))
         wanted = said.get("tool_calls", ()) if isinstance(said, dict) else ()
-        is_wanted = _plain_name(call.name) in {_plain_name(one.get("name")) for one in wanted}
+        is_wanted = _plain_name(tool) in {_plain_name(one.get("name")) for one in wanted}
         self._goes_on = self._goes_on or is_wanted
         return is_wanted
 
-    def note(self, call: ToolCall, result: Fields) -> None:
+    def note(self, tool: str, asked: str, result: Fields) -> None:
         if result["status"] == "refused" and result["error"].get("code") == "denied":
-            self._denied.setdefault((call.name, call.asked), result["error"])
+            self._denied.setdefault((tool, asked), result["error"])
 
-    def denial(self, call: ToolCall) -> Fields | None:
-        return self._denied.get((call.name, call.asked))
+    def denial(self, tool: str, asked: str) -> Fields | None:
+        return self._denied.get((tool, asked))

@@ -3,44 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Begun
-from labwarden.runtime.replay.call import Scope, ToolCall
+from labwarden.ledger.recorder import Recorder
+from labwarden.runtime.replay.call import Scope, SessionView, ToolCall
+from labwarden.runtime.replay.matching import asked_in
 from labwarden.trust.actions import WORLD_CHANGING
-
-if TYPE_CHECKING:
-    from labwarden.runtime.session import Session
 
 _HEADER = ("path", "type", "name", "agent", "args", "inputs_hash", "asked", "version", "effect", "resource")
 
 
-class _GoneTool(Tool[Any]):
+class _GoneTool(Tool[object]):
     def register(self, kind: type) -> None:
         """No contract may take it for the real one."""
 
 
-def _gone(**args: Any) -> Any:
+def _gone(**args: object) -> object:
     raise LookupError("the tool's code is gone, so its job cannot be re-attached")
 
 
-def _write_off(session: Session, begun: Begun) -> None:
+def _write_off(recorder: Recorder, begun: Begun) -> None:
     about = {name: begun.header[name] for name in _HEADER if name in begun.header}
     if begun.intent is not None:
-        about |= {"intent": begun.intent["seq"], "campaign": session.journal.campaign, "cost": begun.intent["estimate"]}
+        about |= {
+            "intent": begun.intent["seq"],
+            "campaign": recorder.journal.campaign,
+            "cost": begun.intent["estimate"],
+        }
     error = {"kind": "Cancelled", "message": "the run was cancelled"}
-    session.recorder.add({"kind": "result", **about, "status": "cancelled", "error": error})
+    recorder.add({"kind": "result", **about, "status": "cancelled", "error": error})
 
 
-def adopt_orphans(session: Session) -> Iterator[ToolCall]:
+def calls_to_settle(session: SessionView) -> Iterator[ToolCall]:
     """Gives the calls that may have changed the world, for a person to settle. The rest are written off."""
     for path, begun in list(session.journal.begun.items()):
         intent = begun.intent
         if intent is None or intent.get("effect") not in WORLD_CHANGING:
-            _write_off(session, begun)
+            _write_off(session.recorder, begun)
             continue
         scope = Scope(session, path.rpartition("/")[0], session.journal.actors(path)[-1])
         call = ToolCall(scope, _GoneTool(_gone, name=intent["name"], effect=intent["effect"]), (), {})
-        call.path, call.asked = path, intent.get("asked") or intent["inputs_hash"]
+        call.path, call.asked = path, asked_in(intent)
         yield call

@@ -202,7 +202,7 @@ def examine(
 def budget_left(call: Call) -> dict[str, float]:
     """Under the contract, and under whatever has narrowed this run."""
     session, journal = call.session, call.session.journal
-    purses = session.warden.gate.purses(Facts(session.store), journal.run, journal.campaign)
+    purses = session.permissions.gate.purses(Facts(session.store), journal.run, journal.campaign)
     return {unit: max(left, 0) for unit, left in lowest(*(purse.left for purse in purses)).items()}
 
 

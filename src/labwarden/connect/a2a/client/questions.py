@@ -10,7 +10,7 @@ import contextlib
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from labwarden.connect.a2a import Question
 from labwarden.connect.a2a.client.failures import Cancelled, Declined
@@ -18,7 +18,7 @@ from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.context import CallContext
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.requests import refusal
-from labwarden.runtime.waits import Abandoned
+from labwarden.runtime.waits import Abandoned, Waiter
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
@@ -79,7 +79,7 @@ class _Place:
             self.interrupt()
 
 
-async def _parked(context: CallContext, wait: Callable[[Call], Awaitable[T]]) -> T:
+async def _parked(context: CallContext, wait: Callable[[Waiter], Awaitable[T]]) -> T:
     call, place, loop = context.call, _Place(), asyncio.get_running_loop()
     earlier = call.interrupt
 
@@ -94,10 +94,10 @@ async def _parked(context: CallContext, wait: Callable[[Call], Awaitable[T]]) ->
 
     call.interrupt = interrupt
     context.on_cancel(on_timeout)
-    waiting, own = asyncio.ensure_future(wait(cast(Call, place))), asyncio.current_task()
+    waiting, own = asyncio.ensure_future(wait(place)), asyncio.current_task()
     try:
         while not (await asyncio.wait([waiting], timeout=0.2))[0]:
-            if call.session.released and own is not None:  # nobody else stops a world-changing call's task
+            if call.session.lifecycle.released and own is not None:  # nobody else stops a world-changing call's task
                 own.cancel()
         return waiting.result()
     except Abandoned:
@@ -113,7 +113,7 @@ async def get_answer(context: CallContext, url: str, asked: Fields) -> Any:
     """In the tool. After a restart the same question finds the same answer, or the same request."""
     call, session = context.call, context.call.session
 
-    async def from_agent(place: Call) -> Any:
+    async def from_agent(place: Waiter) -> Any:
         mailbox.open = asked
         session.waits.wake(mailbox)
         while asked["id"] not in mailbox.answers:

@@ -5,23 +5,25 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, overload
+from typing import overload
 
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.run import ResultRecord, RunRecord
 from labwarden.ledger.records import Fields, Unchecked, next_record
-from labwarden.trust.contract import Contract
-from labwarden.values.canonical import Json, text_digest
+from labwarden.values.canonical import Json, digest_and_size, text_digest
 from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack
 
 Observer = Callable[[Fields], None]
 
 
 class Recorder:
-    """Tools' threads write too, when they save a handle."""
+    """Tools' threads write too, when they save a handle. `redact` takes the secrets out of an encoded value."""
 
-    def __init__(self, journal: Journal, observer: Observer | None = None) -> None:
+    def __init__(
+        self, journal: Journal, observer: Observer | None = None, redact: Callable[[Json], Json] = lambda value: value
+    ) -> None:
         self.journal = journal
+        self.redact = redact
         self._store = journal.store
         self._signer = self._store.signer
         self.observer = observer
@@ -29,7 +31,7 @@ class Recorder:
         self._records: list[Unchecked] = []
         self._blobs: Blobs = {}
         self._stored: set[str] = set()
-        self._reused: list[list[Any]] = []
+        self._reused: list[list[int | str]] = []
         self._mentions: dict[int, list[Fields]] = {}
         self._failure: BaseException | None = None
 
@@ -39,6 +41,12 @@ class Recorder:
             return encoded
         with self._turn:
             return pack(encoded, self._blobs, self._stored.__contains__)
+
+    def success(self, encoded: Json) -> Fields:
+        """The fields of a result that gives this value."""
+        encoded = self.redact(encoded)
+        outputs_digest, size = digest_and_size(encoded)
+        return {"status": "ok", "result": self.pack(encoded, size), "outputs_digest": outputs_digest}
 
     def keep(self, text: str) -> str:
         """Store a blob with the next commit. A record names it by this bare digest, which exports do not follow."""
@@ -58,12 +66,6 @@ class Recorder:
             record = next_record(self.journal.run, self.journal.head, fields["kind"], fields, self._signer)
             self._records.append(record)
             return self.journal.apply(record)
-
-    def add_contract(self, contract: Contract | None, **more: Any) -> None:
-        origin = contract.origin if contract else None
-        about = {"file": origin and origin.path, "digest": origin and origin.digest}
-        text = self.pack(origin.text) if origin else None
-        self.add({"kind": "contract", **about, "text": text, "budget": contract.budget if contract else {}, **more})
 
     def reuse(self, position: int, path: str) -> Fields:
         """Take over the parent's item. Items that keep their paths and order share one span."""
