@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from labwarden.ledger.outcomes import OUTCOMES
 
@@ -43,11 +42,11 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('-', ' ')}" for name, count in by_urgency(counts) if name != "ok")
 
 
-def exact(value: Any, indent: int | None = None) -> str:
+def exact(value: object, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
 
 
-def glance(value: Any, widest: int = 90, top: bool = True) -> str:
+def glance(value: object, widest: int = 90, top: bool = True) -> str:
     """One rounded line. A value that was left in the store is named and not fetched."""
     if isinstance(value, dict) and value.keys() in ({"digest"}, {"head", "tail"}):
         return "…"
@@ -63,7 +62,7 @@ def glance(value: Any, widest: int = 90, top: bool = True) -> str:
     return text if len(text) <= widest else text[: widest - 1] + "…"
 
 
-def said(value: Any) -> str:
+def said(value: object) -> str:
     """Text as it is, a model's reply with its tool calls and files named, and anything else as JSON."""
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         return exact(value) if value[1:] else value[0]

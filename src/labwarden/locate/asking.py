@@ -59,7 +59,7 @@ class Asker:
         # `run_sync` fails on a notebook's running loop, and the model's connections belong to one loop.
         self._thread = ThreadPoolExecutor(1)
 
-    def choose(self, instructions: str, data: Any, choices: Sequence[Any]) -> tuple[Any, str]:
+    def choose(self, instructions: str, data: object, choices: Sequence[object]) -> tuple[Any, str]:
         """One of `choices`, and the model's reason. `data` goes as JSON, apart from the instructions."""
         prompt = json.dumps(data, ensure_ascii=False).encode(errors="replace").decode()
         question = json.dumps([self.name, self.model.base_url, instructions, prompt, list(choices)])
@@ -84,7 +84,7 @@ class Asker:
             f"{self.remembered} more were cached."
         )
 
-    def _ask(self, instructions: str, prompt: str, choices: Sequence[Any]) -> tuple[Any, str]:
+    def _ask(self, instructions: str, prompt: str, choices: Sequence[object]) -> tuple[Any, str]:
         from pydantic import Field, create_model
         from pydantic_ai import Agent, NativeOutput
         from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior

@@ -102,7 +102,7 @@ class Columns:
             yield from _typed(name, np.concatenate([steps for steps, _ in parts]), every, 0)
 
 
-def _has_unit(value: Mapping[str, Any]) -> bool:
+def _has_unit(value: Mapping[str, object]) -> bool:
     return len(value) == 2 and ("unit" in value or "units" in value) and ("value" in value or "magnitude" in value)
 
 
@@ -155,7 +155,7 @@ def _unnest(name: str, steps: Integers, values: list[Any], depth: int) -> tuple[
     scalars: _Cells = ([], [])
     nested: dict[str, _Cells] = defaultdict(lambda: ([], []))
 
-    def put(cells: _Cells, step: int, value: Any) -> None:
+    def put(cells: _Cells, step: int, value: object) -> None:
         cells[0].append(step)
         cells[1].append(value)
 

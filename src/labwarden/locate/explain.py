@@ -133,7 +133,7 @@ def value_of(step: Step, field: str) -> Any:
     return _lookup(step.args if group == "args" else step.result, name)
 
 
-def _lookup(value: Any, name: str) -> Any:
+def _lookup(value: object, name: str) -> Any:
     if not name:
         return value
     if not isinstance(value, dict):
@@ -157,7 +157,7 @@ def _origin(trace: Trace, at: int, field: str) -> tuple[str, Place]:
     return steps[-1].agent, Place._of(trace, steps[-1])
 
 
-def _holds(record: Any, name: str, value: Any, depth: int = 3) -> bool:
+def _holds(record: object, name: str, value: object, depth: int = 3) -> bool:
     if not isinstance(record, dict) or not depth:
         return False
     if name in record and _is_same(record[name], value):
@@ -165,7 +165,7 @@ def _holds(record: Any, name: str, value: Any, depth: int = 3) -> bool:
     return any(_holds(child, name, value, depth - 1) for child in record.values())
 
 
-def _is_same(earlier: Any, value: Any) -> bool:
+def _is_same(earlier: object, value: object) -> bool:
     """A bare number gains its unit when it reaches a tool that declares one."""
     if type(earlier) in (int, float) and isinstance(value, str):
         return value.partition(" ")[0] == f"{earlier:.15g}"

@@ -37,7 +37,7 @@ class Condition:
     value: Any
     unit: str | None = None
 
-    def holds(self, value: Any) -> bool:
+    def holds(self, value: object) -> bool:
         """Whether one value of the field meets it."""
         if self.op in ("==", "!=") and not self.unit:
             return bool(value == self.value) == (self.op == "==")

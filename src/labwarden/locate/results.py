@@ -184,7 +184,7 @@ class Localization:
         }
 
 
-def _dumps(value: Any, option: int | None = None) -> bytes:
+def _dumps(value: object, option: int | None = None) -> bytes:
     try:
         return orjson.dumps(value, option=option)
     except orjson.JSONEncodeError:  # half a surrogate pair, or an integer past 64 bits

@@ -36,7 +36,7 @@ def _nanoseconds(seconds: float) -> str:
     return str(round(seconds * 1e6) * 1000)
 
 
-def _any_value(value: Any) -> Row:
+def _any_value(value: object) -> Row:
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int):
@@ -52,7 +52,7 @@ def _attributes(values: Row) -> list[Row]:
     return [{"key": key, "value": _any_value(value)} for key, value in values.items() if value is not None]
 
 
-def _text(said: Any) -> list[Row]:
+def _text(said: object) -> list[Row]:
     items = said if isinstance(said, list) else [said]
     return [{"type": "text", "content": item if isinstance(item, str) else as_json(item)} for item in items if item]
 

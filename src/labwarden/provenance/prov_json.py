@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
 from urllib.parse import quote
 
 from labwarden.ledger.records import timestamp
@@ -52,7 +51,7 @@ class _Document:
         about = {"prov:label": name, **_type("prov:Person" if is_person else "prov:SoftwareAgent")}
         return self._add("agent", _name("lab", f"{'person' if is_person else 'agent'}/{name}"), about)
 
-    def _value(self, activity: str, role: str, value: Any, digest: str | None = None) -> None:
+    def _value(self, activity: str, role: str, value: object, digest: str | None = None) -> None:
         entity = self._add("entity", f"{activity}/{role}", {"prov:value": as_json(value), "lw:digest": digest})
         self._relate("used" if role == "args" else "wasGeneratedBy", activity=activity, entity=entity)
 

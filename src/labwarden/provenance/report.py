@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -18,7 +17,7 @@ from labwarden.values.units import show
 _MOST_CALLS = 2000
 
 
-def _brief(value: Any, widest: int = 400) -> str:
+def _brief(value: object, widest: int = 400) -> str:
     text = value if isinstance(value, str) else as_json(value)
     return text if len(text) <= widest else f"{text[:widest]}… ({len(text):,} characters in all)"
 

@@ -16,7 +16,7 @@ _LAST = ("approved_by", "reason", "walltime_s", "return_code", "timestamp", "ver
 _WIDEST = 50  # a mapping with more keys is data, and stays in one cell
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flatten(name: str, value: object) -> Iterator[tuple[str, Any]]:
     # With a dot in a key, two fields could claim one column.
     if isinstance(value, dict) and len(value) <= _WIDEST and not any("." in key for key in value):
         for key, item in value.items():
@@ -25,7 +25,7 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else as_json(value)
     is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))

@@ -88,7 +88,7 @@ def note_changes(tool: Tool[Any], step: Step, args: Args) -> None:
     current_scope("team.adjust").note("changed", {"tool": tool.name, **values, "by": by})
 
 
-async def adjust(tool: Tool[Any], **args: Any) -> Args:
+async def adjust(tool: Tool[Any], **args: object) -> Args:
     """In any agent: `await tool(**await team.adjust(tool, ...))` follows the lab's corrections and preferences."""
     step, said = apply_to(await recall(), tool, Step(id=tool.name, tool=tool.name, args=args))
     if said:

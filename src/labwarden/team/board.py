@@ -123,7 +123,7 @@ def find(chain: LabChain, wanted: str) -> Card:
     return matches[0]
 
 
-def add(chain: LabChain, author: Author, given: Mapping[str, Any]) -> Card:
+def add(chain: LabChain, author: Author, given: Mapping[str, object]) -> Card:
     """A title is posted once to a board, so what was dismissed stays so. A person may mend a card not taken."""
     posting = read(Posting, given, "The card")
     with chain.store.transaction():
@@ -139,7 +139,7 @@ def add(chain: LabChain, author: Author, given: Mapping[str, Any]) -> Card:
     return find(chain.refresh(), card_id)
 
 
-def change(chain: LabChain, author: Author, wanted: str, given: Mapping[str, Any]) -> Card:
+def change(chain: LabChain, author: Author, wanted: str, given: Mapping[str, object]) -> Card:
     changes = read(Triage, given, "The change to the card").model_dump(exclude_unset=True)
     with chain.store.transaction():
         card = find(chain.refresh(), wanted)
@@ -175,7 +175,7 @@ class Board:
         given = {"title": title, "board": self.name, "args": args, "tags": listed, "why": why, "score": score}
         return await recording.post("post_card", given, lambda chain, author: add(chain, author, given))
 
-    async def _change(self, card: Card, **given: Any) -> Card | None:
+    async def _change(self, card: Card, **given: object) -> Card | None:
         args = {"card": card.id, **given}
         return await recording.post("change_card", args, lambda chain, author: change(chain, author, card.id, given))
 

@@ -39,7 +39,7 @@ async def consult(
     task: str,
     output: type[T],
     *,
-    facts: Any = None,
+    facts: object = None,
     instructions: str = "",
     tools: Sequence[Tool[Any]] = (),
     max_turns: int = 6,
@@ -76,7 +76,12 @@ async def consult(
 
 
 async def advise(
-    model: Model | None, role: str, task: str, output: type[T], facts: Any, check: Callable[[T], object] | None = None
+    model: Model | None,
+    role: str,
+    task: str,
+    output: type[T],
+    facts: object,
+    check: Callable[[T], object] | None = None,
 ) -> T | None:
     """A role's second opinion. With no model, or none to be had from it, the numerical method stands."""
     if model is None:

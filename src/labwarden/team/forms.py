@@ -33,13 +33,13 @@ class Form(Data):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _read_range(cls, given: Any, info: ValidationInfo) -> Any:
+    def _read_range(cls, given: object, info: ValidationInfo) -> Any:
         """A pair is also written as text, such as `100 to 200 °C`."""
         return _as_pair(cls, str(info.field_name), given) if isinstance(given, str) else given
 
     @model_validator(mode="wrap")
     @classmethod
-    def _ends_are_clear(cls, given: Any, read: Callable[[Any], Self]) -> Self:
+    def _ends_are_clear(cls, given: object, read: Callable[[Any], Self]) -> Self:
         """In `[100, "200 °C"]` the bare end could be in either unit."""
         form = read(given)
         for name, value in given.items() if isinstance(given, Mapping) else ():
@@ -67,18 +67,18 @@ def _schema_of(form: type[Form]) -> Row:
     return form.model_json_schema(by_alias=False)
 
 
-def _as_pair(form: type[Form], field: str, given: Any) -> Any:
+def _as_pair(form: type[Form], field: str, given: object) -> Any:
     root = _schema_of(form)
     shape = root["properties"].get(field, {})
     is_pair = any(len(one.get("prefixItems", ())) == 2 for one in branches(shape, root))
     return read_as(given, shape, root) if is_pair else given
 
 
-def _title_case(value: Any) -> Any:
+def _title_case(value: object) -> Any:
     return value.strip().title() if isinstance(value, str) else value
 
 
-def _not_a_bare_number(value: Any) -> Any:
+def _not_a_bare_number(value: object) -> Any:
     if isinstance(value, int | float) or (isinstance(value, str) and value.strip().isdigit()):
         raise ValueError("give a date and time, such as 2026-10-20T06:00")
     return value
@@ -129,7 +129,7 @@ class TaskForm(Form):
 
     @field_validator("temperature_range", "facility_window", mode="before")
     @classmethod
-    def _other_separators(cls, given: Any) -> Any:
+    def _other_separators(cls, given: object) -> Any:
         return re.sub(r"\s*(?:/|→|->)\s*", " to ", given) if isinstance(given, str) else given
 
     @field_validator("budget")

@@ -31,7 +31,7 @@ class Penalty(Data):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, given: Any) -> Any:
+    def _from_text(cls, given: object) -> Any:
         if not isinstance(given, str):
             return given
         if not (match := re.fullmatch(r"\s*([\w.]+)\s*([<>]=?|≥|≤)\s*(\S+)\s*", given)):

@@ -124,7 +124,7 @@ def plan_lines(plan: Plan) -> list[str]:
     return [*(_call(step.model_dump()) for step in plan.steps), *(f"{name}: {v}" for name, v in rules.items() if v)]
 
 
-def _changes(where: str, old: Any, new: Any) -> list[str]:
+def _changes(where: str, old: object, new: object) -> list[str]:
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return [line for key in {**old, **new} for line in _changes(f"{where} {key}", old.get(key), new.get(key))]
     return [] if old == new else [f"~{where}: {old} -> {new}"]

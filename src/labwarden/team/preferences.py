@@ -230,7 +230,9 @@ def rules_for(chain: LabChain, run: str, campaign: str) -> list[Rule]:
     return rules
 
 
-def read_correction(chain: LabChain, tool: str, changes: Mapping[str, Any], when: Mapping[str, Any]) -> list[Args]:
+def read_correction(
+    chain: LabChain, tool: str, changes: Mapping[str, object], when: Mapping[str, object]
+) -> list[Args]:
     """Both, by the schema that the tool had when a run last called it."""
     pins = {record["tool"]: record for record in chain.of_kind(PinRecord)}
     if tool not in pins:

@@ -20,11 +20,11 @@ from labwarden.values.encoding import encode
 T = TypeVar("T")
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     return digest(encode(value))
 
 
-async def _effect(kind: str, name: str, args: Mapping[str, Any], work: Callable[[Call], Any]) -> Any:
+async def _effect(kind: str, name: str, args: Mapping[str, object], work: Callable[[Call], Any]) -> Any:
     async def perform(call: Call) -> OutcomeFields:
         try:
             return call.session.success(encode(await work(call)))
@@ -36,7 +36,7 @@ async def _effect(kind: str, name: str, args: Mapping[str, Any], work: Callable[
     return await Call(current_scope(f"team.{name}"), kind, name, encode(dict(args)), perform).wait()
 
 
-async def look_up(name: str, args: Mapping[str, Any], read: Callable[[Call], T]) -> T:
+async def look_up(name: str, args: Mapping[str, object], read: Callable[[Call], T]) -> T:
     """Read the lab or the run as it is now."""
 
     async def work(call: Call) -> T:
@@ -47,7 +47,7 @@ async def look_up(name: str, args: Mapping[str, Any], read: Callable[[Call], T])
     return found
 
 
-async def compute(name: str, function: Callable[..., T], *args: Any) -> T:
+async def compute(name: str, function: Callable[..., T], *args: object) -> T:
     """A pure calculation, whose last digits could differ on the machine that resumes the run."""
     result: T = await _effect(
         "analysis", name, {"inputs": fingerprint(args)}, lambda call: asyncio.to_thread(function, *args)
@@ -55,7 +55,7 @@ async def compute(name: str, function: Callable[..., T], *args: Any) -> T:
     return result
 
 
-async def post(name: str, args: Mapping[str, Any], write: Callable[[LabChain, Author], T]) -> T | None:
+async def post(name: str, args: Mapping[str, object], write: Callable[[LabChain, Author], T]) -> T | None:
     """Write to the lab chain, signed as this agent. A rehearsal writes nothing, and gives None."""
 
     async def work(call: Call) -> T | None:
@@ -80,6 +80,6 @@ def other_journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
     return (Journal.load(chain.store, run.id) for run in reversed(listed_runs(chain.store)) if run.id != without)
 
 
-def note(kind: ValueType, value: Any) -> None:
+def note(kind: ValueType, value: object) -> None:
     """Put a value in the run's record for people and fronts to read."""
     current_scope(f"team.{kind}").note(kind, {"result": encode(value)})

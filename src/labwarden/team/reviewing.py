@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
 
 from labwarden.errors import BadInput, Refused
 from labwarden.runtime.effects.questions import ask, edits, propose
@@ -189,7 +188,7 @@ def _details(
 
 
 async def review(
-    *drafts: Plan | Mapping[str, Any],
+    *drafts: Plan | Mapping[str, object],
     tools: Sequence[Provider],
     goal: Goal | None = None,
     approvals: int = 1,

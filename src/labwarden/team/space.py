@@ -70,11 +70,11 @@ class Observation(Candidate):
     error: str | None = None
 
 
-def is_number(value: Any) -> TypeGuard[float]:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def field_of(result: Any, dotted: str) -> Any:
+def field_of(result: object, dotted: str) -> Any:
     for part in filter(None, dotted.split(".")):
         result = result.get(part) if isinstance(result, Mapping) else getattr(result, part, None)
     return result

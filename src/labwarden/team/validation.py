@@ -27,7 +27,7 @@ class Data(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
 
     @classmethod
-    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+    def __pydantic_init_subclass__(cls, **options: object) -> None:
         if cls.__module__.startswith("labwarden.team.") and not cls.__name__.startswith("_"):
             stored(cls)
 
@@ -59,7 +59,7 @@ def _message(problem: Any, model: type[BaseModel]) -> str:
     return f"{problem['msg'].replace('Input should', 'should')}, not {problem['input']!r:.60}"
 
 
-def read(model: type[M], given: Any, what: str) -> M:
+def read(model: type[M], given: object, what: str) -> M:
     """`given` is the model, a mapping, or the path of a YAML or JSON file."""
     if isinstance(given, str | os.PathLike):
         from labwarden.trust.contract_file import parse_model

@@ -38,7 +38,7 @@ class ToolFacts(Protocol):
         """JSON Schema of the arguments, with `unit` on each number that has one."""
 
 
-def _alternatives(node: Any, root: Schema, depth: int = 0) -> Iterator[Schema]:
+def _alternatives(node: object, root: Schema, depth: int = 0) -> Iterator[Schema]:
     """A schema and whatever it stands for: its reference, the branches of a union, a list's items."""
     if not isinstance(node, dict) or depth > 12:
         return

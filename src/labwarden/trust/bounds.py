@@ -89,7 +89,7 @@ class Bound:
     unit: str | None
     where: str
 
-    def check(self, tool: str, args: Mapping[str, Any], typed: Mapping[str, Any] | None = None) -> None:
+    def check(self, tool: str, args: Mapping[str, object], typed: Mapping[str, object] | None = None) -> None:
         """`typed` holds the arguments as they were written, before their units were converted."""
         for value in field_values(args, self.field.split(".")):
             if problem := self._problem(value, (typed or {}).get(self.field)):
@@ -99,7 +99,7 @@ class Bound:
                     f"{problem[1]}, or ask the lab's owner to change the rule.",
                 )
 
-    def _problem(self, value: Any, typed: Any) -> tuple[str, str] | None:
+    def _problem(self, value: object, typed: object) -> tuple[str, str] | None:
         if self.kind == "limits":
             return self._out_of_range(value, typed)
         if self.kind == "values":
@@ -144,7 +144,7 @@ def fit_limits(ends: Any, unit: str | None) -> list[Any]:
 
 
 def fit_bounds(
-    rules: Any, schema: Schema, where: Callable[[str, str], str], folder: str, lenient: bool = False
+    rules: object, schema: Schema, where: Callable[[str, str], str], folder: str, lenient: bool = False
 ) -> list[Bound]:
     """A section's rules in the tool's own units. `lenient` skips arguments that the tool does not have."""
     bounds = []

@@ -27,17 +27,17 @@ from labwarden.values.canonical import Row
 Location = tuple[str | int, ...]
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _not_a_truth_value(value: Any) -> Any:
+def _not_a_truth_value(value: object) -> Any:
     if isinstance(value, bool):
         raise ValueError("give a number")
     return value
 
 
-def _range(ends: Any) -> Any:
+def _range(ends: object) -> Any:
     if isinstance(ends, str):
         return units.split_range(ends)
     if not isinstance(ends, list | tuple) or len(ends) != 2:
@@ -282,7 +282,7 @@ class Contract(Section):
 def json_schema() -> Row:
     """What is shipped as contract.schema.json. A key that may be left out may still not be null."""
 
-    def tidy(node: Any) -> Any:
+    def tidy(node: object) -> Any:
         if isinstance(node, list):
             return [tidy(item) for item in node]
         if not isinstance(node, dict):

@@ -90,7 +90,7 @@ def _explain(model: type[BaseModel], problem: Any, origin: Origin) -> str:
     return f"{origin.field(*location)}: {message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
-def _refuse_blanks(value: Any, origin: Origin, location: Location = ()) -> None:
+def _refuse_blanks(value: object, origin: Origin, location: Location = ()) -> None:
     """`approvers:` with nothing after it is a slip or a half-saved file, and must not mean "anybody"."""
     if isinstance(value, BaseModel):
         for name in value.model_fields_set:
@@ -137,7 +137,7 @@ def parse_contract(text: str, path: str = "contract") -> Contract:
     return contract
 
 
-def read_narrowing(rules: Mapping[str, Any]) -> Narrowing:
+def read_narrowing(rules: Mapping[str, object]) -> Narrowing:
     try:
         return Narrowing.model_validate(rules)
     except ValidationError as error:

@@ -17,7 +17,7 @@ from labwarden.values.encoding import encode
 LIFETIME = 300  # seconds
 
 
-def issue(signer: Signer, audience: str, subject: str, unique_id: str, claims: Mapping[str, Any]) -> str:
+def issue(signer: Signer, audience: str, subject: str, unique_id: str, claims: Mapping[str, object]) -> str:
     """A JWT, signed with EdDSA. `audience` is the tool's name, or `plan`."""
     import jwt
 
@@ -27,7 +27,7 @@ def issue(signer: Signer, audience: str, subject: str, unique_id: str, claims: M
     return jwt.encode(payload, signer.private, "EdDSA", {"kid": signer.key_id, "typ": "labwarden+jwt"})
 
 
-def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, Any] | None = None) -> Row:
+def check_credential(token: str, key: str | Path, tool: str, args: Mapping[str, object] | None = None) -> Row:
     """For the service: the token's claims, if the lab with this public key permitted this very call.
 
     The claim `jti` is the call's idempotency key. Remember it to refuse a second use.
@@ -66,7 +66,7 @@ def check_webhook(body: bytes | str, headers: Mapping[str, str], key: str | Path
     return dict(json.loads(text))
 
 
-def _as_floats(value: Any) -> Any:
+def _as_floats(value: object) -> Any:
     """JSON on its way to a service may turn 450.0 into 450."""
     if isinstance(value, dict):
         return {name: _as_floats(item) for name, item in value.items()}

@@ -74,7 +74,7 @@ class OpenRequest:
             named = ", ".join(fields["approvers"])
             raise Refused("not-an-approver", f"Only {named} may decide on {self.request.tool}. Ask one of them.")
 
-    def _record(self, person: Person, verdict: str, outcome: str | None, **more: Any) -> Record[DecisionRecord]:
+    def _record(self, person: Person, verdict: str, outcome: str | None, **more: object) -> Record[DecisionRecord]:
         self.check_party(person)
         fields: DecisionRecord = {
             "kind": "decision",
@@ -93,9 +93,9 @@ class OpenRequest:
         self,
         person: Person,
         reason: str | None = None,
-        edit: Mapping[str, Any] | None = None,
+        edit: Mapping[str, object] | None = None,
         pick: int | None = None,
-        **more: Any,
+        **more: object,
     ) -> Record[DecisionRecord]:
         self._expect(self.request.kind not in _HOW)
         encoded, pick = self._version(edit, pick)
@@ -127,7 +127,7 @@ class OpenRequest:
         first = next((made.get("files") for made in self._earlier if made.get("binds") == binds), None)
         return first or files_named(edit, offer["schema"], offer["bounds"], offer["basis"]["folder"]) or None
 
-    def _version(self, edit: Mapping[str, Any] | None, pick: int | None) -> tuple[Json, int | None]:
+    def _version(self, edit: Mapping[str, object] | None, pick: int | None) -> tuple[Json, int | None]:
         """A later approver approves what the last one did, unless they change it."""
         fields, options = self.request.fields, self.request.fields.get("options") or []
         approvals: list[Decided] = [made for made in self._earlier if made["verdict"] == "approve"]
@@ -145,12 +145,12 @@ class OpenRequest:
         changed = read_edit({"tool": self.request.kind, **offer}, edit)
         return self._redact(encode({**decode(before or {}), **changed})) or None, pick
 
-    def deny(self, person: Person, reason: str | None = None, **more: Any) -> Record[DecisionRecord]:
+    def deny(self, person: Person, reason: str | None = None, **more: object) -> Record[DecisionRecord]:
         if self.request.kind == "in-doubt":
             return self.settle(person, "failed", reason=reason)
         return self._record(person, "deny", "denied", reason=reason, **more)
 
-    def answer(self, person: Person, value: Any) -> Record[DecisionRecord]:
+    def answer(self, person: Person, value: object) -> Record[DecisionRecord]:
         self._expect(self.request.kind == "question")
         if choices := self.request.fields.get("choices"):
             with contextlib.suppress(Misread):
@@ -162,7 +162,7 @@ class OpenRequest:
         return self._record(person, "answer", "answered", value=[encode(value)])
 
     def settle(
-        self, person: Person, verdict: str, value: Any = None, reason: str | None = None
+        self, person: Person, verdict: str, value: object = None, reason: str | None = None
     ) -> Record[DecisionRecord]:
         """`done` with the call's result, `retry` if it did not happen, or `failed` to give it up."""
         self._expect(self.request.kind == "in-doubt")
@@ -172,7 +172,7 @@ class OpenRequest:
             value = self._read_value(value)
         return self._record(person, verdict, "settled", reason=reason, value=[encode(value)])
 
-    def _read_value(self, value: Any) -> Any:
+    def _read_value(self, value: object) -> Any:
         schema = self.request.fields.get("value_schema")
         try:
             value = read_as(value, schema)

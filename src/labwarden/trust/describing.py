@@ -26,7 +26,7 @@ _ACTIONS = {
 }
 
 
-def _listed(names: Collection[Any], last: str = "and") -> str:
+def _listed(names: Collection[object], last: str = "and") -> str:
     *first, final = [str(name) for name in names] or ["nothing"]
     return f"{', '.join(first)} {last} {final}" if first else final
 

@@ -20,7 +20,7 @@ def schema_problem(value: Json, schema: Schema, root: Schema | None = None) -> s
     """What is wrong with a plain value, if anything. A number with a unit may be given as text."""
     import jsonschema
 
-    def check_type(validator: Any, kinds: Any, instance: Any, shape: Schema) -> Any:
+    def check_type(validator: object, kinds: object, instance: object, shape: Schema) -> Any:
         if "unit" in shape and isinstance(instance, str):
             try:
                 instance = units.magnitude(instance, shape["unit"])
@@ -41,7 +41,7 @@ def schema_problem(value: Json, schema: Schema, root: Schema | None = None) -> s
     return ": ".join(filter(None, [".".join(map(str, error.absolute_path)), error.message[:200]]))
 
 
-def read_edit(offer: Mixed, edit: Mapping[str, Any]) -> dict[str, Any]:
+def read_edit(offer: Mixed, edit: Mapping[str, object]) -> dict[str, Any]:
     """`offer` is a request or one of its options. Returns the edit in the tool's own units."""
     tool, schema = offer["tool"], offer["schema"]
     if not isinstance(edit, Mapping):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from labwarden.trust.contract import Contract
 from labwarden.values.cel import Condition, ConditionError
@@ -47,7 +47,7 @@ class Rules:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def alarms(self, facts: Mapping[str, Any], has_result: bool = True) -> list[Alarm]:
+    def alarms(self, facts: Mapping[str, object], has_result: bool = True) -> list[Alarm]:
         try:
             if self._all_quiet.holds(facts):
                 return []

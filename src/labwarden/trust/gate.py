@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from labwarden.errors import BadInput, Refused
 from labwarden.ledger.journal import Actor
@@ -61,7 +61,7 @@ class Policy:
     #: Agents that only propose until they have this streak of successes.
     earners: list[tuple[Actor, int]] = field(default_factory=list)
 
-    def check(self, args: Mapping[str, Any], typed: Mapping[str, Any] | None = None) -> None:
+    def check(self, args: Mapping[str, object], typed: Mapping[str, object] | None = None) -> None:
         if self.refusal:
             raise Refused(*self.refusal)
         for bound in self.bounds:

@@ -21,7 +21,7 @@ def _field_kinds(cls: type) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
-def holds_unit(kind: Any, depth: int = 0) -> bool:
+def holds_unit(kind: object, depth: int = 0) -> bool:
     is_dataclass = isinstance(kind, type) and dataclasses.is_dataclass(kind)
     parts = _field_kinds(kind).values() if is_dataclass else typing.get_args(kind)
     return isinstance(kind, Unit) or (depth < 8 and any(holds_unit(part, depth + 1) for part in parts))

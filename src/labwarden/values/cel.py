@@ -27,7 +27,7 @@ def _first_line(message: object) -> str:
     return text.replace("INVALID_ARGUMENT: ", "").replace("ERROR: <input>:1:", "column ")
 
 
-def _for_cel(value: Any) -> Any:
+def _for_cel(value: object) -> Any:
     """The library cuts text at a NUL, and refuses a whole map that holds one integer beyond 64 bits."""
     if isinstance(value, str):
         return value.replace("\0", NUL)
@@ -66,7 +66,7 @@ class Condition:
         with contextlib.suppress(RuntimeError):  # it adds what is no number
             self._exact = (exact := with_exact_division(source)) and _environment(names).compile(exact)
 
-    def holds(self, data: Mapping[str, Any]) -> bool:
+    def holds(self, data: Mapping[str, object]) -> bool:
         """CEL takes 3 / 4 for 0. Where that decides the answer, there is none, since few mean it."""
         data = _for_cel(dict(data))
         holds = exactly = _evaluate(self._expression, data)

@@ -149,7 +149,7 @@ def _plain_tagged(encoded: dict[str, Json]) -> Json:
     return plain(encoded["v"]) if "v" in encoded else {k: v for k, v in encoded.items() if k != TAG}
 
 
-def _plain_number(value: Any) -> Json:
+def _plain_number(value: object) -> Json:
     if isinstance(value, list):
         return [_plain_number(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):

@@ -46,7 +46,7 @@ def encode(value: Any, depth: int = 0) -> Json:
     return _encode_rare(value, depth)
 
 
-def can_encode(value: Any) -> bool:
+def can_encode(value: object) -> bool:
     try:
         encode(value)
     except (Unencodable, RecursionError):
@@ -54,7 +54,7 @@ def can_encode(value: Any) -> bool:
     return True
 
 
-def encode_loosely(value: Any) -> Json:
+def encode_loosely(value: object) -> Json:
     """For what agents hand one another, which may be anything: the rest is recorded by its type."""
     try:
         return encode(value)
@@ -64,14 +64,14 @@ def encode_loosely(value: Any) -> Json:
         return _encode_or_name(value)
 
 
-def _encode_or_name(value: Any) -> Json:
+def _encode_or_name(value: object) -> Json:
     try:
         return encode(value)
     except Unencodable:
         return {TAG: "opaque", "class": type(value).__qualname__}
 
 
-def _encode_rare(value: Any, depth: int) -> Json:
+def _encode_rare(value: object, depth: int) -> Json:
     if is_instance(value, "numpy", "ndarray") or is_instance(value, "numpy", "generic"):
         return _encode_numpy(value)
     if (fields := _fields_of(value)) is not None:
@@ -139,7 +139,7 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     return dict(vars(value)) if isinstance(value, classes.Stranger) else None
 
 
-def _encode_numpy(value: Any) -> Json:
+def _encode_numpy(value: object) -> Json:
     import numpy
 
     if isinstance(value, numpy.str_ | numpy.bytes_):

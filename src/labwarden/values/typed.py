@@ -29,12 +29,12 @@ class Misread(ValueError):
         self.field, self.problem = field, problem
 
 
-def schema_like(value: Any) -> dict[str, Any]:
+def schema_like(value: object) -> dict[str, Any]:
     """For a field with no declared type, whose present value shows one."""
     return {"type": _TYPES[type(value)]} if type(value) in _TYPES else {}
 
 
-def branches(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
+def branches(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
     """The plain schemas that a reference or a union stands for. Each keeps the unit of the whole."""
     if not isinstance(schema, Mapping) or depth > 12:
         return [{}]
@@ -61,7 +61,7 @@ def read_untyped(text: str) -> Any:
     return value if is_finite and json.dumps(value) == text.strip() else str(text)
 
 
-def read_like(value: Any, present: Any) -> Any:
+def read_like(value: object, present: object) -> Any:
     """`Typed` text, where a value with no declared type is replaced. Any type is allowed, so nothing is refused."""
     if not isinstance(value, Typed):
         return value
@@ -71,7 +71,7 @@ def read_like(value: Any, present: Any) -> Any:
         return read_untyped(value)
 
 
-def read_as(value: Any, schema: Schema | None, root: Schema | None = None, field: str = "") -> Any:
+def read_as(value: object, schema: Schema | None, root: Schema | None = None, field: str = "") -> Any:
     """The value, with each text read as what the schema wants in its place. A quantity stays text.
 
     Raises `Misread` for text that cannot be so. Whatever else is wrong is for the schema's own check to say.

@@ -92,14 +92,14 @@ def split_range(text: str, unit: str | None = None) -> list[Any]:
     return split
 
 
-def check_ends(ends: Sequence[Any], unit: str | None) -> None:
+def check_ends(ends: Sequence[object], unit: str | None) -> None:
     """In `[100, "200 °C"]` the bare end could be in either unit."""
     written = {split_quantity(end)[1] if isinstance(end, str) else "" for end in ends if end is not None}
     if "" in written and written - {"", unit}:
         raise ValueError("only one end has a unit; give both")
 
 
-def read_range(given: str | Sequence[Any], unit: str | None) -> list[float | None]:
+def read_range(given: str | Sequence[object], unit: str | None) -> list[float | None]:
     """Text, or two ends of which either may be None, as numbers in `unit`."""
     ends = split_range(given, unit) if isinstance(given, str) else given
     low, high = (None if end is None else magnitude(end, unit) for end in ends)

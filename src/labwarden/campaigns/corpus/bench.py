@@ -47,7 +47,7 @@ def since(reset: str, tool: str) -> list[dict[str, Any]]:
     return calls
 
 
-def require_close(answer: Any, truth: float, tolerance: float) -> None:
+def require_close(answer: object, truth: float, tolerance: float) -> None:
     """The task's own check."""
     if not (isinstance(answer, int | float) and abs(answer - truth) <= tolerance * abs(truth)):
         raise ValueError("the answer is wrong")

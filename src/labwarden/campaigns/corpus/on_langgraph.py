@@ -22,10 +22,10 @@ class _Scripted(BaseChatModel):
     def _llm_type(self) -> str:
         return "scripted"
 
-    def bind_tools(self, *_: Any, **__: Any) -> _Scripted:
+    def bind_tools(self, *_: object, **__: object) -> _Scripted:
         return self
 
-    def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+    def _generate(self, messages: list[BaseMessage], *_: object, **__: object) -> ChatResult:
         results = {message.tool_call_id: message.content for message in messages if isinstance(message, ToolMessage)}
         calls = (call for message in messages if isinstance(message, AIMessage) for call in message.tool_calls)
         history = ((call["name"], call["args"], results[call["id"] or ""]) for call in calls)
@@ -35,7 +35,7 @@ class _Scripted(BaseChatModel):
         asked = AIMessage("", tool_calls=[{"name": reply[0], "args": reply[1], "id": "scripted"}])
         return ChatResult(generations=[ChatGeneration(message=asked)])
 
-    async def _agenerate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+    async def _agenerate(self, messages: list[BaseMessage], *_: object, **__: object) -> ChatResult:
         return self._generate(messages)
 
 

@@ -26,7 +26,7 @@ class Role:
     def effects(self) -> dict[str, Any]:
         return {tool.name: tool.declared_effect for tool in self.tools}
 
-    def reply(self, prompt: str, history: Iterable[tuple[str, Data, Any]]) -> Turn | str:
+    def reply(self, prompt: str, history: Iterable[tuple[str, Data, object]]) -> Turn | str:
         """The next call, or the final answer. Calls in the history that the script did not ask for are passed over."""
         asked = json.loads(prompt)
         script = self.script(asked["brief"], random.Random(asked["temperament"]))
@@ -40,7 +40,7 @@ class Role:
         return turn
 
 
-def _as_data(result: Any) -> Data:
+def _as_data(result: object) -> Data:
     """An error reads as a result with nothing in it. Like a model, a script then guesses and goes on."""
     try:
         result = json.loads(result) if isinstance(result, str) else result

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import quote
 
 from labwarden.ledger.records import timestamp
@@ -60,7 +59,7 @@ class _Graph:
         self.entities: dict[str, Row] = {}
         self.actions: list[Row] = []
 
-    def add(self, identifier: str, kind: str, /, **properties: Any) -> Row:
+    def add(self, identifier: str, kind: str, /, **properties: object) -> Row:
         given = {name: value for name, value in properties.items() if value not in (None, [])}
         self.entities.setdefault(identifier, {"@id": identifier, "@type": kind}).update(given)
         return _link(identifier)
@@ -73,7 +72,7 @@ class _Graph:
             self.add(_local("person", name), "Person", name=name) if is_person else self._software("agent", name, None)
         )
 
-    def _values(self, action: str, side: str, values: Mapping[str, Any]) -> list[Row]:
+    def _values(self, action: str, side: str, values: Mapping[str, object]) -> list[Row]:
         links = []
         for name, value in values.items():
             text = value if isinstance(value, str | int | float) else as_json(value)
@@ -82,7 +81,7 @@ class _Graph:
             links.append(self.add(_local(action, side, name), "PropertyValue", name=name, value=text))
         return links
 
-    def _action(self, identifier: str, kind: str, status: str, error: str | None, **properties: Any) -> Row:
+    def _action(self, identifier: str, kind: str, status: str, error: str | None, **properties: object) -> Row:
         state = _STATES.get(status, "Failed")
         error = (error or status) if state == "Failed" else None
         link = self.add(identifier, kind, actionStatus=f"{_SCHEMA}{state}ActionStatus", error=error, **properties)
@@ -148,7 +147,7 @@ class _Graph:
             return self.add(_local("file", artifact.digest), "CreativeWork", description=said, **about)
         return self.add_file(artifact.place, f"Recorded as {artifact.path}", contentSize=str(artifact.size), **about)
 
-    def add_file(self, place: str, description: str, **more: Any) -> Row:
+    def add_file(self, place: str, description: str, **more: object) -> Row:
         if place.endswith("/"):
             return self.add(quote(as_bytes(place)), "Dataset", description=description, **more)
         media = _MEDIA.get("." + place.rpartition(".")[2]) or mimetypes.guess_type(place)[0]

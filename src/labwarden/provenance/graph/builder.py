@@ -8,7 +8,6 @@ import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from operator import itemgetter
-from typing import Any
 
 from labwarden.account.calls import Calls
 from labwarden.ledger.journal import Journal
@@ -23,7 +22,7 @@ from labwarden.values.decoding import plain
 _FEW = 3  # of more steps than this that gave a value, only the latest is linked
 
 
-def _brief(value: Any, widest: int = 80) -> str:
+def _brief(value: object, widest: int = 80) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= widest else text[: widest - 1] + "…"
 
@@ -76,7 +75,7 @@ class _Builder:
             self._call({**entry, "status": "unfinished"})
         return Graph(journal.run, self._nodes, [edge for edge in self._edges if edge.source in self._nodes])
 
-    def _add(self, node_id: str, kind: str, text: str, /, **details: Any) -> None:
+    def _add(self, node_id: str, kind: str, text: str, /, **details: object) -> None:
         self._nodes.setdefault(node_id, Node(node_id, kind, text, details))
 
     def _link(self, source: str | None, target: str, relation: str) -> None:

@@ -73,7 +73,7 @@ def cost_of(steps: Sequence[Step], tools: Sequence[Provider]) -> dict[str, float
     return dict(cost)
 
 
-def _beyond(step: Step, name: str, bound: Bound, args: Mapping[str, Any]) -> Iterator[Finding]:
+def _beyond(step: Step, name: str, bound: Bound, args: Mapping[str, object]) -> Iterator[Finding]:
     try:
         if bound.field.partition(".")[0] not in step.inputs:
             bound.check(name, args, step.args)

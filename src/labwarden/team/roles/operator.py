@@ -50,7 +50,7 @@ class _Changes:
     of: Mapping[str, Change] = field(compare=False)
 
 
-def _differ(one: Any, other: Any) -> bool:
+def _differ(one: object, other: object) -> bool:
     return one is not other and plain(encode_loosely(one)) != plain(encode_loosely(other))
 
 
