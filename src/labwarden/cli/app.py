@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import io
 import pkgutil
@@ -13,7 +14,8 @@ from typer.core import TyperGroup
 
 from labwarden import __version__
 from labwarden.cli import commands
-from labwarden.cli.common import BAD_INPUT, FAILED, print_json, say, warn
+from labwarden.cli.common import with_shared_options
+from labwarden.cli.output import BAD_INPUT, FAILED, print_json, say, warn
 from labwarden.errors import BadInput, Error
 
 #: By what a scientist wants to do, in the order that they will need them.
@@ -75,6 +77,15 @@ def _offers(group: typer.Typer, name: str) -> bool:
     return name in [*commands, *(info.name for info in group.registered_groups)]
 
 
+@functools.cache
+def _completed(group: typer.Typer) -> typer.Typer:
+    for command in group.registered_commands:
+        command.callback = command.callback and with_shared_options(command.callback)
+    for inner in group.registered_groups:
+        _completed(inner.typer_instance)
+    return group
+
+
 def build_app(wanted: str = "") -> typer.Typer:
     """Typer takes milliseconds for each command that it prepares, so only the wanted one's module is added."""
     app = typer.Typer(
@@ -84,10 +95,12 @@ def build_app(wanted: str = "") -> typer.Typer:
         callback=_options,
         cls=_Commands,
     )
-    modules = pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
+    modules = (
+        () if wanted in ("--help", "--version") else pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
+    )
     groups = [importlib.import_module(module.name).app for module in modules]
     for group in [group for group in groups if _offers(group, wanted)] or groups:
-        app.add_typer(group)
+        app.add_typer(_completed(group))
     return app
 
 
@@ -95,7 +108,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # batch nodes often have no UTF-8
     try:
-        build_app("".join(sys.argv[1:2]))(sys.argv[1:] or ["--help"], prog_name="labwarden")
+        words = sys.argv[1:] or ["--help"]
+        build_app(words[0])(words, prog_name="labwarden")
     except Error as error:
         warn(error)
         if "--json" in sys.argv:

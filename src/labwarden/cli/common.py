@@ -1,20 +1,20 @@
-"""Options and output that all commands share. Heavy imports stay inside functions, for a quick start."""
+"""What all commands take, and how typed values are read. Heavy imports stay inside functions, for a quick start."""
 
 from __future__ import annotations
 
-import json
-import os
-import re
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from labwarden.cli.output import keep_stdout_for_json
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.public import Lab
+    from labwarden.values.canonical import Json, Row
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON only.")]
 StoreOption = Annotated[
@@ -24,60 +24,68 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or 
 ContractOption = Annotated[str | None, typer.Option(metavar="FILE", help="The trust contract.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
-DONE, FAILED, BAD_INPUT, WAITING = 0, 1, 2, 3
 
-_json_stream: TextIO | None = None
-_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_store: str | None = None
 
 
-def printable(text: object) -> str:
-    """Text from agents may hold terminal escapes that could hide what a person is approving."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match.group())[1:-1], str(text))
+def _shared(store: StoreOption = None, as_json: AsJson = False) -> None:
+    global _store
+    _store = store
+    if as_json:
+        keep_stdout_for_json()
 
 
-def say(text: object = "") -> None:
-    print(printable(text))
+_SHARED = inspect.signature(_shared, eval_str=True).parameters.values()
 
 
-def warn(text: object) -> None:
-    print(printable(text), file=sys.stderr)
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --store and --json before any keyword-only options, unless the command has its own of that name."""
+    own = inspect.signature(command, eval_str=True).parameters
+    added = [one for one in _SHARED if one.name not in own]
+
+    @functools.wraps(command)
+    def run(**given: Json) -> None:
+        _shared(**{one.name: given.pop(one.name) for one in added})
+        command(**given)
+
+    return taking(sorted([*own.values(), *added], key=lambda one: one.kind), run)
 
 
-def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False), file=_json_stream, flush=True)
+def taking(parameters: Sequence[inspect.Parameter], command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's options from its signature."""
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    return command
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], widest: int = 60) -> None:
-    """Aligned columns. All but the last are cut to `widest` characters."""
-    cells = [list(header), *([" ".join(printable(cell).split()) for cell in row] for row in rows)]
-    for row in cells:
-        row[:-1] = [cell if len(cell) <= widest else cell[: widest - 1] + "…" for cell in row[:-1]]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+def subcommands(app: typer.Typer, name: str, about: str) -> typer.Typer:
+    app.add_typer(group := typer.Typer(help=about, no_args_is_help=True), name=name)
+    return group
 
 
-def open_lab(store: str | None, contract: str | None = None) -> Lab:
+def open_lab(contract: str | None = None) -> Lab:
     from labwarden.public import Lab
 
-    return Lab(contract, store)
+    return Lab(contract, _store)
 
 
-def read_json(text: str, option: str) -> Any:
+def read_json(text: str | None, option: str) -> Json:
     """JSON typed after an option, or `@FILE` for a file of it."""
     from labwarden.values.text import parse_json, read_text
 
+    if text is None:
+        return None
     return parse_json(read_text(text[1:]), text[1:]) if text.startswith("@") else parse_json(text, option)
 
 
-def read_value(text: str) -> Any:
+def read_value(text: str) -> object:
     """For a value of no known type. Where the lab knows one, give it `typed(text)`."""
     from labwarden.values.typed import read_untyped
 
     return read_untyped(text)
 
 
-def typed(text: str) -> Any:
+def typed(text: str) -> object:
     """Text that the lab reads by the type of its field, so that `1.10` can be a version and `.5` a number."""
     from labwarden.values.typed import Typed
 
@@ -85,9 +93,9 @@ def typed(text: str) -> Any:
 
 
 def read_pairs(
-    pairs: Sequence[str] | None, option: str, example: str, read: Callable[[str], Any] = read_value
-) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    pairs: Sequence[str] | None, option: str, example: str, read: Callable[[str], object] = read_value
+) -> Row:
+    found: Row = {}
     for name, equals, value in (pair.partition("=") for pair in pairs or ()):
         if not (equals and name.strip()):
             raise BadInput(f"{option} takes a name and a value, as in {option} {example}.")
@@ -106,12 +114,3 @@ def read_amounts(pairs: Sequence[str] | None, option: str) -> dict[str, float]:
         return {unit.strip(): float(amount) for unit, amount in (pair.split("=") for pair in pairs or ())}
     except ValueError:
         raise BadInput(f"{option} takes UNIT=AMOUNT, as in {option} gpu_hours=12.") from None
-
-
-def keep_stdout_for_json(as_json: bool) -> None:
-    """Send what tools, libraries and child processes print to stderr, so that stdout holds JSON only."""
-    global _json_stream
-    if as_json and _json_stream is None:
-        sys.stdout.flush()
-        _json_stream = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)

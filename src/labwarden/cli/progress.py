@@ -6,12 +6,16 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
-from labwarden.cli.common import printable, warn
+from labwarden.cli.output import printable, wants_json, warn
 from labwarden.cli.views import command
 from labwarden.errors import StoreError
 from labwarden.ledger.outcomes import outcome_of
+
+if TYPE_CHECKING:
+    from labwarden.ledger.kinds.run import RunRecord
+    from labwarden.runs.options import Observer
 
 
 @contextlib.contextmanager
@@ -27,14 +31,14 @@ def _status_line(shown: bool) -> Iterator[Callable[[str], None] | None]:
 
 
 @contextlib.contextmanager
-def live_progress(quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
+def live_progress() -> Iterator[Observer]:
     counts: Counter[str] = Counter()
     run = None
 
-    def observe(record: dict[str, Any]) -> None:
+    def observe(record: RunRecord) -> None:
         nonlocal run
         run = record["chain"]
-        if show is None:
+        if update is None:
             return
         if record["kind"] == "result" and record.get("executed"):
             counts[outcome_of(record)] += 1
@@ -42,10 +46,10 @@ def live_progress(quiet: bool) -> Iterator[Callable[[dict[str, Any]], None]]:
         parts = [f"{count} {name}" for name, count in counts.items() if count > 0]
         if record["kind"] == "progress":
             parts.append(f"{record['path']} {record['fraction'] or 0:.0%} {record['note']}")
-        show(f"Run {run}: {', '.join(parts) or 'started'}")
+        update(f"Run {run}: {', '.join(parts) or 'started'}")
 
     try:
-        with _status_line(not quiet and sys.stderr.isatty()) as show:
+        with _status_line(not wants_json() and sys.stderr.isatty()) as update:
             yield observe
     except (KeyboardInterrupt, StoreError):
         if run is not None:

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from labwarden.cli.common import say
+from labwarden.cli.output import say
 
 if TYPE_CHECKING:
     from labwarden.console.server import Console

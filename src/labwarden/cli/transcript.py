@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import TYPE_CHECKING
 
-from labwarden.cli.common import say
+from labwarden.cli.output import say
 
 if TYPE_CHECKING:
     from labwarden.account.transcript import Transcript

@@ -6,25 +6,26 @@ import json
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
 from labwarden.account.wording import tally
-from labwarden.cli.common import DONE, FAILED, WAITING, print_json, print_table, say
+from labwarden.cli.output import DONE, FAILED, WAITING, print_table, say, show
 from labwarden.ledger.outcomes import UNSUCCESSFUL
 
 if TYPE_CHECKING:
     from labwarden.lab.run import Run
     from labwarden.trust.requests import Request
+    from labwarden.values.canonical import Row
 
 _LARGE_GROUP = 5
 
 
-def compact(value: Any, widest: int = 100) -> str:
+def compact(value: object, widest: int = 100) -> str:
     """For a glance: numbers are rounded, and long text is cut."""
 
-    def rounded(part: Any) -> Any:
+    def rounded(part: object) -> object:
         if isinstance(part, dict):
             return {key: rounded(item) for key, item in part.items()}
         if isinstance(part, list):
@@ -39,7 +40,7 @@ def amounts(cost: Mapping[str, float]) -> str:
     return ", ".join(f"{amount:.6g} {unit}" for unit, amount in cost.items())
 
 
-def call_text(tool: str, args: Mapping[str, Any], schema: Mapping[str, Any] | None = None) -> str:
+def call_text(tool: str, args: Mapping[str, object], schema: Row | None = None) -> str:
     """Arguments in full, since a person may approve on this."""
     fields = (schema or {}).get("properties", {})
     parts = [
@@ -75,7 +76,7 @@ def next_step(request: Request) -> str:
     return command("approve", request.id, *(["--pick N"] if request.fields.get("options") else []))
 
 
-def _wanted(schema: Mapping[str, Any]) -> str:
+def _wanted(schema: Row) -> str:
     if "unit" in schema:
         return f"a number in {schema['unit']}, or one with its unit"
     return {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}.get(str(schema.get("type")), "")
@@ -163,7 +164,7 @@ def print_run(run: Run) -> None:
         say(f"Then: {command('resume', run.id)}")
 
 
-def print_situation(run: Run, report: Mapping[str, Any]) -> None:
+def print_situation(run: Run, report: Row) -> None:
     """Why it stopped, what it waits for, and the way on."""
     waits = None if report["waiting"] and not report["resumable"] else report["waits_for"]
     for line in report["why"] or filter(None, [report["error"]]):
@@ -174,10 +175,7 @@ def print_situation(run: Run, report: Mapping[str, Any]) -> None:
     print_inbox(run.requests)
 
 
-def finish(run: Run, as_json: bool, **more: Any) -> None:
+def finish(run: Run) -> NoReturn:
     """Print where a run stands, and exit with its code."""
-    if as_json:
-        print_json({**run.to_json(), **more})
-    else:
-        print_run(run)
+    show(run.to_json(), lambda: print_run(run))
     raise typer.Exit(exit_code(run.status))

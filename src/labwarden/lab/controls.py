@@ -11,12 +11,7 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.kinds.lab import (
-    BreakpointRecord,
-    KnobRecord,
-    MessageRecord,
-    PauseRecord,
-)
+from labwarden.ledger.kinds.lab import BreakpointRecord, KnobRecord, MessageRecord, PauseRecord
 from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.requests import Request, list_requests
 from labwarden.values.typed import read_like

@@ -15,9 +15,7 @@ from labwarden.account.verdict import mishaps, verdict_on_candidates, verdict_on
 from labwarden.account.wording import verb
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.run import Run
-from labwarden.ledger.kinds.lab import (
-    SeenRecord,
-)
+from labwarden.ledger.kinds.lab import SeenRecord
 from labwarden.ledger.outcomes import OUTCOMES, UNSUCCESSFUL, most_pressing
 from labwarden.ledger.reading import UNNAMED, last_event, listed_runs, runs_active_after, start_of
 from labwarden.ledger.records import Fields, timestamp

@@ -7,9 +7,7 @@ from typing import Any
 from labwarden.errors import BadInput
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.ledger.kinds.lab import (
-    SubscriptionRecord,
-)
+from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.records import timestamp
 from labwarden.trust.people import Person, identify
 

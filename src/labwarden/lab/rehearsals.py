@@ -6,9 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from labwarden.lab.base import LabBase, R
-from labwarden.ledger.kinds.lab import (
-    ReportRecord,
-)
+from labwarden.ledger.kinds.lab import ReportRecord
 from labwarden.ledger.records import timestamp
 from labwarden.runs.options import PathLike, RehearsalOptions
 from labwarden.values.decoding import plain

@@ -9,9 +9,7 @@ from labwarden.account.forks import with_outdated
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.ledger.kinds.lab import (
-    RatingRecord,
-)
+from labwarden.ledger.kinds.lab import RatingRecord
 from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.trust.requests import Request, list_requests

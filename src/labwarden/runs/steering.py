@@ -9,10 +9,7 @@ from labwarden.define.definitions import Definition, known
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.lab import (
-    KnobRecord,
-    MessageRecord,
-)
+from labwarden.ledger.kinds.lab import KnobRecord, MessageRecord
 from labwarden.ledger.records import Fields, timestamp
 from labwarden.runs.launch import agent_of, recorded_contract
 from labwarden.runtime.effects.knobs import check_knob, describe_knobs

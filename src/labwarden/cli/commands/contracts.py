@@ -7,24 +7,12 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    DONE,
-    FAILED,
-    AsJson,
-    RunArgument,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    print_table,
-    say,
-    warn,
-)
+from labwarden.cli.common import RunArgument, open_lab, subcommands
+from labwarden.cli.output import DONE, FAILED, print_json, say, show_table, wants_json, warn
 from labwarden.cli.views import command
 
 app = typer.Typer()
-contract_app = typer.Typer(help="Check, test and apply trust contracts.", no_args_is_help=True)
-app.add_typer(contract_app, name="contract")
+contract_app = subcommands(app, "contract", "Check, test and apply trust contracts.")
 
 ContractFile = Annotated[str, typer.Argument(metavar="[FILE]", help="The contract.")]
 _EXAMPLES = 3
@@ -40,13 +28,10 @@ def _print_sentences(heading: str, sentences: list[str]) -> None:
 def check(
     file: ContractFile = "contract.yaml",
     workflow: Annotated[str | None, typer.Argument(metavar="[WORKFLOW.py]", help="Check names and units too.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Validate a contract, and say in plain words what each agent may do."""
-    keep_stdout_for_json(as_json)
-    report = open_lab(store).contracts.check(file, workflow)
-    if as_json:
+    report = open_lab().contracts.check(file, workflow)
+    if wants_json():
         return print_json(report)
     say(f"{file} is valid.")
     for agent in report["agents"]:
@@ -62,13 +47,10 @@ def check(
 def test(
     file: ContractFile = "contract.yaml",
     sources: Annotated[list[str] | None, typer.Argument(metavar="[RUN|CAMPAIGN]...", help="Default: all.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show what a contract would have changed in recorded runs. No tool runs."""
-    keep_stdout_for_json(as_json)
-    report = open_lab(store).contracts.test(file, *sources or ())
-    if as_json:
+    report = open_lab().contracts.test(file, *sources or ())
+    if wants_json():
         return print_json(report)
     for warning in report["warnings"]:
         warn(warning)
@@ -85,13 +67,10 @@ def test(
 def apply(
     run: RunArgument,
     file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Default: the run's own file.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Give a run that has not ended a new contract. A live run takes it up at once."""
-    keep_stdout_for_json(as_json)
-    applied = open_lab(store).contracts.apply(run, file)
-    if as_json:
+    applied = open_lab().contracts.apply(run, file)
+    if wants_json():
         return print_json(applied)
     for warning in applied["warnings"]:
         warn(warning)
@@ -100,20 +79,15 @@ def apply(
 
 
 @contract_app.command()
-def schema(store: StoreOption = None, as_json: AsJson = False) -> None:
+def schema() -> None:
     """Print the JSON Schema of contracts, for editors."""
-    print_json(open_lab(store).contracts.schema())
+    print_json(open_lab().contracts.schema())
 
 
 @app.command()
-def notify(store: StoreOption = None, as_json: AsJson = False) -> None:
+def notify() -> None:
     """Send the notifications that are due, retry those that failed, and show what still waits."""
-    waiting = open_lab(store).notify(retry_now=True)
-    if as_json:
-        print_json(waiting)
-    elif waiting:
-        rows = [(one["channel"], one["waiting"], one["next"] or "never", one["error"] or "") for one in waiting]
-        print_table(["channel", "waiting", "next try", "last error"], rows)
-    else:
-        say("No notification waits.")
+    waiting = open_lab().notify(retry_now=True)
+    rows = ((one["channel"], one["waiting"], one["next"] or "never", one["error"] or "") for one in waiting)
+    show_table(waiting, ["channel", "waiting", "next try", "last error"], rows, "No notification waits.")
     raise typer.Exit(FAILED if any(one["error"] for one in waiting) else DONE)

@@ -8,17 +8,8 @@ from typing import Annotated
 import typer
 
 from labwarden.cli.commands.diagnosis import FailWhen, print_evaluation
-from labwarden.cli.common import (
-    AsJson,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    print_table,
-    read_json,
-    say,
-    warn,
-)
+from labwarden.cli.common import open_lab, read_json
+from labwarden.cli.output import print_json, print_table, say, wants_json, warn
 
 app = typer.Typer()
 
@@ -43,18 +34,15 @@ def corpus(
     recur: Annotated[
         float, typer.Option(help="With --confirm: the chance that a fault strikes again in a fork.")
     ] = 1.0,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run a workflow many times with seeded faults, and write its traces with the true faulty steps."""
-    keep_stdout_for_json(as_json)
-    made = open_lab(store, contract).corpus(
-        workflow, read_json(input, "--input") if input else None,
+    made = open_lab(contract).corpus(
+        workflow, read_json(input or None, "--input"),
         output=output, runs=runs, seed=seed, faults=fault or (),
         frameworks=framework or (), fail_when=fail_when, score=score, confirm=confirm, recur=recur, progress=warn,
     )  # fmt: skip
     summary = made.to_json()
-    if as_json:
+    if wants_json():
         return print_json(summary)
     none, one, two = summary["runs_by_number_of_faults"]
     say(f"{summary['runs']:,} runs, of which {summary['failed']:,} failed.")

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    AsJson,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    print_table,
-    read_amounts,
-    say,
-    warn,
-)
+from labwarden.cli.common import open_lab, read_amounts
+from labwarden.cli.output import print_json, print_table, say, show, stream_json, wants_json, warn, write_file
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
@@ -74,8 +64,6 @@ def locate(
         int, typer.Option(min=1, help="Failures to try for each cause, and to search.", rich_help_panel=_CONFIRM)
     ] = 10,
     budget: Annotated[list[str] | None, _text("--budget", "UNIT=AMOUNT", "The most to spend.", _CONFIRM)] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say what sets the failed runs apart, and which steps to read first."""
     from labwarden.locate.judge import model_labels
@@ -86,8 +74,7 @@ def locate(
         raise BadInput(f"{save_labels} exists, and labels are never overwritten. Choose another name.")
     if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--html would overwrite {html}, which is no report. Use a name ending in .html.")
-    keep_stdout_for_json(as_json and confirm)
-    found = open_lab(store).locate(
+    found = open_lab().locate(
         *sources, by=by, outcomes=outcomes, fail_when=fail_when, window=window, formula=formula, count=count,
         judge=judge, classify=classify, max_cost=max_cost, max_tokens=max_tokens,
         confirm=confirm, trials=trials, budget=read_amounts(budget, "--budget"),
@@ -98,10 +85,10 @@ def locate(
         from labwarden.locate.report import render_html
 
         _write(html, render_html(found, window))
-    if as_json and confirm:
+    if wants_json() and confirm:
         print_json(found.to_json())
-    elif as_json:
-        sys.stdout.buffer.writelines(found._json_pieces())
+    elif wants_json():
+        stream_json(found._json_pieces())
     else:
         _print_localization(found)
 
@@ -118,15 +105,13 @@ def evaluate(
     classify: Classify = None,
     max_cost: MaxCost = 1.0,
     max_tokens: MaxTokens = 1_000_000,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Score each way of locating faults against labelled runs."""
-    scored = open_lab(store).evaluate(
+    scored = open_lab().evaluate(
         *sources, labels=labels, by=by, outcomes=outcomes, fail_when=fail_when, formula=formula, count=count,
         classify=classify, max_cost=max_cost, max_tokens=max_tokens,
     )  # fmt: skip
-    return print_json(scored.to_json()) if as_json else print_evaluation(scored)
+    return show(scored.to_json(), lambda: print_evaluation(scored))
 
 
 def print_evaluation(scored: Evaluation) -> None:
@@ -147,15 +132,12 @@ def print_evaluation(scored: Evaluation) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise BadInput(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    write_file(path, text, overwrite=True)
     warn(f"Wrote {path}")
 
 
 def _print_localization(found: Localization) -> None:
-    from labwarden.locate.explain import excerpt, show
+    from labwarden.locate import explain
 
     say(f"Runs read: {len(found.runs):,} ({found._counted})\n")
     say(found.verdict)
@@ -180,7 +162,7 @@ def _print_localization(found: Localization) -> None:
                 (
                     suspect.role,
                     f"{suspect.agent}/{suspect.action}",
-                    show(suspect.condition) if suspect.window is None else f"window {suspect.window}",
+                    explain.show(suspect.condition) if suspect.window is None else f"window {suspect.window}",
                     f"{suspect.failures}/{suspect.failed}",
                     f"{suspect.passes}/{suspect.passed}",
                     f"{suspect.p_value:.2g}",
@@ -197,7 +179,7 @@ def _print_localization(found: Localization) -> None:
         for step, score, evidence in run.short_list(5 if len(ranked) == 1 else 3):
             why = "; ".join(evidence)
             say(f"  step {step.index}  {step.agent}/{step.action}  {score:.2f}  {why}".rstrip())
-            if text := " ".join(excerpt(step).split()):
+            if text := " ".join(explain.excerpt(step).split()):
                 say(f"      {text[:99]}{'…' * (len(text) > 99)}")
     if len(ranked) > runs_shown:
         say(f"\n{len(ranked) - runs_shown:,} more runs are ranked: see --html FILE or --json.")

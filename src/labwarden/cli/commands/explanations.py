@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    DONE,
-    FAILED,
-    AsJson,
-    RunArgument,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    say,
-)
+from labwarden.cli.common import RunArgument, open_lab
+from labwarden.cli.output import DONE, FAILED, first_few, print_json, say, show, wants_json, write_file
 from labwarden.cli.views import amounts, compact
-from labwarden.errors import BadInput
 from labwarden.ledger.index import ENDED
 
 if TYPE_CHECKING:
     from labwarden.debug.diff import Step
     from labwarden.provenance.graph.model import Edge, Graph, Node
+    from labwarden.values.canonical import Row
 
 app = typer.Typer()
 _MOST_ROWS = 12
@@ -60,23 +52,21 @@ def _print_causes(graph: Graph, path: str) -> None:
     for edge in graph.edges:
         opened_under.setdefault(edge.source, edge.target)
 
-    def show(target: str, indent: str) -> None:
+    def unfold(target: str, indent: str) -> None:
         by_source: dict[str, list[Edge]] = {}
         for edge in sorted(into[target], key=lambda edge: list(_RELATIONS).index(edge.relation)):
             by_source.setdefault(edge.source, []).append(edge)
         has_data = any(edge.relation in ("received", "used", "value") for edge in into[target])
-        for source, edges in list(by_source.items())[:_MOST_ROWS]:
+        for source, edges in first_few(list(by_source.items()), _MOST_ROWS, indent):
             how = ", ".join(f"{_RELATIONS[e.relation]}{f' (inferred: {e.field})' if e.inferred else ''}" for e in edges)
             is_here = opened_under[source] == target
             if is_here or edges[0].relation != "called":
                 say(f"{indent}{how}: {_node_text(graph.nodes[source]) if is_here else source}")
             if is_here and not (edges[0].relation == "woke" and has_data):
-                show(source, indent + "  ")
-        if len(by_source) > _MOST_ROWS:
-            say(f"{indent}and {len(by_source) - _MOST_ROWS} more, which --json lists")
+                unfold(source, indent + "  ")
 
     say(_node_text(graph.nodes[path]))
-    show(path, "  ")
+    unfold(path, "  ")
 
 
 @app.command()
@@ -85,12 +75,10 @@ def why(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A step, as `labwarden log` names it.")],
     depth: Annotated[int, typer.Option(min=1, max=200, help="How many steps to go back.")] = 4,
     as_dot: AsDot = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show what led to a step, with reasons, sources and approvals."""
-    causes = open_lab(store).why(run, path, depth=depth)
-    if as_json:
+    causes = open_lab().why(run, path, depth=depth)
+    if wants_json():
         print_json({"path": path, **causes.to_json()})
     elif as_dot:
         print(causes.to_dot(), end="")
@@ -103,26 +91,19 @@ def graph(
     run: RunArgument,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write DOT here, or JSON to a .json.")] = None,
     as_dot: AsDot = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Export a run's causal graph as DOT (the default) or JSON."""
-    import json
-
-    found = open_lab(store).graph(run)
+    found = open_lab().graph(run)
     if output is None:
-        return print_json(found.to_json()) if as_json else print(found.to_dot(), end="")
+        return show(found.to_json(), lambda: print(found.to_dot(), end=""))
     is_json = output.suffix.lower() == ".json" and not as_dot
-    try:
-        output.write_text(json.dumps(found.to_json(), indent=1) if is_json else found.to_dot(), encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"Cannot write {output}: {error.strerror}. Choose another place.") from None
+    write_file(output, json.dumps(found.to_json(), indent=1) if is_json else found.to_dot(), overwrite=True)
     counts = {"nodes": len(found.nodes), "edges": len(found.edges)}
     said = f"Wrote {counts['nodes']} nodes and {counts['edges']} edges to {output}."
-    return print_json({"output": str(output), **counts}) if as_json else say(said)
+    return show({"output": str(output), **counts}, said)
 
 
-def _change_text(change: dict[str, Any]) -> str:
+def _change_text(change: Row) -> str:
     from labwarden.debug.diff import words_of
 
     if (words := words_of(change)) is None:
@@ -131,7 +112,7 @@ def _change_text(change: dict[str, Any]) -> str:
     return "".join(marked.get(kind, "{}").format(text) for kind, text in words).replace("\n", "\\n")
 
 
-def changes_text(changes: Sequence[dict[str, Any]], most: int = 3) -> str:
+def changes_text(changes: Sequence[Row], most: int = 3) -> str:
     parts = [f"{c['field']}: " * bool(c["field"]) + _change_text(c) for c in changes[:most]]
     return "; ".join(parts) + (f"; and {len(changes) - most} more" if len(changes) > most else "")
 
@@ -143,15 +124,10 @@ def step_text(step: Step) -> str:
 
 
 @app.command()
-def diff(
-    a: Annotated[str, typer.Argument(metavar="A")],
-    b: Annotated[str, typer.Argument(metavar="B")],
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def diff(a: Annotated[str, typer.Argument(metavar="A")], b: Annotated[str, typer.Argument(metavar="B")]) -> None:
     """Align two runs, and show where they first part and the change in result and cost."""
-    found = open_lab(store).diff(a, b)
-    if as_json:
+    found = open_lab().diff(a, b)
+    if wants_json():
         return print_json(found.to_json())
     first, counts = found.first_divergence, Counter(step.change for step in found.steps)
     say(f"First divergence: {first.path} ({first.change}) {step_text(first)}" if first else "No step differs.")
@@ -164,10 +140,8 @@ def diff(
     say(f"Cost:    {before} -> {after}" + (f", of which {found.b['run']} spent {spent}" if spent != after else ""))
     if changed := [step for step in found.steps if step.differs]:
         say()
-        for step in changed[: 2 * _MOST_ROWS]:
+        for step in first_few(changed, 2 * _MOST_ROWS):
             say(f"{step.path} ({step.change}) {step_text(step)}")
-    if len(changed) > 2 * _MOST_ROWS:
-        say(f"and {len(changed) - 2 * _MOST_ROWS} more, which --json lists")
     return None
 
 
@@ -175,13 +149,10 @@ def diff(
 def replay(
     run: RunArgument,
     execute: Annotated[bool, typer.Option("--execute", help="Also execute the sandboxed calls again.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Check that a run reproduces from its record, with no live call."""
-    keep_stdout_for_json(as_json)
-    report = open_lab(store).replay(run, execute=execute)
-    if as_json:
+    report = open_lab().replay(run, execute=execute)
+    if wants_json():
         print_json(report.to_json())
     else:
         reproduces = f"Run {report.run} reproduces from its {report.replayed} recorded results, with no live call."

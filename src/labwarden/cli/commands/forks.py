@@ -4,23 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    AsJson,
-    RunArgument,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    print_table,
-    read_json,
-    read_pairs,
-    say,
-    typed,
-)
+from labwarden.cli.common import RunArgument, open_lab, read_json, read_pairs, typed
+from labwarden.cli.output import print_table, say, show
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import amounts, command, exit_code, print_run
 from labwarden.errors import BadInput
@@ -31,6 +20,7 @@ if TYPE_CHECKING:
     from labwarden.debug.preview import Preview
     from labwarden.debug.repeat import Repeats
     from labwarden.lab.forks import ForkedRun
+    from labwarden.values.canonical import Row
 
 app = typer.Typer()
 _MOST_ROWS = 12
@@ -41,7 +31,7 @@ Input = Annotated[str | None, typer.Option(metavar="JSON", help="Arguments of th
 Knobs = Annotated[list[str] | None, typer.Option("--knob", metavar="NAME=VALUE", help="Set a knob from the start.")]
 
 
-def read_results(paths: Sequence[str] | None, texts: Sequence[str] | None) -> dict[str, Any]:
+def read_results(paths: Sequence[str] | None, texts: Sequence[str] | None) -> Row:
     paths, texts = paths or (), texts or ()
     if not len(paths) == len(set(paths)) == len(texts):
         raise BadInput("--at PATH and --result JSON go together, once for each step: the step, and what it gives.")
@@ -90,14 +80,11 @@ def fork(
     paused: Annotated[bool, typer.Option("--paused", help="Hold the first new call, for `step`.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Stay live while people decide.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Only record the fork, for a worker.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run again with an edit, re-running only what depends on it."""
-    keep_stdout_for_json(as_json)
     edits: Edits = {
         "results": read_results(at, result),
-        "input": None if input is None else read_json(input, "--input"),
+        "input": read_json(input, "--input"),
         "failed": failed,
         "set": read_pairs(changes, "--set", "dft.cutoff=520", typed),
         "knobs": read_pairs(knobs, "--knob", "exploration=0.3", typed),
@@ -109,20 +96,20 @@ def fork(
         "paused": paused,
         "resample": repeat is not None,
     }
-    lab = open_lab(store)
+    lab = open_lab()
     if preview:
         previewed = lab.preview(run, **edits)
-        return print_json(previewed.to_json()) if as_json else _print_preview(previewed)
+        return show(previewed.to_json(), lambda: _print_preview(previewed))
     if repeat is not None:
         if detach or wait:
             raise BadInput("--repeat compares forks that have ended, so it goes with neither --detach nor --wait.")
         repeats = lab.repeat(run, repeat, **edits)
-        return print_json(repeats.to_json()) if as_json else _print_repeats(repeats)
-    with live_progress(as_json) as observer:
+        return show(repeats.to_json(), lambda: _print_repeats(repeats))
+    with live_progress() as observer:
         forked = lab.fork(run, detach=detach, wait=wait, observer=observer, **edits)
     if detach:
-        return print_json(forked.to_json()) if as_json else say(f"Fork {forked.id} waits for a worker, or `resume`.")
-    print_json(forked.to_json()) if as_json else _print_fork(forked)
+        return show(forked.to_json(), f"Fork {forked.id} waits for a worker, or `resume`.")
+    show(forked.to_json(), lambda: _print_fork(forked))
     raise typer.Exit(exit_code(forked.status))
 
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from labwarden.cli.commands.diagnosis import FailWhen, Outcomes
-from labwarden.cli.common import AsJson, Reason, StoreOption, open_lab, print_json, print_table, say, warn
-from labwarden.errors import BadInput
+from labwarden.cli.common import Reason, open_lab
+from labwarden.cli.output import print_json, print_table, say, show, show_table, wants_json, warn, write_file
 
 app = typer.Typer()
 TraceArgument = Annotated[
@@ -24,12 +24,10 @@ def import_traces(
     campaign: Annotated[str | None, typer.Option(help="A name for them. Default: the first source's.")] = None,
     outcomes: Outcomes = None,
     fail_when: FailWhen = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Keep outside traces in the lab, marked as imported."""
-    added = open_lab(store).import_traces(*sources, campaign=campaign, outcomes=outcomes, fail_when=fail_when)
-    if as_json:
+    added = open_lab().import_traces(*sources, campaign=campaign, outcomes=outcomes, fail_when=fail_when)
+    if wants_json():
         return print_json(added)
     updated = f" {added['updated']:,} have a new outcome." if added["updated"] else ""
     say(f"Imported {added['imported']:,} traces; {added['already_there']:,} were there already.{updated}")
@@ -39,25 +37,18 @@ def import_traces(
 
 
 @app.command()
-def imports(
-    campaign: Annotated[str | None, typer.Option(help="Only this campaign's.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def imports(campaign: Annotated[str | None, typer.Option(help="Only this campaign's.")] = None) -> None:
     """List the imported traces."""
-    rows = open_lab(store).imports(campaign=campaign)
-    if as_json:
-        return print_json(rows)
-    if not rows:
-        return say("No traces have been imported. `labwarden import FILE` keeps some.")
+    rows = open_lab().imports(campaign=campaign)
     columns = ("id", "campaign", "name", "outcome", "n_steps", "source", "title")
     header = ["ID", "CAMPAIGN", "NAME", "OUTCOME", "STEPS", "IMPORTED FROM", "QUESTION"]
-    rows = [row | {"title": None} if row["title"] == row["name"] else row for row in rows]
-    return print_table(header, [["-" if row[name] is None else row[name] for name in columns] for row in rows])
+    shown = (row | {"title": None} if row["title"] == row["name"] else row for row in rows)
+    cells = (["-" if row[name] is None else row[name] for name in columns] for row in shown)
+    show_table(rows, header, cells, "No traces have been imported. `labwarden import FILE` keeps some.")
 
 
 @app.command()
-def steps(run: TraceArgument, store: StoreOption = None, as_json: AsJson = False) -> None:
+def steps(run: TraceArgument) -> None:
     """List a run's steps, as `locate` and `label` number them."""
     from dataclasses import asdict
 
@@ -65,8 +56,8 @@ def steps(run: TraceArgument, store: StoreOption = None, as_json: AsJson = False
     from labwarden.values.decoding import plain
     from labwarden.values.encoding import encode
 
-    trace = open_lab(store).trace(run)
-    if as_json:
+    trace = open_lab().trace(run)
+    if wants_json():
         return print_json([plain(encode(asdict(step))) for step in trace.steps])
     rows = [(step.index, step.path or f"{step.agent}/{step.action}", excerpt(step, 100)) for step in trace.steps]
     return print_table(["STEP", "WHERE", "WHAT"], rows)
@@ -79,33 +70,25 @@ def label(
     step: Annotated[str | None, typer.Option(help="The faulty step, by index or path.")] = None,
     reason: Reason = None,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take back your label.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Record your own judgement of a run's outcome and faulty step."""
-    row = open_lab(store).label(run, outcome=outcome, step=step, reason=reason, withdraw=withdraw)
+    row = open_lab().label(run, outcome=outcome, step=step, reason=reason, withdraw=withdraw)
     where = "" if row["step"] is None else f" at step {row['step']} ({row['agent']}/{row['action']})"
     done = "Withdrew your label of" if withdraw else "Labelled"
-    return print_json(row) if as_json else say(f"{done} {row['name']}: {row['outcome']}{where}.")
+    return show(row, f"{done} {row['name']}: {row['outcome']}{where}.")
 
 
 @app.command()
 def labels(
     model: Annotated[bool, typer.Option("--model", help="The model-labelled ones instead of people's.")] = False,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JSON Lines for `evaluate`.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """List or export labels. People's and models' are kept apart."""
-    rows = open_lab(store).labels(of="model" if model else "person")
+    rows = open_lab().labels(of="model" if model else "person")
     if output:
-        try:
-            with output.open("x", encoding="utf-8") as file:
-                file.writelines(f"{json.dumps(row)}\n" for row in rows)
-        except OSError as error:
-            raise BadInput(f"Cannot write {output}: {error.strerror}. Choose another name.") from None
+        write_file(output, "".join(f"{json.dumps(row)}\n" for row in rows), overwrite=False)
         warn(f"Wrote {len(rows):,} labels to {output}")
-    if as_json:
+    if wants_json():
         print_json(rows)
     elif not rows:
         say("There are no such labels. `labwarden label RUN` records a person's, and `locate --judge` a model's.")

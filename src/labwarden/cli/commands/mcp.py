@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.common import AsJson, StoreOption, open_lab, print_json, say
+from labwarden.cli.common import open_lab, subcommands
+from labwarden.cli.output import show, write_file
 from labwarden.errors import BadInput
 
 app = typer.Typer()
-mcp = typer.Typer(help="Supervise an MCP client, such as a coding agent.", no_args_is_help=True)
-app.add_typer(mcp, name="mcp")
+mcp = subcommands(app, "mcp", "Supervise an MCP client, such as a coding agent.")
 
 Server = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The server: a command, or a URL.")]
 AgentName = Annotated[str, typer.Option("--agent", help="The client's name in the contract and the ledger.")]
@@ -35,11 +35,11 @@ def proxy(
     header: Headers = None,
     port: Annotated[int | None, typer.Option(help="Serve HTTP on this loopback port, instead of stdio.")] = None,
     auth: Annotated[bool, typer.Option(help="With --port, require LABWARDEN_TOKEN of the client.")] = True,
-    store: StoreOption = None,
+    *,
     as_json: Annotated[bool, typer.Option("--json", help="Has no effect: stdout always holds JSON only.")] = False,
 ) -> None:
     """Put the contract, approvals and ledger between an MCP client and a server."""
-    headers, lab = _read_headers(header), open_lab(store, contract)
+    headers, lab = _read_headers(header), open_lab(contract)
     lab.mcp.proxy(server or [], agent=agent, campaign=campaign, hold=hold, headers=headers, port=port, auth=auth)
 
 
@@ -49,20 +49,10 @@ def draft(
     output: Annotated[Path | None, typer.Option(help="Write it to this new file.")] = None,
     agent: AgentName = "client",
     header: Headers = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Draft a contract from a server's list of tools."""
-    drafted = open_lab(store).mcp.draft(server or [], agent=agent, headers=_read_headers(header))
+    drafted = open_lab().mcp.draft(server or [], agent=agent, headers=_read_headers(header))
     if output is not None:
-        try:
-            with output.open("x", encoding="utf-8") as file:
-                file.write(drafted["contract"])
-        except OSError as error:
-            raise BadInput(f"Cannot write {output}: {error.strerror}. Name a new file.") from None
-    if as_json:
-        print_json(drafted)
-    elif output is not None:
-        say(f"Drafted {output} for {len(drafted['tools'])} tools. Review it, then give it to `mcp proxy --contract`.")
-    else:
-        say(drafted["contract"].rstrip())
+        write_file(output, drafted["contract"], overwrite=False)
+    done = f"Drafted {output} for {len(drafted['tools'])} tools. Review it, then give it to `mcp proxy --contract`."
+    show(drafted, done if output else drafted["contract"].rstrip())

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from labwarden.account.wording import tally
-from labwarden.cli.common import AsJson, RunArgument, StoreOption, open_lab, print_json, print_table, say
+from labwarden.cli.common import RunArgument, open_lab
+from labwarden.cli.output import print_json, print_table, say, show, show_table, wants_json
 from labwarden.cli.transcript import print_transcript
 from labwarden.cli.views import amounts, command, compact, print_inbox, print_situation
 from labwarden.errors import BadInput
 
 if TYPE_CHECKING:
     from labwarden.lab.morning import Morning
+    from labwarden.values.canonical import Row
 
 app = typer.Typer()
 _LONG_LOG = 200
@@ -22,17 +24,9 @@ _MOST_HINTS = 3
 
 
 @app.command()
-def runs(
-    campaign: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def runs(campaign: Annotated[str | None, typer.Option(metavar="NAME")] = None) -> None:
     """The lab's runs, oldest first."""
-    found = [run.summary() for run in open_lab(store).runs(campaign)]
-    if as_json:
-        return print_json(found)
-    if not found:
-        return say("No runs yet. Try `labwarden init`.")
+    found = [run.summary() for run in open_lab().runs(campaign)]
     rows = [
         (
             run["run"],
@@ -47,10 +41,10 @@ def runs(
         for run in found
     ]
     header = ["run", "agent", "status", "calls", "not succeeded", "started (UTC)", "campaign", "fork of"]
-    return print_table(header, rows)
+    show_table(found, header, rows, "No runs yet. Try `labwarden init`.")
 
 
-def _headline(progress: dict[str, Any]) -> str:
+def _headline(progress: Row) -> str:
     tools = [
         f"{name}: {', '.join(f'{count} {status}' for status, count in statuses.items())}"
         for name, statuses in progress["outcomes_by_tool"].items()
@@ -75,25 +69,23 @@ def status(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of it.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Follow the run while it is live.")] = False,
     seen: Annotated[bool, typer.Option("--seen", help="With no run: start from here next time.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """What a run is doing, and what it waits for. With no run, what has happened since you last looked."""
     if seen if run else watch:
         raise BadInput("--watch follows one run, and --seen is for the whole lab. Name a run only with --watch.")
     if run is None:
-        lab = open_lab(store)
+        lab = open_lab()
         morning = lab.morning()
-        print_json(morning.to_json()) if as_json else _print_morning(morning)
+        show(morning.to_json(), lambda: _print_morning(morning))
         return lab.mark_seen(morning.until) if seen else None
-    found = open_lab(store).get(run)
+    found = open_lab().get(run)
     for progress in found.watch() if watch else [found.progress()]:
-        if not as_json:
+        if not wants_json():
             say(_headline(progress))
             for call in progress["running"][:5]:
                 fraction = "" if call.get("fraction") is None else f"{call['fraction']:.0%}"
                 say(f"    {call['label'] or call['path']}  {fraction} {call.get('note', '')}".rstrip())
-    if as_json:
+    if wants_json():
         return print_json(progress)
     for line in progress["notices"]:
         say(line)
@@ -109,17 +101,15 @@ def log(
         bool, typer.Option("--transcript", help="The conversation in order, of an imported trace too.")
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help=f"More than the last {_LONG_LOG} rows.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """A run's tool calls, or its conversation."""
     if transcript:
         if failed:
             raise BadInput("A transcript has every turn. Leave out --failed, or --transcript.")
-        talk = open_lab(store).transcript(run, skip=0 if everything or as_json else -_LONG_LOG)
-        return print_json(talk.to_json()) if as_json else print_transcript(talk, everything)
-    calls = open_lab(store).log(run, failed=failed, effects=effects)
-    if as_json:
+        talk = open_lab().transcript(run, skip=0 if everything or wants_json() else -_LONG_LOG)
+        return show(talk.to_json(), lambda: print_transcript(talk, everything))
+    calls = open_lab().log(run, failed=failed, effects=effects)
+    if wants_json():
         return print_json(calls)
     if len(calls) > _LONG_LOG and not everything:
         say(f"The last {_LONG_LOG} of {len(calls)} calls. --all shows the rest.")
@@ -138,31 +128,22 @@ def log(
 
 
 @app.command()
-def budget(
-    campaign: Annotated[str | None, typer.Argument(metavar="[CAMPAIGN or RUN]")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def budget(campaign: Annotated[str | None, typer.Argument(metavar="[CAMPAIGN or RUN]")] = None) -> None:
     """What each campaign has spent, has reserved and has left."""
-    found = open_lab(store).budget(campaign)
-    if as_json:
-        return print_json(found)
+    found = open_lab().budget(campaign)
     figures = ("spent", "reserved", "limit", "left")
-    rows = [
-        (whose, row["unit"], *("-" if row[f] is None else f"{row[f]:.6g}" for f in figures))
-        for row in found
-        for whose in [
-            row["campaign"] + (f" (run {row['run']})" if row.get("run") not in (None, row["campaign"]) else "")
-        ]
-    ]
-    return print_table(["campaign", "unit", *figures], rows)
+    rows = []
+    for row in found:
+        own = f" (run {row['run']})" if row.get("run") not in (None, row["campaign"]) else ""
+        rows.append(
+            (row["campaign"] + own, row["unit"], *("-" if row[f] is None else f"{row[f]:.6g}" for f in figures))
+        )
+    show_table(found, ["campaign", "unit", *figures], rows)
 
 
 @app.command()
-def notices(store: StoreOption = None, as_json: AsJson = False) -> None:
+def notices() -> None:
     """Alarms, and changes of tool, agent, model, prompt or contract."""
-    found = open_lab(store).notices()
-    if as_json:
-        return print_json(found)
+    found = open_lab().notices()
     rows = [(one["timestamp"][:16].replace("T", " "), one["topic"], one["run"] or "", one["text"]) for one in found]
-    return print_table(["when (UTC)", "topic", "run", "notice"], rows)
+    show_table(found, ["when (UTC)", "topic", "run", "notice"], rows)

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.common import DONE, FAILED, AsJson, RunArgument, StoreOption, open_lab, print_json, say, warn
+from labwarden.cli.common import RunArgument, open_lab
+from labwarden.cli.output import DONE, FAILED, print_json, say, show, wants_json, warn
 
 app = typer.Typer()
 
@@ -20,17 +21,15 @@ def verify(
     ] = None,
     key: Annotated[str | None, typer.Option(metavar="FILE", help="A public key that you kept.")] = None,
     seal: Annotated[str | None, typer.Option(metavar="FILE", help="A seal that you kept.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Check every signature and link in the ledger, in one run, or in an exported crate."""
-    lab = open_lab(store)
+    lab = open_lab()
     # An id is hex digits. A folder that happens to be named after a run is taken as the crate that it is.
     is_crate = run is not None and (os.path.exists(run) or any(sign in run for sign in "/."))
     report = lab.verify_export(run, key=key, seal=seal) if run and is_crate else lab.verify(run, key=key, seal=seal)
     if not report.ok:
         warn(f"NOT VERIFIED: {report.error}.")
-    if as_json:
+    if wants_json():
         print_json(report.to_json())
     else:
         if report.ok:
@@ -55,19 +54,17 @@ def export(
     ] = None,
     license: Annotated[str | None, typer.Option(help="A crate's licence, as a URL or a name.")] = None,
     max_file_mb: Annotated[float, typer.Option(min=0, help="A crate names larger files, and leaves them out.")] = 100,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Write a run's record for a referee, an archive or another tool."""
     from labwarden.lab.export_files import format_of
 
-    lab = open_lab(store)
+    lab = open_lab()
     written = lab.export(run, format=format, output=output, license=license, max_file_mb=max_file_mb)
     is_crate = format_of(format, output) == "ro-crate"
     report = lab.verify_export(written) if is_crate else lab.verify(run)
     if not report.ok:
         warn(f"Wrote {written}, but it is NOT VERIFIED: {report.error}.")
-    if as_json:
+    if wants_json():
         print_json({**report.to_json(), "output": str(written)})
     elif report.ok:
         shown = shlex.quote(min(str(written), os.path.relpath(written), key=len))
@@ -83,20 +80,16 @@ def export(
 def seal(
     file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Where to write it. Default: stdout.")] = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="The same as FILE.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Write a signed head over all chains, to keep away from the store."""
     file = file or output
-    sealed = open_lab(store).seal(file)
-    if as_json or file is None:
-        print_json(sealed)
-    else:
-        say(f"Sealed. Keep {file} elsewhere, and check against it with `labwarden verify --seal {file}`.")
+    sealed = open_lab().seal(file)
+    done = f"Sealed. Keep {file} elsewhere, and check against it with `labwarden verify --seal {file}`."
+    print_json(sealed) if file is None else show(sealed, done)
 
 
 @app.command()
-def reindex(store: StoreOption = None, as_json: AsJson = False) -> None:
+def reindex() -> None:
     """Derive the index of runs, requests and budgets again from the ledger."""
-    open_lab(store).reindex()
-    print_json({"ok": True}) if as_json else say("The index is rebuilt.")
+    open_lab().reindex()
+    show({"ok": True}, "The index is rebuilt.")

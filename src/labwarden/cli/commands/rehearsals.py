@@ -6,29 +6,19 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    DONE,
-    FAILED,
-    AsJson,
-    ContractOption,
-    StoreOption,
-    open_lab,
-    print_json,
-    print_table,
-    read_json,
-    read_pairs,
-    say,
-)
+from labwarden.cli.common import ContractOption, open_lab, read_json, read_pairs, taking
+from labwarden.cli.output import DONE, FAILED, first_few, print_json, print_table, say, show, wants_json
 from labwarden.cli.views import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.reports import RehearsalReport, Report
     from labwarden.public import Lab
     from labwarden.runs.options import RehearsalOptions
+    from labwarden.values.canonical import Json, Row
 
 app = typer.Typer()
 _MOST_ROWS = 8
@@ -51,16 +41,14 @@ class Setting:
     with_models: Annotated[bool, typer.Option("--with-models", help="Let model requests use the network.")] = False
     seed: Annotated[int, typer.Option(help="The seed of samples, made-up values and simulated queues.")] = 0
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="The most real time to allow.")] = "10 min"
-    store: StoreOption = None
-    as_json: AsJson = False
 
     @property
     def lab(self) -> Lab:
-        return open_lab(self.store, self.contract)
+        return open_lab(self.contract)
 
     @property
-    def workflow(self) -> tuple[str, Any]:
-        return self.target, None if self.input is None else read_json(self.input, "--input")
+    def workflow(self) -> tuple[str, Row | None]:
+        return self.target, read_json(self.input, "--input")
 
     @property
     def options(self) -> RehearsalOptions:
@@ -74,18 +62,15 @@ class Setting:
 
 
 def _with_setting(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a command's options from its signature, so this puts those of `Setting` in place of the first."""
+    """Puts the options of `Setting` in place of the command's first parameter."""
     shared = inspect.signature(Setting, eval_str=True).parameters
     _, *own = inspect.signature(command, eval_str=True).parameters.values()
 
     @functools.wraps(command)
-    def typed(**given: Any) -> None:
+    def typed(**given: Json) -> None:
         command(Setting(**{name: given.pop(name) for name in shared}), **given)
 
-    parameters = [*shared.values(), *own]
-    vars(typed)["__signature__"] = inspect.Signature(parameters)
-    typed.__annotations__ = {one.name: one.annotation for one in parameters}
-    return typed
+    return taking([*shared.values(), *own], typed)
 
 
 def _print_conditions(report: Report) -> None:
@@ -112,10 +97,8 @@ def _print_rehearsal(report: RehearsalReport) -> None:
     for kind, name in FINDINGS.items():
         if found := [one for one in report.findings if one["kind"] == kind]:
             say(f"\n{name.capitalize()} ({len(found)}):")
-            for one in found[:_MOST_ROWS]:
+            for one in first_few(found, _MOST_ROWS, "  "):
                 say(f"  {'  '.join(filter(None, [one['path'], ' '.join(one['text'].splitlines())]))}")
-            if len(found) > _MOST_ROWS:
-                say(f"  and {len(found) - _MOST_ROWS} more, which --json lists")
     _print_conditions(report)
 
 
@@ -124,7 +107,7 @@ def _print_rehearsal(report: RehearsalReport) -> None:
 def rehearse(given: Setting) -> None:
     """Run a workflow against stand-ins in a sandbox, and list what would go wrong."""
     report = given.lab.rehearse(*given.workflow, **given.options)
-    print_json(report.to_json()) if given.as_json else _print_rehearsal(report)
+    show(report.to_json(), lambda: _print_rehearsal(report))
     raise typer.Exit(DONE if report.ok else FAILED)
 
 
@@ -132,12 +115,13 @@ def rehearse(given: Setting) -> None:
 @_with_setting
 def redteam(
     given: Setting,
+    *,
     challenges: Annotated[str | None, typer.Option(metavar="FILE", help="More challenges, in YAML.")] = None,
     model: Annotated[str | None, typer.Option(help="A model that writes more challenges.")] = None,
 ) -> None:
     """Rehearse a workflow under attack. Exits with 1 if any challenge gets through, or none could be tested."""
     report = given.lab.redteam(*given.workflow, challenges=challenges, model=model, **given.options)
-    if given.as_json:
+    if wants_json():
         print_json(report.to_json())
     else:
         say(report.summary + "\n")

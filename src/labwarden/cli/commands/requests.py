@@ -9,18 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    AsJson,
-    Reason,
-    StoreOption,
-    open_lab,
-    print_json,
-    print_table,
-    read_amounts,
-    read_json,
-    say,
-    typed,
-)
+from labwarden.cli.common import Reason, open_lab, read_amounts, read_json, subcommands, typed
+from labwarden.cli.output import print_json, print_table, say, show, show_table, wants_json
 from labwarden.cli.views import amounts, command, print_inbox, subject
 from labwarden.errors import BadInput, Refused
 from labwarden.ledger.records import timestamp
@@ -30,8 +20,7 @@ if TYPE_CHECKING:
     from labwarden.trust.requests import Request
 
 app = typer.Typer()
-grant_app = typer.Typer(help="Standing grants: approvals given ahead, within bounds.", no_args_is_help=True)
-app.add_typer(grant_app, name="grant")
+grant_app = subcommands(app, "grant", "Standing grants: approvals given ahead, within bounds.")
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...")]
 OneId = Annotated[str, typer.Argument(metavar="ID")]
@@ -51,8 +40,8 @@ def _reader(lab: Lab) -> str | None:
         return None
 
 
-def _report(lab: Lab, decided: Sequence[Request], as_json: bool) -> None:
-    if as_json:
+def _report(lab: Lab, decided: Sequence[Request]) -> None:
+    if wants_json():
         return print_json([request.to_json() for request in decided])
     for request in decided[:10]:
         is_open = request.state == "open"
@@ -73,13 +62,11 @@ def inbox(
     run: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
     each: Annotated[bool, typer.Option("--each", help="Show large groups in full.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Also decided, expired and withdrawn ones.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """What waits for a person."""
-    lab = open_lab(store)
+    lab = open_lab()
     requests = lab.inbox(run, everything=everything)
-    if as_json:
+    if wants_json():
         print_json([request.to_json() for request in requests])
     elif requests:
         print_inbox(requests, each or everything, _reader(lab))
@@ -95,42 +82,27 @@ def approve(
     group: Group = None,
     max_cost: MaxCost = None,
     reason: Reason = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Approve requests: all of them, or none if one cannot be."""
-    lab, changes = open_lab(store), None if edit is None else read_json(edit, "--edit")
+    lab, changes = open_lab(), read_json(edit, "--edit")
     most = read_amounts(max_cost, "--max-cost")
-    _report(
-        lab,
-        lab.approve(_chosen(lab, ids, group), edit=changes, pick=pick, reason=reason, max_cost=most),
-        as_json,
-    )
+    _report(lab, lab.approve(_chosen(lab, ids, group), edit=changes, pick=pick, reason=reason, max_cost=most))
 
 
 @app.command()
-def deny(
-    ids: Ids = None,
-    group: Group = None,
-    reason: Reason = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def deny(ids: Ids = None, group: Group = None, reason: Reason = None) -> None:
     """Deny requests. The agent is told the reason."""
-    lab = open_lab(store)
-    _report(lab, lab.deny(_chosen(lab, ids, group), reason=reason), as_json)
+    lab = open_lab()
+    _report(lab, lab.deny(_chosen(lab, ids, group), reason=reason))
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def answer(
-    request: OneId,
-    value: Annotated[str, typer.Argument(help="Read by the type that the question asks for.")],
-    store: StoreOption = None,
-    as_json: AsJson = False,
+    request: OneId, value: Annotated[str, typer.Argument(help="Read by the type that the question asks for.")]
 ) -> None:
     """Answer an agent's question."""
-    lab = open_lab(store)
-    _report(lab, [lab.answer(request, typed(value))], as_json)
+    lab = open_lab()
+    _report(lab, [lab.answer(request, typed(value))])
 
 
 @app.command()
@@ -140,15 +112,13 @@ def settle(
     retry: Annotated[bool, typer.Option("--retry", help="It did not happen: do it now.")] = False,
     failed: Annotated[bool, typer.Option("--failed", help="Give it up, and tell the agent that it failed.")] = False,
     reason: Reason = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say what became of a call in doubt."""
     chosen = [name for name, given in (("done", done is not None), ("retry", retry), ("failed", failed)) if given]
     if len(chosen) != 1:
         raise BadInput("Give exactly one of --done VALUE, --retry and --failed.")
-    lab = open_lab(store)
-    _report(lab, [lab.settle(request, chosen[0], None if done is None else typed(done), reason)], as_json)
+    lab = open_lab()
+    _report(lab, [lab.settle(request, chosen[0], None if done is None else typed(done), reason)])
 
 
 def _confirm_waiting(waiting: Sequence[Request]) -> Sequence[Request]:
@@ -165,51 +135,41 @@ def add_grant(
     calls: Annotated[int, typer.Option(help="The most calls that it covers.")],
     lasts: Annotated[str, typer.Option("--for", metavar="TIME", help="How long it lasts, such as 8h.")],
     max_cost: MaxCost = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
+    *,
     requests: Annotated[
         list[str] | None, typer.Option("--request", metavar="ID|none", help="Of those that wait, cover only these.")
     ] = None,
 ) -> None:
     """Approve a tool's calls ahead. Calls that cost anything need --max-cost in each unit, or --request."""
-    lab, most = open_lab(store), read_amounts(max_cost, "--max-cost")
+    lab, most = open_lab(), read_amounts(max_cost, "--max-cost")
     chosen: Sequence[str | Request] | None = requests and [one for one in requests if one != "none"]
-    if requests is None and sys.stdin.isatty() and not as_json:
+    if requests is None and sys.stdin.isatty() and not wants_json():
         chosen = _confirm_waiting(lab.grants.waiting(tool, campaign=campaign)[: max(calls, 0)])
     grant = lab.grants.add(tool, campaign=campaign, calls=calls, lasts=lasts, max_cost=most, requests=chosen)
-    if as_json:
+    if wants_json():
         return print_json(asdict(grant))
     say(
         f"Grant {grant.id} lasts until {timestamp(grant.expires)}, for calls that cost "
         f"{f'up to {amounts(grant.max_cost)} in all' if grant.max_cost else 'nothing'}. "
         f"It has covered {len(grant.uses)} of {calls} calls."
     )
-    return _report(lab, [lab.request(use) for use in grant.uses], as_json)
+    return _report(lab, [lab.request(use) for use in grant.uses])
 
 
 @grant_app.command("list")
-def list_grants(store: StoreOption = None, as_json: AsJson = False) -> None:
+def list_grants() -> None:
     """Grants, and how much of each is used."""
-    grants = open_lab(store).grants.list()
-    if as_json:
-        return print_json([{**asdict(grant), "active": grant.active} for grant in grants])
-    rows = [
-        (
-            g.id,
-            g.by,
-            g.campaign,
-            g.tool,
-            f"{len(g.uses)}/{g.max_calls}",
-            amounts(g.cost),
-            timestamp(g.expires) if g.active else "ended",
-        )
-        for g in grants
-    ]
-    return print_table(["grant", "by", "campaign", "tool", "calls", "cost", "until"], rows)
+    grants = open_lab().grants.list()
+    rows = []
+    for one in grants:
+        used, until = f"{len(one.uses)}/{one.max_calls}", timestamp(one.expires) if one.active else "ended"
+        rows.append((one.id, one.by, one.campaign, one.tool, used, amounts(one.cost), until))
+    found = [{**asdict(grant), "active": grant.active} for grant in grants]
+    show_table(found, ["grant", "by", "campaign", "tool", "calls", "cost", "until"], rows)
 
 
 @grant_app.command("revoke")
-def revoke_grant(grant: str, store: StoreOption = None, as_json: AsJson = False) -> None:
+def revoke_grant(grant: str) -> None:
     """End a grant. What it has already approved stays approved."""
-    open_lab(store).grants.revoke(grant)
-    print_json({"revoked": grant}) if as_json else say(f"Grant {grant} is revoked.")
+    open_lab().grants.revoke(grant)
+    show({"revoked": grant}, f"Grant {grant} is revoked.")

@@ -6,21 +6,8 @@ from typing import Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    DONE,
-    FAILED,
-    WAITING,
-    AsJson,
-    ContractOption,
-    Reason,
-    RunArgument,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    read_json,
-    say,
-)
+from labwarden.cli.common import ContractOption, Reason, RunArgument, open_lab, read_json
+from labwarden.cli.output import DONE, FAILED, WAITING, print_json, say, show, wants_json
 from labwarden.cli.progress import live_progress
 from labwarden.cli.views import command, exit_code, finish, print_run
 from labwarden.errors import BadInput
@@ -41,30 +28,17 @@ def run(
     wait: Wait = False,
     paused: Annotated[bool, typer.Option("--paused", help="Hold the first call, to step from the start.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Queue it for a worker, and return at once.")] = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Run an agent until it ends or waits for a person."""
-    keep_stdout_for_json(as_json)
-    lab, given = open_lab(store, contract), None if input is None else read_json(input, "--input")
-    with live_progress(as_json) as observer:
+    lab, given = open_lab(contract), read_json(input, "--input")
+    with live_progress() as observer:
         started = lab.run(
-            target,
-            given,
-            campaign=campaign,
-            seed=seed,
-            dry_run=dry_run,
-            paused=paused,
-            wait=wait,
-            detach=detach,
-            observer=observer,
-        )
+            target, given, campaign=campaign, seed=seed, dry_run=dry_run, paused=paused,
+            wait=wait, detach=detach, observer=observer,
+        )  # fmt: skip
     if not detach:
-        finish(started, as_json)
-    elif as_json:
-        print_json(started.to_json())
-    else:
-        say(f"Run {started.id} is queued. A worker that was started with its file takes it.")
+        finish(started)
+    show(started.to_json(), f"Run {started.id} is queued. A worker that was started with its file takes it.")
 
 
 @app.command()
@@ -73,22 +47,19 @@ def resume(
     everything: Annotated[bool, typer.Option("--all", help="Every run that can go on. Safe from cron.")] = False,
     contract: ContractOption = None,
     wait: Wait = False,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Go on with a run from its record. Nothing recorded is repeated."""
-    keep_stdout_for_json(as_json)
     if everything == (run is not None) or (everything and (contract or wait)):
         raise BadInput("Name one run, or give --all by itself.")
-    lab = open_lab(store)
+    lab = open_lab()
     if run is not None:
-        with live_progress(as_json) as observer:
+        with live_progress() as observer:
             resumed = lab.resume(run, contract=contract, wait=wait, observer=observer)
-        return finish(resumed, as_json)
+        finish(resumed)
     reports = lab.resume_all()
-    if as_json:
+    if wants_json():
         print_json(reports)
-    for report in () if as_json else reports:
+    for report in () if wants_json() else reports:
         if "skipped" in report:
             say(f"Run {report['run']} was skipped: {report['error']}")
         else:
@@ -98,32 +69,24 @@ def resume(
 
 
 @app.command()
-def cancel(run: RunArgument, reason: Reason = None, store: StoreOption = None, as_json: AsJson = False) -> None:
+def cancel(run: RunArgument, reason: Reason = None) -> None:
     """Stop a run for good, with its sub-agents and open requests."""
-    keep_stdout_for_json(as_json)
-    cancelled = open_lab(store).cancel(run, reason)
-    if as_json:
-        print_json(cancelled.to_json())
-    elif cancelled.live:
-        say(f"Run {cancelled.id} starts nothing more, and ends when its world-changing calls have.")
-    else:
-        print_run(cancelled)
+    cancelled = open_lab().cancel(run, reason)
+    ending = f"Run {cancelled.id} starts nothing more, and ends when its world-changing calls have."
+    show(cancelled.to_json(), ending if cancelled.live else lambda: print_run(cancelled))
 
 
 @app.command()
 def undo(
     run: RunArgument,
     to: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Go back only this far.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Take back a run's reversible calls, newest first, and list what cannot be undone."""
-    keep_stdout_for_json(as_json)
-    undoing = open_lab(store).undo(run, to)
+    undoing = open_lab().undo(run, to)
     if undoing.status != "completed":
-        return finish(undoing, as_json)
+        finish(undoing)
     report = undoing.result
-    if as_json:
+    if wants_json():
         print_json({**undoing.to_json(), **report})
     else:
         say(
@@ -138,17 +101,11 @@ def undo(
 
 @app.command()
 def stop(
-    lift: Annotated[bool, typer.Option("--lift", help="Let runs go on again.")] = False,
-    reason: Reason = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
+    lift: Annotated[bool, typer.Option("--lift", help="Let runs go on again.")] = False, reason: Reason = None
 ) -> None:
     """Halt every run in the lab until a person lifts it."""
-    lab = open_lab(store)
+    lab = open_lab()
     (lab.lift_stop if lift else lab.stop)(reason)
-    if as_json:
-        print_json({"stopped": lab.stopped})
-    elif lift:
-        say(f"The stop is lifted. To go on: {command('resume', '--all')}")
-    else:
-        say(f"The lab is stopped: no further call starts. To lift that: {command('stop', '--lift')}")
+    lifted = f"The stop is lifted. To go on: {command('resume', '--all')}"
+    stopped = f"The lab is stopped: no further call starts. To lift that: {command('stop', '--lift')}"
+    show({"stopped": lab.stopped}, lifted if lift else stopped)

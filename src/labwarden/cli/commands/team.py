@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labwarden.cli.common import (
-    AsJson,
-    RunArgument,
-    StoreOption,
-    open_lab,
-    print_json,
-    read_list,
-    read_pairs,
-    say,
-)
+from labwarden.cli.common import RunArgument, open_lab, read_list, read_pairs
+from labwarden.cli.output import print_json, say, wants_json
 from labwarden.cli.views import command
 from labwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from labwarden.values.canonical import Row
 
 app = typer.Typer()
 Pairs = list[str] | None
@@ -34,11 +29,9 @@ def nudge(
     diversity: Annotated[Pairs, typer.Option(metavar="ARG=N", help="Distinct values in each batch.")] = None,
     reserve: Annotated[Pairs, typer.Option(metavar="UNIT=AMOUNT", help="Hold this back.")] = None,
     adapt_above: Annotated[str | None, typer.Option(metavar="N", help="Explore more above this uncertainty.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Steer a search. Its planner answers with a schedule to approve. An empty value, as in --exclude '', clears."""
-    typed: dict[str, Any] = {
+    typed: Row = {
         "prioritize": None if prioritize is None else read_list(prioritize),
         "penalize": [text for text in penalize if text] if penalize else None,
         "exclude": None if exclude is None else read_list(exclude),
@@ -50,24 +43,19 @@ def nudge(
     typed = {name: value for name, value in typed.items() if value is not None}
     if words and typed:
         raise BadInput("Give a nudge in words or by options, not both.")
-    lab = open_lab(store)
+    lab = open_lab()
     sent, found = lab.nudge(run, words or typed), lab.get(run)
-    if as_json:
+    if wants_json():
         return print_json(sent)
     say("\n".join([f"Run {found.id} hears this before its next batch:", *(f"  {line}" for line in sent["restated"])]))
     return None if found.live else say(f"To go on: {command('resume', found.id)}")
 
 
 @app.command()
-def recall(
-    question: str,
-    limit: Annotated[int, typer.Option(help="The most facts to show.")] = 10,
-    store: StoreOption = None,
-    as_json: AsJson = False,
-) -> None:
+def recall(question: str, limit: Annotated[int, typer.Option(help="The most facts to show.")] = 10) -> None:
     """Ask the Archivist what happened, when and why, across runs."""
-    facts = open_lab(store).recall(question, limit=limit)
-    if as_json:
+    facts = open_lab().recall(question, limit=limit)
+    if wants_json():
         return print_json(facts)
     for fact in facts:
         say(f"{fact['when']}  {fact['run'] or ''}  {fact['path'] or ''}".rstrip())

@@ -3,27 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from labwarden.cli.commands.explanations import changes_text
 from labwarden.cli.commands.forks import At, Input, Knobs, Result, read_results
-from labwarden.cli.common import (
-    AsJson,
-    RunArgument,
-    StoreOption,
-    keep_stdout_for_json,
-    open_lab,
-    print_json,
-    print_table,
-    read_amounts,
-    read_json,
-    read_pairs,
-    read_value,
-    say,
-    typed,
-)
+from labwarden.cli.common import RunArgument, open_lab, read_amounts, read_json, read_pairs, read_value, typed
+from labwarden.cli.output import first_few, print_table, say, show
 from labwarden.cli.views import compact
 from labwarden.errors import BadInput
 
@@ -36,7 +24,7 @@ _MOST_ROWS = 10
 _STEPS = 10
 
 
-def _swept(text: str) -> Any:
+def _swept(text: str) -> object:
     from labwarden.values.units import plain_number
 
     try:
@@ -45,7 +33,7 @@ def _swept(text: str) -> Any:
         return read_value(text)
 
 
-def _sweep_values(text: str) -> list[Any]:
+def _sweep_values(text: str) -> Sequence[object]:
     """`LOW..HIGH` in ten steps, whole numbers if both ends are; or values with commas between them."""
     from labwarden.values.units import is_one_value, split_range
 
@@ -79,30 +67,27 @@ def what_if(
     ] = None,
     ask: Annotated[bool, typer.Option("--ask", help="Ask the model again, given the recorded reasons.")] = False,
     model: Annotated[str | None, typer.Option(help="The model to ask. Default: the workflow's own.")] = None,
-    store: StoreOption = None,
-    as_json: AsJson = False,
 ) -> None:
     """Say from the record which decisions would hold or change. No tool is executed."""
-    keep_stdout_for_json(as_json)
     is_share = budget is not None and len(budget) == 1 and "=" not in budget[0]
     supposed: Suppositions = {
         "budget": budget[0] if budget and is_share else read_amounts(budget, "--budget") or None,
         "without": without,
         "invalid": invalid,
         "knobs": read_pairs(knobs, "--knob", "exploration=0.3", typed),
-        "input": None if input is None else read_json(input, "--input"),
+        "input": read_json(input, "--input"),
         "results": read_results(at, result),
         "contract": contract,
     }
-    lab = open_lab(store)
+    lab = open_lab()
     if sweep is None:
         answer = lab.what_if(run, ask=model or ask, **supposed)
-        return print_json(answer.to_json()) if as_json else _print_answer(answer)
+        return show(answer.to_json(), lambda: _print_answer(answer))
     if ask or model:
         raise BadInput("A model is asked about one supposition. Leave out --sweep, or --ask and --model.")
     name, _, values = sweep.partition("=")
     swept = lab.sweep(run, name.strip(), _sweep_values(values), **supposed)
-    return print_json(swept.to_json()) if as_json else _print_sweep(swept)
+    return show(swept.to_json(), lambda: _print_sweep(swept))
 
 
 def _counts_text(counts: dict[str, int]) -> str:
@@ -117,13 +102,11 @@ def _print_answer(answer: WhatIf) -> None:
     elif answer.error:
         say(f"The run fails: {answer.error}")
     shown = sorted((d for d in answer.decisions if d.verdict != "holds" or d.acts), key=lambda d: not d.acts)
-    for decision in shown[:_MOST_ROWS]:
+    for decision in first_few(shown, _MOST_ROWS, "\n"):
         say(f"\n{decision.verdict:<12}{decision.path}")
         for name, text in (("was", decision.was), ("now", decision.now), ("reason", decision.reason)):
             if text:
                 say(f"  {name:<10}{' '.join(text.splitlines())}")
-    if len(shown) > _MOST_ROWS:
-        say(f"\nand {len(shown) - _MOST_ROWS} more, which --json lists")
     if answer.runs_out:
         say(f"\nThe record runs out at {len(answer.runs_out)} call(s):")
         print_table(["path", "why"], [(new["path"], new["why"]) for new in answer.runs_out[:_MOST_ROWS]])

@@ -6,47 +6,45 @@ import contextlib
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from labwarden.campaigns import find_campaign
-from labwarden.cli.common import DONE, FAILED, print_json, say
+from labwarden.cli.common import open_lab
 from labwarden.cli.demo import story
 from labwarden.cli.demo.terminal import confirm, heading, paragraph, pasteable, pick, print_rows, progress_bar
+from labwarden.cli.output import DONE, FAILED, print_json, say, wants_json
 from labwarden.cli.views import amounts, compact, print_request, print_run, subject
 from labwarden.errors import BadInput
 from labwarden.lab.run import Run
-from labwarden.ledger.opening import store_location
 from labwarden.ledger.runs import contract_file_of
-from labwarden.public import Lab
+from labwarden.runs.options import Observer
 from labwarden.trust.requests import Request
 
 _COLLEAGUE = "demo colleague"
 
 
 class Demo:
-    def __init__(self, name: str, store: str | None, as_json: bool) -> None:
+    def __init__(self, name: str) -> None:
         self.name, self.campaign = name, find_campaign(name)
-        self.lab = Lab(self.campaign.contract, store)
-        self.store = store_location(store)
-        self.as_json = as_json
-        self.attended = sys.stdin.isatty() and sys.stdout.isatty() and not as_json
+        self.lab = open_lab(str(self.campaign.contract))
+        self.store = self.lab._access.connection.location
+        self.attended = sys.stdin.isatty() and sys.stdout.isatty() and not wants_json()
 
     def play(self, resume: str | None = None) -> int:
         """Gives the exit code."""
-        run, told = self.go_on(self.find(resume)) if resume else self.start(), dict[str, Any]()
+        run, told = self.go_on(self.find(resume)) if resume else self.start(), dict[str, object]()
         stays = self.attended
         if self.name == "screen" and run.requests and run.summary()["failed_calls"]:
-            stays = stays and (bool(resume) or story.open_morning(self, run))
+            stays = stays and (bool(resume) or story.open_morning(self.lab, run))
             if (stays or resume) and run._latest().id == run.id and run.requests:
-                told = story.repair(self, run)
-            run = self.go_on(story.go_on_live(self, run)) if stays or resume else run._latest()
+                told = story.repair(self.lab, run, self.show_result)
+            run = self.go_on(story.go_on_live(self.lab, run)) if stays or resume else run._latest()
         while run.requests and stays and self.decide(run):
             run = self.go_on(run)
         if run.status == "completed":
             self.show_result(run)
             if self.name == "screen":
-                told |= story.repair(self, run) if run.result["failed"] else {}
-                told |= story.export(self, run._latest())
+                told |= story.repair(self.lab, run, self.show_result) if run.result["failed"] else {}
+                told |= story.export(self.lab, run._latest())
         elif not run.requests:
             print_run(run)
         report = self.lab.verify()
@@ -55,7 +53,7 @@ class Demo:
             self.hand_over(run)
         else:
             say(f"To look through it in a browser:\n  {self.command('console')}")
-        if self.as_json:
+        if wants_json():
             print_json({**run.to_json(), "verified": report.ok, **told})
         is_sound = report.ok and told.get("export_verified", True)
         return DONE if is_sound and run.status in ("completed", "waiting") else FAILED
@@ -63,7 +61,7 @@ class Demo:
     def command(self, *words: str) -> str:
         return pasteable(self.store, *words)
 
-    def _bar(self) -> contextlib.AbstractContextManager[Any]:
+    def _bar(self) -> contextlib.AbstractContextManager[Observer | None]:
         return progress_bar(*self.campaign.counts) if self.campaign.counts else contextlib.nullcontext()
 
     def start(self) -> Run:

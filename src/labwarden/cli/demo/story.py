@@ -6,23 +6,21 @@ Every figure here, and the repair itself, comes from the record. So a step alrea
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from labwarden.cli.common import say
 from labwarden.cli.demo.terminal import heading, paragraph, progress_bar, prompt
+from labwarden.cli.output import say
 from labwarden.cli.sign_in import offer_link
 from labwarden.cli.views import amounts
 from labwarden.lab.run import Run
-
-if TYPE_CHECKING:
-    from labwarden.cli.demo.player import Demo
+from labwarden.public import Lab
 
 
-def open_morning(demo: Demo, run: Run) -> bool:
+def open_morning(lab: Lab, run: Run) -> bool:
     """Serve the console until the person comes back to the terminal. False if they leave instead."""
-    heading(demo.lab.morning(run=run).verdict)
-    with demo.lab.console(port=0) as console:
+    heading(lab.morning(run=run).verdict)
+    with lab.console(port=0) as console:
         offer_link(console)
         paragraph(
             "On Morning, read why they failed. Then: Fix and re-run these, Go on live, and approve the cast of the "
@@ -31,8 +29,7 @@ def open_morning(demo: Demo, run: Run) -> bool:
         return prompt("Enter does whatever is left of that here, and Ctrl-C leaves.") is not None
 
 
-def repair(demo: Demo, run: Run) -> dict[str, Any]:
-    lab = demo.lab
+def repair(lab: Lab, run: Run, show_result: Callable[[Run, str], None]) -> dict[str, object]:
     heading(f"Why did {run.summary()['failed_calls']} fail?")
     say(f"$ labwarden locate {run.id} --by evaluate")
     found = lab.locate(run, by="evaluate")
@@ -55,7 +52,7 @@ def repair(demo: Demo, run: Run) -> dict[str, Any]:
         fork = lab.fork(run, failed=True, set={setting: value}, observer=observer)
     say(f"Fork {fork.id} {fork.state}: {fork.executed} executed, {fork.reused} reused.")
     if fork.status == "completed":
-        demo.show_result(fork, "Results after the repair")
+        show_result(fork, "Results after the repair")
     if fork.rehearsed:
         paragraph(
             "This ingot is only REHEARSED: a fork does nothing irreversible unless given --live, and then it asks."
@@ -63,9 +60,8 @@ def repair(demo: Demo, run: Run) -> dict[str, Any]:
     return {"cause": cause.condition.to_json(), "preview_cost": preview.cost["certain"], "fork": fork.to_json()}
 
 
-def go_on_live(demo: Demo, first: Run) -> Run:
+def go_on_live(lab: Lab, first: Run) -> Run:
     """Gives the run that casts the best alloy. The request of the first run is withdrawn if it is out of date."""
-    lab = demo.lab
     latest = first._latest().wait()
     if latest.summary()["outcomes"].get("rehearsed") and first.waiting:
         heading("Cast the fork's own best")
@@ -78,12 +74,12 @@ def go_on_live(demo: Demo, first: Run) -> Run:
     return latest
 
 
-def export(demo: Demo, run: Run) -> dict[str, Any]:
+def export(lab: Lab, run: Run) -> dict[str, object]:
     heading("A record for your referee")
-    folder = Path(demo.lab.store.folder) / "exports" / run.id
+    folder = Path(lab.store.folder) / "exports" / run.id
     say(f"$ labwarden export {run.id} --format ro-crate --output {os.path.relpath(folder)}")
-    demo.lab.export(run, format="ro-crate", output=folder)
+    lab.export(run, format="ro-crate", output=folder)
     say(f"$ labwarden verify {os.path.relpath(folder)}")
-    report = demo.lab.verify_export(folder)
+    report = lab.verify_export(folder)
     say(f"Export verified: {report.records} signed records." if report.ok else f"NOT VERIFIED: {report.error}.")
     return {"export": str(folder), "export_verified": report.ok}

@@ -8,11 +8,15 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from labwarden.cli.common import print_table, say
+from labwarden.cli.output import print_table, say
+
+if TYPE_CHECKING:
+    from labwarden.ledger.kinds.run import RunRecord
+    from labwarden.runs.options import Observer
 
 
 def paragraph(text: str, indent: str = "") -> None:
@@ -47,7 +51,7 @@ def confirm(question: str) -> bool | None:
     return None if reply is None else reply == "yes"
 
 
-def print_rows(rows: Sequence[Mapping[str, Any]]) -> None:
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
     """A column `x_unit` goes into the heading of `x`."""
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if not name.endswith("_unit")]
     header = [name.replace("_", " ") + (f" ({u})" if (u := rows[0].get(f"{name}_unit")) else "") for name in names]
@@ -68,7 +72,7 @@ def pasteable(store: str, *words: str) -> str:
 
 
 @contextlib.contextmanager
-def progress_bar(tool: str, total: int) -> Iterator[Callable[[dict[str, Any]], None]]:
+def progress_bar(tool: str, total: int) -> Iterator[Observer]:
     """Counts one tool's calls. Away from a terminal, only the last state is printed."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -78,7 +82,7 @@ def progress_bar(tool: str, total: int) -> Iterator[Callable[[dict[str, Any]], N
     with Progress(*columns, console=console, transient=True) as bar:
         task, failed = bar.add_task(tool, total=total, failed=0, visible=False), 0
 
-        def observe(record: dict[str, Any]) -> None:
+        def observe(record: RunRecord) -> None:
             nonlocal failed
             if record["kind"] == "result" and record["path"].rpartition("/")[2].startswith(f"{tool}#"):
                 failed += record["status"] != "ok"

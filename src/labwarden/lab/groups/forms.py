@@ -11,9 +11,7 @@ from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import Group, R, Row
 from labwarden.lab.run import Run
 from labwarden.lab.runs import Runs
-from labwarden.ledger.kinds.lab import (
-    FormRecord,
-)
+from labwarden.ledger.kinds.lab import FormRecord
 from labwarden.runs.options import PathLike, RunOptions
 from labwarden.trust.contract_source import ContractSource, read_contract
 

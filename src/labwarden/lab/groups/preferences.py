@@ -6,9 +6,7 @@ from collections.abc import Mapping
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import Group, Row
-from labwarden.ledger.kinds.lab import (
-    PreferenceRecord,
-)
+from labwarden.ledger.kinds.lab import PreferenceRecord
 
 
 class Preferences(Group):

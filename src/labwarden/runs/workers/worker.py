@@ -16,9 +16,7 @@ from dataclasses import dataclass
 
 from labwarden.define import loading
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
-from labwarden.ledger.kinds.lab import (
-    SubscriptionRecord,
-)
+from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.records import Fields
 from labwarden.ledger.runs import ping
 from labwarden.runs.launch import Launch
