@@ -15,6 +15,7 @@ from labwarden.ledger.outcomes import UNSUCCESSFUL, error_text, outcome_of
 from labwarden.ledger.records import timestamp
 from labwarden.runtime.undo import undone_calls
 from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.budget import added_up
 from labwarden.trust.requests import request_states
 from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
@@ -25,10 +26,7 @@ MARKS = ("rehearsed", "undone", "edited", "set", "reused")
 
 def cost_of(entry: Mixed) -> dict[str, float]:
     """With every attempt."""
-    total: Counter[str] = Counter()
-    for part in (entry, *entry.get("attempts", ())):
-        total.update(part.get("cost", {}))
-    return dict(total)
+    return added_up(part.get("cost", {}) for part in (entry, *entry.get("attempts", ())))
 
 
 class Calls:

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from labwarden.account.calls import Calls, cost_of
-from labwarden.account.wording import exact, glance, said
+from labwarden.account.wording import glance, said
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.kinds.run import Item, ResultRecord
 from labwarden.ledger.outcomes import OUTCOMES, error_text, most_pressing, outcome_of
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
+from labwarden.trust.budget import added_up
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
+from labwarden.values.wording import exact
 
 SEARCHED = 100_000  # characters of each value
 
@@ -147,8 +149,7 @@ class Outline:
         for child in node.children:
             self._add_up(child)
             node.outcomes.update(child.outcomes)
-            for unit, amount in child.cost.items():
-                node.cost[unit] = node.cost.get(unit, 0) + amount
+        node.cost = added_up(child.cost for child in node.children)
         if node.outcome == "unread" and self.whole:
             # A denial that the run has not taken in yet is the last thing known of this agent.
             open_below = (one for one in node.children if "unfinished" in one.entry or not one.ending)

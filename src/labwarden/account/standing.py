@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
-from labwarden.account.wording import plural
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.kinds.run import StartRecord, StatusRecord
 from labwarden.ledger.outcomes import outcome_of
@@ -14,6 +13,7 @@ from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
+from labwarden.values.wording import plural
 
 
 class Standing(NamedTuple):

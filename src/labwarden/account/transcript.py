@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
 from labwarden.account.calls import Calls
-from labwarden.account.wording import exact, said
+from labwarden.account.wording import said
 from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.outcomes import error_text, outcome_of
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
@@ -16,6 +16,7 @@ from labwarden.traces.model import Step, Trace
 from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
+from labwarden.values.wording import exact
 
 _SPOKEN = ("agent", "return", "reason", "message", "model", "tool", "question", "plan")
 

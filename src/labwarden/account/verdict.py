@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from labwarden.account.candidates import Candidate
 from labwarden.account.outline import Node, Outline
-from labwarden.account.wording import by_urgency, listed, plural, verb
+from labwarden.account.wording import by_urgency, verb
 from labwarden.ledger.outcomes import UNDER_WAY
 from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.values.wording import listed, plural
 
 
 def mishaps(outline: Outline) -> list[Node]:

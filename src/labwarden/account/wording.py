@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from labwarden.ledger.outcomes import OUTCOMES
+from labwarden.values.wording import exact, shortened
 
 _ONE_AND_MANY = {
     "ok": ("succeeded", "succeeded"),
@@ -17,14 +17,6 @@ _ONE_AND_MANY = {
         "in-doubt", "running", "queued", "paused"
     )},
 }  # fmt: skip
-
-
-def plural(count: int, noun: str, many: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
-
-
-def listed(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def verb(outcome: str, count: int) -> str:
@@ -42,10 +34,6 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('-', ' ')}" for name, count in by_urgency(counts) if name != "ok")
 
 
-def exact(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
-
-
 def glance(value: object, widest: int = 90, top: bool = True) -> str:
     """One rounded line. A value that was left in the store is named and not fetched."""
     if isinstance(value, dict) and value.keys() in ({"digest"}, {"head", "tail"}):
@@ -59,7 +47,7 @@ def glance(value: object, widest: int = 90, top: bool = True) -> str:
         text = " ".join(value[: 2 * widest].split())
     else:
         text = f"{value:.4g}" if isinstance(value, float) else exact(value)
-    return text if len(text) <= widest else text[: widest - 1] + "…"
+    return shortened(text, widest)
 
 
 def said(value: object) -> str:

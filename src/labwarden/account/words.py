@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from labwarden.account.wording import plural
+from labwarden.values.wording import plural
 
 #: A piece is in both texts, in one of them, or a remark of ours.
 Piece = tuple[Literal["same", "removed", "added", "remark"], str]

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from labwarden.account.wording import by_urgency as by_urgency
-from labwarden.account.wording import exact as exact
 from labwarden.account.wording import glance as glance
-from labwarden.account.wording import plural as plural
 from labwarden.account.wording import tally as tally
 from labwarden.provenance.metrics.wording import duration as duration
+from labwarden.values.wording import exact as exact
+from labwarden.values.wording import plural as plural
 
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FOR_A_SHELL = re.compile(

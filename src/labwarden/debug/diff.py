@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from labwarden.account.wording import exact, said
+from labwarden.account.wording import said
 from labwarden.account.words import Piece, changed_words
 from labwarden.debug.preview import OriginalCosts, added
 from labwarden.ledger.index import ENDED
@@ -16,6 +16,7 @@ from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Fields
 from labwarden.runtime.models.recorded import whole_request
 from labwarden.values.decoding import plain
+from labwarden.values.wording import exact
 
 _SHORT = 24  # characters
 _NOT_COMPARED = ("timer", "clock")

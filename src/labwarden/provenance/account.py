@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from dataclasses import dataclass
 
 from labwarden.ledger.journal import Journal
+from labwarden.trust.budget import added_up
 from labwarden.trust.secrets import Redactor
 from labwarden.values.canonical import Row
 
@@ -30,10 +30,7 @@ class Account:
 
     @property
     def cost(self) -> dict[str, float]:
-        total = Counter[str]()
-        for call in self.calls:
-            total.update(call["cost"])
-        return dict(total)
+        return added_up(call["cost"] for call in self.calls)
 
 
 def as_json(value: object, indent: int | None = None) -> str:

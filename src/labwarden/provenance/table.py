@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from labwarden.provenance.account import Account, as_bytes, as_json
+from labwarden.values.wording import as_cell
 
 _FIRST = ("path", "label", "agent", "kind", "tool", "effect", "status", "error", "reused", "rehearsed", "edited")
 _MARKS = ("outcome", "changed", "undone_by", "undoes")
@@ -26,10 +27,7 @@ def _flatten(name: str, value: object) -> Iterator[tuple[str, Any]]:
 
 
 def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else as_json(value)
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if is_formula and value != "-Infinity" else value
+    return as_cell(value) if isinstance(value, str) else "" if value is None else as_json(value)
 
 
 def write_csv(account: Account) -> bytes:

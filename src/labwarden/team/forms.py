@@ -33,7 +33,7 @@ class Form(Data):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _read_range(cls, given: object, info: ValidationInfo) -> Any:
+    def _read_range(cls, given: object, info: ValidationInfo) -> object:
         """A pair is also written as text, such as `100 to 200 °C`."""
         return _as_pair(cls, str(info.field_name), given) if isinstance(given, str) else given
 
@@ -67,18 +67,18 @@ def _schema_of(form: type[Form]) -> Row:
     return form.model_json_schema(by_alias=False)
 
 
-def _as_pair(form: type[Form], field: str, given: object) -> Any:
+def _as_pair(form: type[Form], field: str, given: object) -> object:
     root = _schema_of(form)
     shape = root["properties"].get(field, {})
     is_pair = any(len(one.get("prefixItems", ())) == 2 for one in branches(shape, root))
     return read_as(given, shape, root) if is_pair else given
 
 
-def _title_case(value: object) -> Any:
+def _title_case(value: object) -> object:
     return value.strip().title() if isinstance(value, str) else value
 
 
-def _not_a_bare_number(value: object) -> Any:
+def _not_a_bare_number(value: object) -> object:
     if isinstance(value, int | float) or (isinstance(value, str) and value.strip().isdigit()):
         raise ValueError("give a date and time, such as 2026-10-20T06:00")
     return value
@@ -129,7 +129,7 @@ class TaskForm(Form):
 
     @field_validator("temperature_range", "facility_window", mode="before")
     @classmethod
-    def _other_separators(cls, given: object) -> Any:
+    def _other_separators(cls, given: object) -> object:
         return re.sub(r"\s*(?:/|→|->)\s*", " to ", given) if isinstance(given, str) else given
 
     @field_validator("budget")

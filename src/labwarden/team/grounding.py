@@ -16,11 +16,12 @@ from labwarden.ledger.kinds.parts import Author
 from labwarden.runtime.effects.questions import ask
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.team import recording
-from labwarden.team.nudges import Share, amounts
+from labwarden.team.nudges import Share
 from labwarden.team.plans import Plan
 from labwarden.team.validation import Data
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values import units
+from labwarden.values.wording import amounts
 
 Sentences = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 _SIMILAR = 0.1  # how near a past confidence must be to count as "like this"

@@ -16,6 +16,7 @@ from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data, FieldProblems, InvalidFields
 from labwarden.trust.contract import Amount, Count, Names
 from labwarden.values.canonical import Row
+from labwarden.values.wording import amounts
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _OUTWARD = {"above": math.inf, "below": -math.inf}
@@ -31,7 +32,7 @@ class Penalty(Data):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, given: object) -> Any:
+    def _from_text(cls, given: object) -> object:
         if not isinstance(given, str):
             return given
         if not (match := re.fullmatch(r"\s*([\w.]+)\s*([<>]=?|≥|≤)\s*(\S+)\s*", given)):
@@ -112,10 +113,6 @@ def form_schema() -> Row:
     penalize["description"] = "Candidates to take last, as in `formation_energy > 0.5`."
     adapt_above["description"] += " Write `none` to stop."
     return schema
-
-
-def amounts(by_unit: dict[str, float]) -> str:
-    return ", ".join(f"{amount:.6g} {unit}" for unit, amount in by_unit.items())
 
 
 class Vocabulary(Data):

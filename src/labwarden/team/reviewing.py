@@ -11,13 +11,13 @@ from labwarden.runtime.revisions import revision
 from labwarden.team import adjusting, editing, recording
 from labwarden.team.consulting import Model
 from labwarden.team.grounding import Grounding
-from labwarden.team.nudges import amounts
 from labwarden.team.plans import Plan, Step, diff, plan_lines
 from labwarden.team.roles.critic import Critique, Provider, critic
 from labwarden.team.roles.planner import apply_preferences, revise
 from labwarden.team.space import Blocked, Candidate, Goal
 from labwarden.team.validation import read
 from labwarden.values.canonical import Row
+from labwarden.values.wording import amounts
 
 _MOST_REVISIONS = 5
 

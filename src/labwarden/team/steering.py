@@ -15,13 +15,14 @@ from labwarden.runtime.revisions import revision
 from labwarden.team import recording
 from labwarden.team.consulting import consult
 from labwarden.team.grounding import Recommendation, track_record
-from labwarden.team.nudges import Nudge, Schedule, Vocabulary, amounts
+from labwarden.team.nudges import Nudge, Schedule, Vocabulary
 from labwarden.team.plans import Plan
 from labwarden.team.roles.critic import budget_left, cost_of, critic
 from labwarden.team.roles.planner import step_for
 from labwarden.team.space import Observation
 from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import decode
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.team.study import Study

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from labwarden.errors import BadInput, suggest
 from labwarden.values.classes import fix_name
@@ -48,7 +49,7 @@ class InvalidFields(BadInput):
         return type(self), (self.what, self.fields)
 
 
-def _message(problem: Any, model: type[BaseModel]) -> str:
+def _message(problem: ErrorDetails, model: type[BaseModel]) -> str:
     if problem["type"] == "missing" or (problem["input"] is None and problem["type"].endswith("_type")):
         return "this is required" if problem["type"] == "missing" else "this has no value"
     if problem["type"] == "extra_forbidden":

@@ -11,10 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
-import orjson
-
 from labwarden.errors import BadInput
-from labwarden.values.canonical import Json, Row
+from labwarden.values.canonical import Json, Row, parse_stored
 from labwarden.values.text import decode_text
 
 MEGABYTE = 2**20
@@ -56,7 +54,7 @@ class TraceFile:
         if next(filled, None) is None:
             return False
         try:
-            parse_json(first)
+            parse_stored(first)
         except (ValueError, RecursionError):
             return self.suffix in (".jsonl", ".ndjson") and len(first.strip()) > 1
         return True
@@ -69,7 +67,7 @@ class TraceFile:
                 line,
             )
         try:
-            return parse_json(text)
+            return parse_stored(text)
         except RecursionError:
             raise self.too_deep(line) from None
         except json.JSONDecodeError as error:
@@ -113,19 +111,12 @@ class TraceFile:
         return self.bad(f"is over the limit of {LARGEST_FILE // MEGABYTE} MB a file. Split it, and name the folder.")
 
 
-def parse_json(text: bytes | str) -> Json:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return json.loads(text)  # Python writes NaN and Infinity, which only it reads back
-
-
 def json_or_text(value: Json) -> Json:
     """Arguments and results often travel as JSON inside a string."""
     if not isinstance(value, str):
         return value
     try:
-        return parse_json(value)
+        return parse_stored(value)
     except (ValueError, RecursionError):
         return value
 

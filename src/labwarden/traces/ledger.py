@@ -18,6 +18,7 @@ from labwarden.traces.wording import message_type, without_particulars
 from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
+from labwarden.values.typed import referred
 
 #: Marks of a run that only repeats or serves another, and would count the same work twice.
 _DERIVED = ("parent", "undo_of", "recheck_of", "reviews")
@@ -125,8 +126,7 @@ def _error_kind(item: Mixed) -> str | None:
 
 def _with_units(value: Json, schema: Row, root: Row) -> Json:
     """Tools get plain numbers in their declared units. A step has them as text, such as "400 eV"."""
-    if "$ref" in schema:
-        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {}) | schema
+    schema = referred(schema, root) | schema
     if type(value) in (int, float) and "unit" in schema:
         return f"{value:.15g} {schema['unit']}"
     for alternative in schema.get("anyOf", ()):

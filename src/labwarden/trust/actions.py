@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Protocol
 
 from labwarden.values.canonical import Row
+from labwarden.values.typed import referred
 
 Effect = Literal["read", "sandboxed", "reversible", "irreversible"]
 EFFECTS: tuple[Effect, ...] = ("read", "sandboxed", "reversible", "irreversible")
@@ -45,7 +46,7 @@ def _alternatives(node: object, root: Schema, depth: int = 0) -> Iterator[Schema
     yield node
     nested = [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("prefixItems", ()), node.get("items")]
     if "$ref" in node:
-        nested.append(root.get("$defs", {}).get(node["$ref"].rpartition("/")[2]))
+        nested.append(referred(node, root) or None)
     for child in nested:
         yield from _alternatives(child, root, depth + 1)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -14,6 +15,13 @@ _SLACK = 1 + 1e-9  # ten charges of 0.1 must fit a budget of 1
 
 def exceeds(amount: float, limit: float) -> bool:
     return amount > limit * _SLACK
+
+
+def added_up(costs: Iterable[Amounts]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for cost in costs:
+        total.update(cost)
+    return dict(total)
 
 
 def lowest(*budgets: Amounts) -> dict[str, float]:

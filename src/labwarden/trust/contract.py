@@ -6,7 +6,7 @@ import fnmatch
 import math
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,22 +22,22 @@ from labwarden.trust.actions import Effect
 from labwarden.trust.channels import check_address, check_email
 from labwarden.trust.schedule import Window, zone_named
 from labwarden.values import units
-from labwarden.values.canonical import Row
+from labwarden.values.canonical import Json, Row
 
 Location = tuple[str | int, ...]
 
 
-def _as_list(value: object) -> Any:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _not_a_truth_value(value: object) -> Any:
+def _not_a_truth_value(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("give a number")
     return value
 
 
-def _range(ends: object) -> Any:
+def _range(ends: object) -> object:
     if isinstance(ends, str):
         return units.split_range(ends)
     if not isinstance(ends, list | tuple) or len(ends) != 2:
@@ -282,7 +282,7 @@ class Contract(Section):
 def json_schema() -> Row:
     """What is shipped as contract.schema.json. A key that may be left out may still not be null."""
 
-    def tidy(node: object) -> Any:
+    def tidy(node: Json) -> Json:
         if isinstance(node, list):
             return [tidy(item) for item in node]
         if not isinstance(node, dict):

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.contract import Contract, Location, Narrowing, Origin
 from labwarden.trust.escalation import compile_rule
-from labwarden.values.canonical import text_digest
+from labwarden.values.canonical import Json, Row, text_digest
 from labwarden.values.cel import ConditionError
 from labwarden.values.text import read_text
 
@@ -33,7 +34,7 @@ class _Reader:
         self.name = name
         self.lines: dict[Location, int] = {}
 
-    def value(self, node: yaml.Node, location: Location) -> Any:
+    def value(self, node: yaml.Node, location: Location) -> Json:
         self.lines.setdefault(location, node.start_mark.line + 1)
         if len(self.lines) > _MOST_VALUES or len(location) > 20:
             raise BadInput(f"{self.name}:{node.start_mark.line + 1}: the contract is too large or nests too deep.")
@@ -48,9 +49,9 @@ class _Reader:
             return int(text) if text.lstrip("+-").isdigit() and len(text) < 19 else float(text)
         return _WORDS.get(text.lower(), text)
 
-    def _mapping(self, node: yaml.MappingNode, location: Location) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        inherited: dict[str, Any] = {}
+    def _mapping(self, node: yaml.MappingNode, location: Location) -> Row:
+        found: Row = {}
+        inherited: Row = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):
@@ -74,7 +75,7 @@ def _keys_at(kind: Any, location: Location) -> list[str]:
     return list(getattr(kind, "model_fields", ()))
 
 
-def _explain(model: type[BaseModel], problem: Any, origin: Origin) -> str:
+def _explain(model: type[BaseModel], problem: ErrorDetails, origin: Origin) -> str:
     location, given = problem["loc"], problem.get("input")
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":

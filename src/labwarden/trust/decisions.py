@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from labwarden.errors import BadInput, Refused, StoreError, suggest
@@ -15,6 +14,7 @@ from labwarden.ledger.reading import find_request
 from labwarden.ledger.records import Record
 from labwarden.trust import requests
 from labwarden.trust.basis import files_named
+from labwarden.trust.budget import added_up
 from labwarden.trust.edits import read_edit, schema_problem
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person
@@ -182,13 +182,6 @@ class OpenRequest:
         if problem:
             raise BadInput(f"That value does not fit: {problem}. The request is still open.")
         return value
-
-
-def added_up(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    total: Counter[str] = Counter()
-    for cost in costs:
-        total.update(cost)
-    return dict(total)
 
 
 def check_batch(batch: Sequence[Request], max_cost: Mapping[str, float] | None, edits: bool) -> None:

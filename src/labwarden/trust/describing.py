@@ -11,6 +11,7 @@ from labwarden.trust.actions import ROLE_CEILINGS, ToolFacts, field_schemas
 from labwarden.trust.contract import AgentRules, Channel, Contract, ToolRules
 from labwarden.trust.gate import Gate
 from labwarden.values.units import check_declared, show
+from labwarden.values.wording import listed, plural
 
 _CEILINGS = {
     "read": "only read",
@@ -26,13 +27,8 @@ _ACTIONS = {
 }
 
 
-def _listed(names: Collection[object], last: str = "and") -> str:
-    *first, final = [str(name) for name in names] or ["nothing"]
-    return f"{', '.join(first)} {last} {final}" if first else final
-
-
-def _approvals(count: int) -> str:
-    return f"{count} approval{'s' * (count != 1)}"
+def _any_of(allowed: Collection[object]) -> str:
+    return listed(allowed, "or") or "nothing"
 
 
 def _duration(seconds: float) -> str:
@@ -48,26 +44,26 @@ def _range(low: Any, high: Any) -> str:
 
 
 def _amounts(amounts: Mapping[str, float]) -> str:
-    return _listed([show(amount, unit) for unit, amount in amounts.items()])
+    return listed([show(amount, unit) for unit, amount in amounts.items()])
 
 
 def _tool_terms(rules: ToolRules, zone: str) -> Iterator[str]:
     yield from (f"{field} must be {_range(*ends)}" for field, ends in rules.limits.items())
-    yield from (f"{field} must be {_listed(allowed, 'or')}" for field, allowed in rules.values.items())
-    yield from (f"{field} must be inside {_listed(allowed, 'or')}" for field, allowed in rules.paths.items())
-    yield from (f"{field} must be under {_listed(allowed, 'or')}" for field, allowed in rules.uris.items())
+    yield from (f"{field} must be {_any_of(allowed)}" for field, allowed in rules.values.items())
+    yield from (f"{field} must be inside {_any_of(allowed)}" for field, allowed in rules.paths.items())
+    yield from (f"{field} must be under {_any_of(allowed)}" for field, allowed in rules.uris.items())
     terms = {
-        "windows": f"it starts only during {_listed(rules.windows or (), 'or')} ({zone})",
+        "windows": f"it starts only during {_any_of(rules.windows or ())} ({zone})",
         "rate": f"it starts at most {rules.rate} in the lab",
         "max_concurrent": f"{rules.max_concurrent} at a time in the lab",
         "canary": f"the first {rules.canary} of a run must pass before the rest start",
-        "approvers": f"only {_listed(rules.approvers or (), 'or')} may approve",
+        "approvers": f"only {listed(rules.approvers or (), 'or')} may approve",
         "reviewer": f"the agent {rules.reviewer} counts as one party",
         "options": "a person picks between two options",
         "expire_after": f"a request expires after {_duration(rules.expire_after or 1)}",
         "mode": "only its stand-in runs" if rules.mode == "dry-run" else "its stand-in runs beside it",
-        "secrets": f"it may read the secret {_listed(rules.secrets)}",
-        "sources": f"it retrieves only from {_listed(rules.sources or (), 'or')}",
+        "secrets": f"it may read the secret {listed(rules.secrets)}",
+        "sources": f"it retrieves only from {_any_of(rules.sources or ())}",
         "pins": f"{len(rules.pins)} of its sources must not change",
     }
     yield from (text for key, text in terms.items() if getattr(rules, key) != ToolRules.model_fields[key].default)
@@ -78,14 +74,14 @@ def _about_tool(gate: Gate, name: str, tool: ToolFacts | None, actor: Actor) -> 
     rules = gate.contract.tools.get(name, ToolRules())
     if tool is None:
         asks = "with an approval if it is irreversible" if rules.approvals is None else ""
-        verdict = f"may call {name} " + (f"with {_approvals(rules.approvals)}" if rules.approvals else asks)
+        verdict = f"may call {name} " + (f"with {plural(rules.approvals, 'approval')}" if rules.approvals else asks)
     elif (policy := gate.policy(tool, actor)).refusal:
         return f"It lists {name}, but that is refused: {policy.refusal[1].partition('refused: ')[2]}"
     elif policy.need.proposal or policy.earners:
         verdict = f"may propose {name} ({policy.effect})" + ("" if policy.need.proposal else " until it is trusted")
-        verdict += f", which needs {_approvals(policy.need.approvals)}" if policy.need.approvals else ""
+        verdict += f", which needs {plural(policy.need.approvals, 'approval')}" if policy.need.approvals else ""
     else:
-        asks = f"with {_approvals(policy.need.approvals)}" if policy.need.approvals else "without asking"
+        asks = f"with {plural(policy.need.approvals, 'approval')}" if policy.need.approvals else "without asking"
         verdict = f"may call {name} ({policy.effect}) {asks}"
     terms = "; ".join(_tool_terms(rules, gate.timezone))
     return f"It {verdict.strip()}" + (f": {terms}." if terms else ".")
@@ -106,9 +102,9 @@ def _about_agent(rules: AgentRules, role: str | None) -> Iterator[str]:
     if rules.check_in_every:
         yield f"A person must let it go on after every {rules.check_in_every} calls."
     if rules.delegates:
-        yield f"When it calls {_listed(rules.delegates, 'or')}, that agent keeps its own authority."
+        yield f"When it calls {listed(rules.delegates, 'or')}, that agent keeps its own authority."
     if rules.knobs:
-        yield f"It may turn the knob {_listed(rules.knobs)}."
+        yield f"It may turn the knob {listed(rules.knobs)}."
     if not rules.tools:
         yield "It may call no tool."
 
@@ -127,9 +123,9 @@ def describe_agent(gate: Gate, actor: Actor, tools: Mapping[str, ToolFacts]) -> 
 
 
 def _about_channel(channel: Channel) -> str:
-    quiet = f", and during {_listed(channel.quiet_hours)} only of {_listed(channel.wake_for)}"
+    quiet = f", and during {listed(channel.quiet_hours)} only of {listed(channel.wake_for) or 'nothing'}"
     return (
-        f"{channel.webhook or channel.apprise} hears of {_listed(channel.at_once)} at once, "
+        f"{channel.webhook or channel.apprise} hears of {listed(channel.at_once) or 'nothing'} at once, "
         f"of the rest within {_duration(channel.digest_every)}{quiet if channel.quiet_hours else ''}."
     )
 
@@ -156,22 +152,22 @@ def doubts(
 ) -> Iterator[str]:
     """What is valid but may not be meant. `people` and `secrets` are None where there is no lab yet."""
     field = contract.origin.field
-    listed = {name for rules in contract.agents.values() for name in rules.tools}
+    named = {name for rules in contract.agents.values() for name in rules.tools}
     for name, rules in contract.tools.items():
-        if name not in listed:
+        if name not in named:
             yield f"{field('tools', name)}: no agent lists this tool, so these rules apply to nothing."
         for key, known, remedy in (("approvers", people, "people add"), ("secrets", secrets, "secret set")):
             for one in getattr(rules, key) or () if known is not None else ():
                 if one not in (known or ()):
                     yield f"{field('tools', name, key)}: this lab has no {one!r}. Run `labwarden {remedy} {one}`."
-    for name in sorted(listed & tools.keys()):
+    for name in sorted(named & tools.keys()):
         for argument, shape in tools[name].schema.get("properties", {}).items():
             try:
                 if isinstance(shape, dict) and "unit" in shape:
                     check_declared(shape["unit"])
             except ValueError as error:
                 yield f"{name}: {argument}: {error}."
-    costs = [tool.cost for name, tool in tools.items() if name in listed and tool.cost]
+    costs = [tool.cost for name, tool in tools.items() if name in named and tool.cost]
     for unit in sorted({unit for cost in costs if isinstance(cost, Mapping) for unit in cost} - contract.budget.keys()):
         yield f"{field('budget')}: tools cost {unit}, and there is no budget for it."
     for number, rule in enumerate(contract.escalate):

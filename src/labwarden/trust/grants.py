@@ -16,8 +16,8 @@ from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.kinds.lab import DecisionRecord, GrantRecord, RevocationRecord, VersionRecord
 from labwarden.ledger.kinds.parts import Basis
 from labwarden.trust.basis import basis_of, changed_files, changed_version
-from labwarden.trust.budget import exceeds
-from labwarden.trust.decisions import OpenRequest, added_up
+from labwarden.trust.budget import added_up, exceeds
+from labwarden.trust.decisions import OpenRequest
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person, approver_since
 from labwarden.trust.requests import Request

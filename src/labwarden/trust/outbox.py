@@ -5,7 +5,6 @@ A run subscribes its contract's channels in the lab chain, and each attempt at d
 
 from __future__ import annotations
 
-import json
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.requests import view
 from labwarden.trust.schedule import next_closing
 from labwarden.values.canonical import Row, digest
+from labwarden.values.wording import exact, plural
 
 _ALARMING_REQUESTS = ("pause", "in-doubt")
 _LONGEST_BACKOFF = 3600
@@ -154,7 +154,7 @@ def _describe(store: Store, event: Event, console: str | None) -> Row:
     page = run and f"runs/{run}"
     if data["kind"] == "request":
         request = view(store, *find_request(store, data["id"]), ())
-        args = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in request.args.items())
+        args = ", ".join(f"{name}={exact(value)}" for name, value in request.args.items())
         subject = request.fields.get("question") or f"{request.tool or 'options'}({args:.160})"
         text = f"{request.kind} {request.id} in run {run}: {subject}" + "".join(f"; {why}" for why in request.why)
         about |= {"request": request.id, "kind": request.kind, "tool": request.tool, "group": request.group}
@@ -183,7 +183,7 @@ def compose(store: Store, post: Post, events: list[Event]) -> Row:
     if any("request" in one for one in described):
         lines.append("To decide: labwarden inbox")
     topics = [event.topic for event in events]
-    counts = (f"{topics.count(topic)} {topic}{'s' * (topics.count(topic) > 1)}" for topic in dict.fromkeys(topics))
+    counts = (plural(topics.count(topic), topic) for topic in dict.fromkeys(topics))
     return {
         "id": "msg_" + digest([post.id, [event.id for event in events]])[7:31],
         "title": f"labwarden: {', '.join(counts)}",

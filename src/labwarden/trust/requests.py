@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from labwarden.ledger.kinds.run import RequestRecord
 from labwarden.ledger.reading import stored_requests, stored_states
 from labwarden.ledger.records import Record, timestamp
 from labwarden.ledger.store import Store
+from labwarden.trust.budget import added_up
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import approver_since
 from labwarden.values.canonical import Json, Row, digest
@@ -110,12 +110,8 @@ _SHOWN_FIELDS = (
 
 def total_cost(requests: Iterable[Request]) -> tuple[dict[str, float], int]:
     """What they cost together, and how many are left out of that because an edit has made their cost unknown."""
-    total: Counter[str] = Counter()
-    unpriced = 0
-    for request in requests:
-        total.update(request.cost if request.priced else {})
-        unpriced += not request.priced
-    return dict(total), unpriced
+    costs = [request.cost if request.priced else None for request in requests]
+    return added_up(filter(None, costs)), costs.count(None)
 
 
 def binding(request: RequestRecord, edit: Json, pick: int | None) -> str:

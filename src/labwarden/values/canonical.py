@@ -29,7 +29,7 @@ def stored_text(encoded: Json) -> str:
         return json.dumps(encoded, separators=(",", ":"), allow_nan=False)
 
 
-def parse_stored(text: str) -> Json:
+def parse_stored(text: bytes | str) -> Json:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
@@ -47,18 +47,19 @@ def digest(encoded: Json) -> str:
 def digest_and_size(encoded: Json) -> tuple[str, int]:
     text = canonical_text(encoded)
     if '{"$":"file"' in text:
-        text = canonical_text(_without_file_paths(encoded))
+        text = canonical_text(with_files(encoded, lambda file: {TAG: "file", "digest": file["digest"]}))
     return text_digest(text), len(text)
 
 
-def _without_file_paths(encoded: Json) -> Json:
+def with_files(encoded: Json, replace: Callable[[Row], Json]) -> Json:
+    """A copy of an encoded value, with each `File` in it replaced."""
     if isinstance(encoded, list):
-        return [_without_file_paths(item) for item in encoded]
+        return [with_files(item, replace) for item in encoded]
     if not isinstance(encoded, dict):
         return encoded
     if encoded.get(TAG) == "file":
-        return {TAG: "file", "digest": encoded["digest"]}
-    return {key: _without_file_paths(item) for key, item in encoded.items()}
+        return replace(encoded)
+    return {key: with_files(item, replace) for key, item in encoded.items()}
 
 
 def tagged(encoded: Json, tag: str) -> Iterator[dict[str, Json]]:

@@ -6,14 +6,14 @@ import functools
 import hashlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from labwarden.errors import BadInput
-from labwarden.values.canonical import TAG, Json, Row
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
@@ -116,17 +116,6 @@ class File:
             return (on_record.get() or {}).get(Path(value).expanduser().absolute()) or cls(value)
         except BadInput as error:
             raise ValueError(str(error)) from None
-
-
-def with_files(encoded: Json, replace: Callable[[Json], Json]) -> Json:
-    """A copy of an encoded value, with each `File` in it replaced."""
-    if isinstance(encoded, list):
-        return [with_files(item, replace) for item in encoded]
-    if not isinstance(encoded, dict):
-        return encoded
-    if encoded.get(TAG) == "file":
-        return replace(encoded)
-    return {key: with_files(item, replace) for key, item in encoded.items()}
 
 
 @dataclass(frozen=True)

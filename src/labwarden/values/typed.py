@@ -10,9 +10,10 @@ from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.values import units
+from labwarden.values.canonical import Json, Row
 from labwarden.values.text import parse_json
 
-Schema = Mapping[str, Any]
+Schema = Mapping[str, Json]
 _TRUTHS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 # No sentence starts so, and a slip in it must not be sent on as text.
@@ -29,9 +30,15 @@ class Misread(ValueError):
         self.field, self.problem = field, problem
 
 
-def schema_like(value: object) -> dict[str, Any]:
+def schema_like(value: object) -> Row:
     """For a field with no declared type, whose present value shows one."""
     return {"type": _TYPES[type(value)]} if type(value) in _TYPES else {}
+
+
+def referred(schema: Schema, root: Schema) -> Row:
+    """What its `$ref` names among the root's definitions, or else nothing."""
+    found = root.get("$defs", {}).get(str(schema.get("$ref", "")).rpartition("/")[2])
+    return found if isinstance(found, dict) else {}
 
 
 def branches(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
@@ -40,7 +47,7 @@ def branches(schema: object, root: Schema, depth: int = 0) -> list[Schema]:
         return [{}]
     parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
     if "$ref" in schema:
-        parts.append(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]))
+        parts.append(referred(schema, root))
     if isinstance(schema.get("type"), list):
         parts = [{**schema, "type": kind} for kind in schema["type"]]
     unit = {"unit": schema["unit"]} if "unit" in schema else {}

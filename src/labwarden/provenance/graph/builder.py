@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from operator import itemgetter
@@ -18,13 +17,9 @@ from labwarden.provenance.graph.model import Edge, Graph, Node
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.canonical import Json, tagged
 from labwarden.values.decoding import plain
+from labwarden.values.wording import brief
 
 _FEW = 3  # of more steps than this that gave a value, only the latest is linked
-
-
-def _brief(value: object, widest: int = 80) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= widest else text[: widest - 1] + "…"
 
 
 def reason_for(journal: Journal, call: Mixed) -> ReasonNote | None:
@@ -66,7 +61,7 @@ class _Builder:
     def build(self) -> Graph:
         journal = self._journal
         given = journal.unpack(journal.start["input"])
-        self._add(self._root, "agent", f"started with {_brief(plain(given))}", agent=self._root, args=plain(given))
+        self._add(self._root, "agent", f"started with {brief(plain(given))}", agent=self._root, args=plain(given))
         self._give(self._root, dict(marks(given)), [self._root])
         self._link_files(self._root, given, produced=True)
         for item in journal.items:
@@ -134,8 +129,8 @@ class _Builder:
         args = {} if kind == "model" else journal.unpack(entry["args"])  # a whole conversation, at every turn
         result, error = journal.unpack(entry.get("result")), entry.get("error")
         outcome, its_marks = self._calls.outcome(entry), self._calls.marks(entry)
-        gave = _brief(plain(result)) if entry["status"] == "ok" else outcome
-        listed = ", ".join(f"{key}={_brief(value, 40)}" for key, value in plain(args).items() if value is not None)
+        gave = brief(plain(result)) if entry["status"] == "ok" else outcome
+        listed = ", ".join(f"{key}={brief(value, 40)}" for key, value in plain(args).items() if value is not None)
         text = f"{entry['name']}({listed}) -> {gave}" + (f": {error['message']}" if error else "")
         details = {"agent": entry["agent"], "name": entry["name"], "status": entry["status"], "outcome": outcome}
         self._add(path, kind, text, **details, **dict.fromkeys(its_marks, True))
@@ -153,7 +148,7 @@ class _Builder:
             closed = run.closed.get(request_id, {"kind": "closed", "outcome": "open"})
             by, reason = closed.get("by", []), closed.get("reason")
             text = f"{run.requests[request_id]['type']} {closed['outcome']}" + (f" by {', '.join(by)}" if by else "")
-            text += f" with the edit {_brief(plain(closed['edit']))}" if closed.get("edit") else ""
+            text += f" with the edit {brief(plain(closed['edit']))}" if closed.get("edit") else ""
             text += (f" in run {run.run}" if run is not self._journal else "") + (f": {reason}" if reason else "")
             self._add(f"request:{request_id}", "decision", text, outcome=closed["outcome"], by=by, reason=reason)
             self._link(f"request:{request_id}", path, "decided")
@@ -167,7 +162,7 @@ class _Builder:
         match note["type"]:
             case "agent":
                 args = self._journal.unpack(note["args"])
-                self._add(path, "agent", f"started with {_brief(plain(args))}", agent=note["agent"])
+                self._add(path, "agent", f"started with {brief(plain(args))}", agent=note["agent"])
                 self._moments[path] = self._start(note, args)
                 self._give(path, dict(marks(args)), [path])
             case "label" if scope in self._nodes:
@@ -190,7 +185,7 @@ class _Builder:
         path, result = note["path"], self._journal.unpack(note.get("result"))
         node_id, steps = f"{path}/return", [path, *self._steps[path]]
         if new := {mark for mark, _ in marks(result) if path not in self._givers.get(mark, ())}:
-            self._add(node_id, "agent", f"returned {_brief(plain(result))}", agent=note["agent"])
+            self._add(node_id, "agent", f"returned {brief(plain(result))}", agent=note["agent"])
             for step in steps:
                 self._link(step, node_id, "returned")
             self._link(self._last_reason.get(path), node_id, "explains")

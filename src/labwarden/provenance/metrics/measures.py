@@ -11,6 +11,7 @@ from itertools import groupby, pairwise
 from labwarden.ledger.kinds.lab import DecisionRecord, RatingRecord
 from labwarden.ledger.outcomes import UNSUCCESSFUL
 from labwarden.provenance.metrics.history import Asked, History, Task
+from labwarden.trust.budget import added_up
 from labwarden.values.canonical import Row
 
 #: Requests that come within this many seconds of the last one are one interruption.
@@ -51,16 +52,14 @@ def _covered(spans: Iterable[tuple[float, float]]) -> float:
 
 def _success(tasks: Sequence[Task]) -> Row:
     real = [task for task in tasks if task.is_task]
-    statuses, spent = Counter(task.status for task in real), Counter[str]()
-    for task in tasks:
-        spent.update(task.cost)
+    statuses, spent = Counter(task.status for task in real), added_up(task.cost for task in tasks)
     completed, calls = statuses["completed"], sum(task.calls for task in real if task.parent is None)
     failed_calls = sum(task.failed_calls for task in real if task.parent is None)
     return {
         "runs": dict(statuses),
         "task_success": share(completed, completed + sum(statuses[one] for one in (*UNSUCCESSFUL, "cancelled"))),
         "call_failures": share(failed_calls, calls),
-        "cost": dict(spent),
+        "cost": spent,
         "cost_per_success": {unit: amount / completed for unit, amount in spent.items()} if completed else None,
     }
 

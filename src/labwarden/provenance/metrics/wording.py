@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from labwarden.account.wording import plural as plural
 from labwarden.values.canonical import Row
+from labwarden.values.wording import plural as plural
 
 NONE_YET = "–"
 _SPANS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))

@@ -19,9 +19,8 @@ from labwarden.trust import grants
 from labwarden.trust.basis import basis_of, changed_files, changed_version
 from labwarden.trust.gate import Need, Policy
 from labwarden.trust.requests import PERMISSIONS
-from labwarden.values.canonical import Json, digest, tagged
+from labwarden.values.canonical import Json, digest, tagged, with_files
 from labwarden.values.decoding import decode, plain
-from labwarden.values.files import with_files
 
 #: Has the named agent review a request.
 Review = Callable[[str, str], Awaitable[None]]

@@ -35,11 +35,11 @@ from labwarden.trust.gate import Policy
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
 from labwarden.trust.verdict import Subject
-from labwarden.values.canonical import Json, digest, digest_and_size, tagged
+from labwarden.values.canonical import Json, digest, digest_and_size, tagged, with_files
 from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
-from labwarden.values.files import File, with_files
+from labwarden.values.files import File
 
 R = TypeVar("R")
 

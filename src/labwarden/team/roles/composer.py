@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from labwarden.define.agents import agent
 from labwarden.errors import BadInput, suggest
@@ -13,20 +12,21 @@ from labwarden.team.plans import Plan, Step
 from labwarden.team.roles.critic import Provider
 from labwarden.team.space import Args
 from labwarden.team.validation import Data
+from labwarden.values.canonical import Row
+from labwarden.values.typed import referred
 
 
-def _takes(tool: Provider) -> Mapping[str, Any]:
+def _takes(tool: Provider) -> Row:
     return dict(tool.signature.schema.get("properties", {}))
 
 
-def _gives(tool: Provider) -> Mapping[str, Any]:
+def _gives(tool: Provider) -> Row:
     """The fields that its return annotation declares."""
     schema = tool.signature.result_schema
-    named = schema.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
-    return dict(named.get("properties", {}))
+    return dict((referred(schema, schema) or schema).get("properties", {}))
 
 
-def _unit(shape: Mapping[str, Any]) -> str | None:
+def _unit(shape: Row) -> str | None:
     return next((one["unit"] for one in (shape, *shape.get("anyOf", ())) if "unit" in one), None)
 
 

@@ -17,7 +17,6 @@ from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.replay.call import Call
 from labwarden.team import recording
 from labwarden.team.consulting import Model, advise
-from labwarden.team.nudges import amounts
 from labwarden.team.plans import Plan, Step
 from labwarden.team.space import Candidate, Goal, is_number
 from labwarden.team.validation import Data
@@ -29,6 +28,7 @@ from labwarden.trust.facts import Facts
 from labwarden.trust.gate import Gate
 from labwarden.trust.verdict import Subject, judge
 from labwarden.values.encoding import encode_loosely
+from labwarden.values.wording import amounts
 
 #: What can carry out a step: a tool, local or remote, or another agent.
 Provider = Tool[Any] | Agent[..., Any]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
+from labwarden.account.calls import cost_of as cost_with_attempts
 from labwarden.account.changes import Change, as_it_ran
 from labwarden.define.agents import agent
 from labwarden.define.signature import accepted
@@ -31,6 +32,7 @@ from labwarden.team.roles.scout import outliers
 from labwarden.team.space import Args, field_of, is_number
 from labwarden.team.validation import Data
 from labwarden.trust.actions import WORLD_CHANGING, unit_of
+from labwarden.trust.budget import added_up
 from labwarden.values.cel import Condition, ConditionError
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode_loosely
@@ -109,10 +111,7 @@ class Report(Data):
 
     @property
     def cost(self) -> dict[str, float]:
-        total = Counter[str]()
-        for step in self.steps:
-            total.update(step.cost)
-        return dict(total)
+        return added_up(step.cost for step in self.steps)
 
 
 @agent(role="operator", name="step", version="fc4e4914ac9b")  # the first release's: it makes the same calls
@@ -240,10 +239,6 @@ class _Execution:
         delegated = tuple(f"{path}/" for path in paths if path not in results)
         entries = [results[path] for path in paths if path in results]
         entries += [entry for path, entry in results.items() if path.startswith(delegated)] if delegated else []
-        cost = Counter[str]()
-        for entry in entries:
-            for part in (entry, *entry.get("attempts", ())):
-                cost.update(part.get("cost", {}))
         seconds = sum(entry.get("walltime_s", 0.0) for entry in entries)
         ended, steps = len(self.report.steps), len(self.plan.steps)
         usual = (seconds + sum(step.seconds for step in self.report.steps)) / ended
@@ -255,7 +250,8 @@ class _Execution:
             {"kind": "progress", "path": self._status_path, "fraction": ended / steps, "note": note}
         )
         acted = (entry for entry in entries if entry.get("executed") and not entry.get("not_done"))
-        return dict(cost), seconds, any(entry.get("effect") in WORLD_CHANGING for entry in acted)
+        cost = added_up(map(cost_with_attempts, entries))
+        return cost, seconds, any(entry.get("effect") in WORLD_CHANGING for entry in acted)
 
 
 @agent(role="operator")

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 import orjson
 
-from labwarden.traces.files import TraceFile, as_arguments, as_name, as_text, json_or_text, parse_json
+from labwarden.traces.files import TraceFile, as_arguments, as_name, as_text, json_or_text
 from labwarden.traces.model import Kind, PackedSteps, Step, Trace
 from labwarden.traces.outcomes import parse_outcome
 from labwarden.traces.tables import Table, column_name
 from labwarden.traces.wording import MESSAGE_TYPES, error_in_result, error_in_text, error_kind
-from labwarden.values.canonical import Json, Row
+from labwarden.values.canonical import Json, Row, parse_stored
 
 REQUIRED = ("run", "agent", "action")
 _KNOWN = frozenset((*REQUIRED, "outcome", "task", "content", "args", "result", "error", "path"))
@@ -137,7 +137,7 @@ def is_row(record: Row) -> bool:
 
 
 def _decode_line(index: int, line: bytes) -> Step:
-    row = parse_json(line)
+    row = parse_stored(line)
     return _step(index, row if _KNOWN.issuperset(row) else _regroup(row))
 
 
