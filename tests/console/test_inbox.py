@@ -179,6 +179,14 @@ def test_a_standing_grant_approves_within_its_bounds(page, press, unfold, start,
     page.goto("/inbox")
     unfold("Approve ahead")
     page.get_by_label("At most this many lab hours").fill("8")
+    unfold("2 other requests")
+    others = [page.locator("article").get_by_label(f"temperature={kelvin}") for kelvin in (410, 420)]
+    for other in others:
+        other.check()
+    page.expected_errors.append("400")
+    press("Give the grant")
+    expect(page.locator("article")).to_contain_text("No grant was given")
+    others[1].uncheck()
     press("Give the grant")
     expect(page.locator(".entry")).to_have_count(1)
     assert lab.grants.list()[0].cost == {"lab_hours": 8}

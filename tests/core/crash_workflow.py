@@ -4,6 +4,7 @@ The world is the file `world.txt`, to which each world-changing call adds a line
 """
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -142,6 +143,7 @@ def main():
     home.mkdir()
     os.chdir(home)
     finish()[0].close()
+    gc.freeze()  # or each collection in a fork would copy every page
     for point in itertools.count():
         (home / str(point)).mkdir()
         os.chdir(home / str(point))

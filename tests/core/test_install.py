@@ -33,14 +33,17 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-def test_a_wheel_and_a_git_url_each_install_and_run_the_starter_lab(tmp_path):
+def test_a_wheel_and_a_git_url_each_install_and_run_the_starter_lab(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # only what is imported is compiled, and only once
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     source, tools = tmp_path / "source", tmp_path / "venv" / "bin"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    succeed(sys.executable, "-m", "venv", tools.parent)
+    succeed(sys.executable, "-m", "venv", "--without-pip", tools.parent)
+    pip = [sys.executable, "-m", "pip", "--python", tools / "python", "--disable-pip-version-check"]
     for package in (as_wheel, as_git_url):
-        succeed(tools / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package(source))
+        succeed(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", package(source))
         (installed,) = tools.parent.glob("lib/*/site-packages/labwarden")
         shipped = {path.relative_to(source / "src/labwarden") for path in source.glob("src/labwarden/**/*.*")}
         assert [path for path in shipped if not (installed / path).exists()] == []
@@ -55,4 +58,4 @@ def test_a_wheel_and_a_git_url_each_install_and_run_the_starter_lab(tmp_path):
         labwarden("approve", *run["waiting"])
         assert labwarden("resume", run["run"])["status"] == "completed"
         assert labwarden("verify")["ok"]
-        succeed(tools / "pip", "uninstall", "--yes", "labwarden")
+        succeed(*pip, "uninstall", "--yes", "labwarden")
