@@ -81,7 +81,7 @@ def test_from_diagnosis_through_a_fork_to_the_cast(screened, page, press, unfold
     page.goto(f"/runs/{fork.id}/forks")
     expect(page.locator(".minimap [aria-current]")).to_contain_text(f"{failed} ran, {210 - failed} reused")
     expect(page.locator(".minimap .card")).to_have_count(3)
-    expect(page.locator("table")).to_contain_text("max_steps: 2 → 60")
+    expect(page.locator("tr", has_text="args.max_steps").first.locator("td")).to_have_text(["2", "60"])
     check_every_look()
 
     page.get_by_role("link", name="Team").click()

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from debug.test_transcript import LONG, consult, proposer
+from debug.talkers import LONG, consult, proposer
 from playwright.sync_api import expect
 
 

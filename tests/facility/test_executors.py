@@ -6,6 +6,7 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ FLOW = """
     import asyncio, builtins, os
     from dataclasses import dataclass
     from pathlib import Path
+from unittest import mock
     import numpy as np
     import pydantic
     import labwarden as lw
@@ -80,6 +82,7 @@ def dask(tmp_path):
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
+        mock.patch.dict(os.environ),  # it leaves its workers' settings there, such as PYTHONHASHSEED
         LocalCluster(n_workers=1, threads_per_worker=2, local_directory=tmp_path, **loopback) as cluster,
         Client(cluster, timeout=120) as client,
     ):

@@ -1,8 +1,10 @@
 import nbformat
+import pytest
 from manual.page import ROOT
 from nbclient import NotebookClient
 
 
+@pytest.mark.cold
 def test_the_tutorial_goes_as_it_says(page):
     tutorial = page("tutorial")
     tutorial.save("python", "kinetics.py")

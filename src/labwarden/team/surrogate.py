@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from scipy.special import ndtr
 
 from labwarden.errors import needs_extra
 from labwarden.team.validation import stored
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 Vector = NDArray[np.float64]
 FEWEST_OBSERVATIONS = 6
@@ -65,18 +69,25 @@ class Selection:
     reweighted: bool = False
 
 
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Found once, after scikit-learn has loaded its own: the search takes longer than a small fit."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class Surrogate:
     def __init__(self, seen: Sequence[Sequence[float]], values: Sequence[float]) -> None:
         try:
             from sklearn.gaussian_process import GaussianProcessRegressor, kernels
-            from threadpoolctl import threadpool_limits
         except ImportError:
             raise needs_extra("The planner", "scikit-learn", "team") from None
         kept = np.argsort(values, kind="stable")[:_MOST_OBSERVATIONS]
         x, y = self._x, self._y = np.array(seen)[kept], np.array(values)[kept]
         shape = kernels.Matern(np.ones(x.shape[1]), (0.2, 10), nu=2.5)
         kernel = kernels.ConstantKernel(1, (0.1, 100)) * shape + kernels.WhiteKernel(1e-2, (1e-4, 1))
-        with _fitting, warnings.catch_warnings(), threadpool_limits(1):
+        with _fitting, warnings.catch_warnings(), _thread_pools().limit(limits=1):
             warnings.simplefilter("ignore")  # a length scale at its bound only means that a feature matters little
             self._process: Any = GaussianProcessRegressor(kernel, normalize_y=True).fit(x, y)
         # Hyperparameters fitted to few points are overconfident, so intervals widen as their ratio falls.
@@ -90,10 +101,9 @@ class Surrogate:
     def ensemble(self, rows: Sequence[Sequence[float]]) -> list[tuple[Vector, Vector]]:
         """As `predict`, by processes with this kernel that each leave out a different share of the results."""
         from sklearn.gaussian_process import GaussianProcessRegressor
-        from threadpoolctl import threadpool_limits
 
         predictions = []
-        with _fitting, threadpool_limits(1):
+        with _fitting, _thread_pools().limit(limits=1):
             for member in range(_MEMBERS):
                 kept = np.arange(len(self._y)) % _MEMBERS != member
                 process = GaussianProcessRegressor(self._process.kernel_, optimizer=None, normalize_y=True)
