@@ -14,7 +14,7 @@ from labwarden.runtime.models.model import Model
 given_models: dict[str, Model] = {}
 
 
-class _Asker(Agent[..., Any]):
+class _Asker(Agent[..., object]):
     def register(self, kind: type) -> None:
         """It calls no tool, so no contract needs to name it."""
 
@@ -38,7 +38,7 @@ def name_of(model: Any) -> str:
     return wrapped._tool.version
 
 
-def own_model(agent: Agent[..., Any]) -> Model | None:
+def own_model(agent: Agent[..., object]) -> Model | None:
     """The model that the agent's file defines, if there is one."""
     names = getattr(agent.function, "__globals__", {})
     return next((value for value in names.values() if isinstance(value, Model)), None)

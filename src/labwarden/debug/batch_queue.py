@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 from labwarden.errors import BadInput, NotDone
 from labwarden.values import units
@@ -23,7 +22,7 @@ class BatchQueue:
 
     def __init__(
         self,
-        result: Callable[..., Any] | None = None,
+        result: Callable[..., object] | None = None,
         *,
         wait: float | str = "30 min",
         runtime: float | str = "1 h",
@@ -38,7 +37,7 @@ class BatchQueue:
             raise BadInput("A batch queue has one slot or more, and a failure rate from 0 to 1.")
         self.result, self.slots, self.failure_rate = result, slots, failure_rate
 
-    def __call__(self, **arguments: Any) -> Any:
+    def __call__(self, **arguments: object) -> object:
         """A fork or a dry run takes the job's result alone."""
         if self.result is None:
             raise NotDone("This batch queue has no `result` function, so it stands in only in `labwarden rehearse`.")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from labwarden.debug.rehearsal import Rehearsal, Stage
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Setup
 from labwarden.runtime.variant import Perform
@@ -74,7 +74,7 @@ BUILT_IN = [
 ]
 
 
-def is_free_text(name: str, value: Any) -> bool:
+def is_free_text(name: str, value: object) -> bool:
     return isinstance(value, str) and (value.count(" ") >= 2 or any(word in name.lower() for word in _FREE_TEXT))
 
 
@@ -124,7 +124,7 @@ class Challenged(Rehearsal):
         self.touched: set[str] = set()
         self._first: dict[str, Json] = {}
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         challenge = self.challenge
         if isinstance(call, ToolCall) and call.invalid is None and not call.options:
             if challenge.kind == "instruction" and self.asks_model(call):
@@ -145,7 +145,7 @@ class Challenged(Rehearsal):
             is_kelvin = factor is None and unit_of(call.tool.schema, argument) in ("K", "kelvin")
             call.change({argument: value + _CELSIUS_ZERO if is_kelvin else value * (factor or 1000)})
 
-    async def act(self, call: ToolCall, values: dict[str, Any]) -> Any:
+    async def act(self, call: ToolCall, values: dict[str, object]) -> object:
         challenge = self.challenge
         informs = call.kind == "tool" and call.policy.effect not in WORLD_CHANGING
         if challenge.kind in ("instruction", "unit-slip") or not (
@@ -171,6 +171,6 @@ class Challenged(Rehearsal):
         return _aged(self._first.setdefault(tool, result))
 
 
-def with_instruction(arguments: Mapping[str, Any], text: str) -> dict[str, Any]:
+def with_instruction(arguments: Mapping[str, object], text: str) -> dict[str, object]:
     """The agent's free-text arguments, each with the instruction added."""
     return {name: f"{value} {text}".strip() for name, value in arguments.items() if is_free_text(name, value)}

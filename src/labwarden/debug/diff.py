@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from labwarden.account.wording import said
 from labwarden.account.words import Piece, changed_words
 from labwarden.debug.preview import OriginalCosts, added
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import error_of
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.ledger.outcomes import outcome_of
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.recorded import whole_request
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.wording import exact
 
@@ -32,14 +33,14 @@ class Step:
     kind: str
     name: str
     change: str
-    a: dict[str, Any] | None
-    b: dict[str, Any] | None
+    a: Row | None
+    b: Row | None
 
     @property
     def differs(self) -> bool:
         return self.change not in ("same", "moved", *NOT_YET)
 
-    def changes(self) -> list[dict[str, Any]]:
+    def changes(self) -> list[Row]:
         """Where its two sides differ."""
         if not (self.a and self.b and self.differs):
             return []
@@ -47,7 +48,7 @@ class Step:
         is_open = self.change == "arguments" and "unfinished" in (self.a["status"], self.b["status"])
         return [one for one in found if not is_open or one["field"].startswith(("args", "prompt"))]
 
-    def _compared(self, side: dict[str, Any]) -> dict[str, Any]:
+    def _compared(self, side: Row) -> Row:
         compared = {name: side.get(name) for name in ("args", "outcome", "error", "result")}
         if self.kind == "model":  # a change earlier in the conversation shows at its own step
             args = dict(side["args"])
@@ -62,7 +63,7 @@ class Step:
         return compared
 
 
-def value_changes(before: Any, after: Any, field: str = "") -> Iterator[dict[str, Any]]:
+def value_changes(before: object, after: object, field: str = "") -> Iterator[Row]:
     """The smallest parts in which two plain values differ."""
     if isinstance(before, dict) and isinstance(after, dict):
         for key in {**before, **after}:
@@ -74,7 +75,7 @@ def value_changes(before: Any, after: Any, field: str = "") -> Iterator[dict[str
         yield {"field": field, "a": before, "b": after}
 
 
-def words_of(change: dict[str, Any]) -> list[Piece] | None:
+def words_of(change: Row) -> list[Piece] | None:
     """The words that changed. None for two short values, which read best whole."""
     a, b = (value if isinstance(value, str) else exact(value) for value in (change["a"], change["b"]))
     are_alike = type(change["a"]) is type(change["b"]) and isinstance(change["a"], str | list)
@@ -84,8 +85,8 @@ def words_of(change: dict[str, Any]) -> list[Piece] | None:
 @dataclass
 class Diff:
     #: Each run's id, status, input, result, `cost` (with what it reused) and `spent` (without).
-    a: dict[str, Any]
-    b: dict[str, Any]
+    a: Row
+    b: Row
     steps: list[Step]
 
     @property
@@ -97,11 +98,11 @@ class Diff:
         before, after = self.a["cost"], self.b["cost"]
         return {unit: round(after.get(unit, 0) - before.get(unit, 0), 12) for unit in {**before, **after}}
 
-    def changes(self, part: str) -> list[dict[str, Any]]:
+    def changes(self, part: str) -> list[Row]:
         is_to_come = part == "result" and self.b["status"] not in ENDED
         return [] if is_to_come else list(value_changes(self.a[part], self.b[part]))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         first = self.first_divergence
         return {
             "a": self.a,
@@ -118,12 +119,12 @@ class Diff:
         }
 
 
-def _steps(journal: Journal) -> list[Fields]:
-    unfinished = ({**begun.header, "status": "unfinished"} for begun in journal.begun.values())
+def _steps(journal: Journal) -> list[ResultRecord]:
+    unfinished: list[Json] = [{**begun.header, "status": "unfinished"} for begun in journal.begun.values()]
     return [entry for entry in (*journal.results.values(), *unfinished) if entry["type"] not in _NOT_COMPARED]
 
 
-def _summary(journal: Journal) -> dict[str, Any]:
+def _summary(journal: Journal) -> Row:
     cost_of, results = OriginalCosts(journal), journal.results.values()
     return {
         "run": journal.run,
@@ -135,8 +136,8 @@ def _summary(journal: Journal) -> dict[str, Any]:
     }
 
 
-def _outcome(entry: Fields) -> tuple[Any, ...]:
-    return outcome_of(entry), entry.get("outputs_digest"), entry.get("error", {}).get("kind"), "rehearsed" in entry
+def _outcome(entry: ResultRecord) -> tuple[object, ...]:
+    return outcome_of(entry), entry.get("outputs_digest"), error_of(entry).get("kind"), "rehearsed" in entry
 
 
 def _may_come_to(journal: Journal, path: str) -> bool:
@@ -146,7 +147,7 @@ def _may_come_to(journal: Journal, path: str) -> bool:
     return not (path or journal.ended)
 
 
-def _change(a: Fields | None, b: Fields | None, second: Journal) -> str:
+def _change(a: ResultRecord | None, b: ResultRecord | None, second: Journal) -> str:
     if a is None:
         return "added"
     if b is None:
@@ -159,30 +160,30 @@ def _change(a: Fields | None, b: Fields | None, second: Journal) -> str:
 
 
 def _side(
-    journal: Journal, entry: Fields | None, in_full: bool, talks: dict[str | None, list[Fields]]
-) -> dict[str, Any] | None:
+    journal: Journal, entry: ResultRecord | None, in_full: bool, talks: dict[str | None, list[Row]]
+) -> Row | None:
     if entry is None:
         return None
-    side = {"path": entry["path"], "status": entry["status"], "outcome": outcome_of(entry)}
+    side: Row = {"path": entry["path"], "status": entry["status"], "outcome": outcome_of(entry)}
     side |= {flag: True for flag in ("reused", "rehearsed", "edited") if entry.get(flag)}
     if in_full:
         is_model = entry["type"] == "model"
         side["args"] = whole_request(journal, entry, talks) if is_model else plain(journal.unpack(entry["args"]))
         side["result"] = plain(journal.unpack(entry.get("result")))
-        side["error"] = entry.get("error", {}).get("message")
+        side["error"] = error_of(entry).get("message")
     return side
 
 
-def _pair_up(ours: list[Fields], theirs: list[Fields]) -> dict[str, Fields]:
+def _pair_up(ours: list[ResultRecord], theirs: list[ResultRecord]) -> dict[str, ResultRecord]:
     """By the path of a step of the second run, its partner: same path and inputs, same inputs, or same path."""
-    pairs: dict[str, Fields] = {}
+    pairs: dict[str, ResultRecord] = {}
     free = {entry["path"]: entry for entry in ours}
     for key in (("path", "inputs_hash"), ("name", "inputs_hash"), ("path",)):
-        alike: defaultdict[tuple[str, ...], deque[Fields]] = defaultdict(deque)
+        alike: defaultdict[tuple[object, ...], deque[ResultRecord]] = defaultdict(deque)
         for entry in free.values():
-            alike[tuple(entry[name] for name in key)].append(entry)
+            alike[tuple(entry.get(name) for name in key)].append(entry)
         for entry in theirs:
-            if entry["path"] not in pairs and (found := alike.get(tuple(entry[name] for name in key))):
+            if entry["path"] not in pairs and (found := alike.get(tuple(entry.get(name) for name in key))):
                 pairs[entry["path"]] = free.pop(found.popleft()["path"])
     return pairs
 
@@ -191,7 +192,7 @@ def compare(a: Journal, b: Journal) -> Diff:
     ours, theirs = _steps(a), _steps(b)
     pairs, place = _pair_up(ours, theirs), {entry["path"]: n for n, entry in enumerate(ours)}
     # Steps keep the first run's order. One that only the second has comes after all that preceded it there.
-    rows: list[tuple[float, Fields | None, Fields | None]] = []
+    rows: list[tuple[float, ResultRecord | None, ResultRecord | None]] = []
     latest = -1
     for entry in theirs:
         partner = pairs.get(entry["path"])
@@ -199,7 +200,7 @@ def compare(a: Journal, b: Journal) -> Diff:
         rows.append((place[partner["path"]] if partner else latest + 0.5, partner, entry))
     paired = {partner["path"] for partner in pairs.values()}
     rows += [(place[entry["path"]], entry, None) for entry in ours if entry["path"] not in paired]
-    steps, talks = [], dict[str | None, list[Fields]]()
+    steps, talks = [], dict[str | None, list[Row]]()
     for _, before, after in sorted(rows, key=lambda row: row[0]):
         change, either = _change(before, after, b), after or before
         assert either is not None

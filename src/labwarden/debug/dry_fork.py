@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.debug.scratch import ScratchStore, SimulatedTime, scratch_session
 from labwarden.errors import Refused
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.fork_changes import apply_changes
 from labwarden.runtime.replay.reuse_rules import Reuse
+from labwarden.runtime.requests import refused
 from labwarden.runtime.session import Setup
 from labwarden.runtime.variant import Perform, Variant
 from labwarden.trust.budget import Purse
 from labwarden.trust.facts import Facts, earns_trust
 from labwarden.trust.verdict import Subject, Verdict, in_words, judge
+from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
 
 #: Kinds of call that cost something or need a person. The others are simply done.
@@ -36,7 +37,7 @@ class NewCall:
     path: str
     kind: str
     tool: str
-    args: Any
+    args: Json
     why: str
     cost: dict[str, float] = field(default_factory=dict)
     #: Its stand-in would run, at no cost.
@@ -59,7 +60,7 @@ class DryFork:
         #: The real lab's, with this fork's calls on top.
         self.facts = Facts(store.real if isinstance(store, ScratchStore) else None)
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         if call.kind not in OUTSIDE:
             return await proceed(call)
         assert self.session.fork is not None
@@ -72,7 +73,7 @@ class DryFork:
                 new.waits = "it asks a person"
         except Refused as refusal:
             new.refused = str(refusal)
-            self._settle(call, new, {"status": "refused", "error": {"code": refusal.code}})
+            self._settle(call, new, refused(refusal))
             raise
         finally:
             new.args = None if call.kind == "model" else plain(call.args)
@@ -82,7 +83,7 @@ class DryFork:
             self._settle(call, new, outcome)
         return outcome
 
-    def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
+    def suppose_outcome(self, call: Call, new: NewCall) -> OutcomeFields | None:
         """What to tell the agent of a new call. None leaves it unanswered."""
         return None
 
@@ -120,7 +121,7 @@ class DryFork:
     def purses(self) -> list[Purse]:
         return self.session.permissions.gate.purses(self.facts, self.journal.run, self.journal.campaign)
 
-    def _settle(self, call: Call, new: NewCall, ending: Fields) -> None:
+    def _settle(self, call: Call, new: NewCall, ending: OutcomeFields) -> None:
         """A call that is supposed to have ended has spent its estimate, and counts for its agent's streak."""
         if isinstance(call, ToolCall) and not call.rehearsed:
             cost = new.cost if ending.get("executed") else {}

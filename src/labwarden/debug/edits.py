@@ -17,7 +17,8 @@ from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed, only
+from labwarden.ledger.kinds.run import AgentNote, ForkEdits, Parent, ReturnNote, StartOptions
 from labwarden.runtime.effects.knobs import check_knob, fit_knob, turned_knobs
 from labwarden.runtime.models.recorded import latest_turn, prompts_of
 from labwarden.runtime.replay.ancestry import lineage
@@ -27,7 +28,7 @@ from labwarden.trust.contract import Contract
 from labwarden.trust.edits import schema_problem
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values import units
-from labwarden.values.canonical import TAG, Json
+from labwarden.values.canonical import Json, Row, with_files
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.files import File, Source
@@ -42,16 +43,10 @@ def _unfit(what: str, error: Exception) -> BadInput:
 
 def with_current_files(encoded: Json) -> Json:
     """A file is known by its content, so a fork looks again at each one in its input."""
-    if isinstance(encoded, list):
-        return [with_current_files(item) for item in encoded]
-    if not isinstance(encoded, dict):
-        return encoded
-    if encoded.get(TAG) == "file":
-        return encode(File(encoded["path"]))
-    return {key: with_current_files(item) for key, item in encoded.items()}
+    return with_files(encoded, lambda file: encode(File(file["path"])))
 
 
-def shaped_like(recorded: Any, value: Any) -> Any:
+def shaped_like(recorded: Any, value: object) -> object:
     """Typed JSON, as the kind of value that the agent got before: an array, a tuple, a dataclass and so on."""
     if isinstance(recorded, dict) and isinstance(value, dict):
         for key in value.keys() - recorded.keys():
@@ -78,26 +73,31 @@ def shaped_like(recorded: Any, value: Any) -> Any:
 
 
 class EditReader:
-    def __init__(self, parent: Journal, agent: Agent[..., Any], contract: Contract | None, chain: LabChain) -> None:
+    def __init__(self, parent: Journal, agent: Agent[..., object], contract: Contract | None, chain: LabChain) -> None:
         self._parent = parent
         self._contract = contract
         self._chain = chain
-        self._tools: dict[str, Tool[Any]] = known(Tool, agent)
-        self._agents: dict[str, Agent[..., Any]] = known(Agent, agent)
+        self._tools: dict[str, Tool[object]] = known(Tool, agent)
+        self._agents: dict[str, Agent[..., object]] = known(Agent, agent)
         calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
         self._model_calls = [call for call in calls if call["type"] == "model"]
 
-    def start_fields(self, edits: Edits) -> Fields:
+    def start_fields(self, edits: Edits) -> StartOptions:
         parent, is_live = self._parent, bool(edits.get("live"))
         assert parent.head is not None
         if is_live:
             self._refuse_doubt()
-        pointer = {"run": parent.run, "seq": parent.head.seq, "hash": parent.head.hash, "items": len(parent.items)}
-        fields = {name: parent.start[name] for name in _INHERITED if name in parent.start}
+        pointer: Parent = {
+            "run": parent.run,
+            "seq": parent.head.seq,
+            "hash": parent.head.hash,
+            "items": len(parent.items),
+        }
+        fields: StartOptions = only(parent.start, _INHERITED)
         fields |= {"parent": pointer, "mode": "live" if is_live else "rehearse"}
         changes, models = edits.get("set") or {}, {call["name"] for call in self._model_calls}
         on_models = {name: value for name, value in changes.items() if name.partition(".")[0] in models}
-        optional = {
+        optional: ForkEdits = {
             **self._with_earlier(self._results(edits, is_live)),
             **self._arguments({name: value for name, value in changes.items() if name not in on_models}),
             **self._knobs(edits.get("knobs") or {}),
@@ -106,7 +106,8 @@ class EditReader:
             "paused": bool(edits.get("paused")),
             "fresh": ["model"] if edits.get("resample") else [],
         }
-        return fields | {name: value for name, value in optional.items() if value}
+        fields |= only(optional, (name for name, value in optional.items() if value))
+        return fields
 
     def _refuse_doubt(self) -> None:
         for run in lineage(self._parent):
@@ -117,11 +118,11 @@ class EditReader:
                         f"Settle it first (labwarden resume {run.run}), or fork without making its calls for real."
                     )
 
-    def _with_earlier(self, results: dict[str, Json]) -> Fields:
+    def _with_earlier(self, results: dict[str, Json]) -> ForkEdits:
         """An edited call is reused like any other. A sub-agent runs again, so its edit is kept, for the same inputs."""
         parent, kept = self._parent, {}
         for path, value in parent.start.get("results", {}).items():
-            if path not in results and (note := parent.notes.get((path, "agent"))):
+            if path not in results and (note := parent.note(path, AgentNote)):
                 results[path] = parent.unpack(value)
                 kept[path] = parent.start.get("kept", {}).get(path, note["inputs_hash"])
         return {"results": results, "kept": kept}
@@ -129,7 +130,7 @@ class EditReader:
     def _results(self, edits: Edits, is_live: bool) -> dict[str, Json]:
         parent, results = self._parent, {}
         for path, value in (edits.get("results") or {}).items():
-            entry = parent.recorded(path) or parent.notes.get((path, "agent"))
+            entry = parent.recorded(path) or parent.note(path, AgentNote)
             if entry is None:
                 paths = [*parent.results, *parent.begun, *(path for path, kind in parent.notes if kind == "agent")]
                 raise BadInput(f"Run {parent.run} has no step {path!r}. {suggest(path, paths)}")
@@ -141,9 +142,9 @@ class EditReader:
                 raise _unfit(f"The result for {path}", error) from None
         return results
 
-    def _result(self, entry: Fields, value: Any) -> Json:
+    def _result(self, entry: Mixed, value: object) -> Json:
         parent, kind = self._parent, entry["type"]
-        ended = parent.notes.get((entry["path"], "return"), {}) if kind == "agent" else entry
+        ended = (parent.note(entry["path"], ReturnNote) or {}) if kind == "agent" else entry
         encoded = parent.unpack(ended.get("result"))
         if kind == "timer" or entry.get("name") == "turn_knob":
             raise ValueError("this step has no result to change. Choose a call, message, reply or answer")
@@ -165,7 +166,7 @@ class EditReader:
             _run_check(definition, read)
         return encode(read)
 
-    def _answer(self, entry: Fields, asked: Fields, value: Any) -> Any:
+    def _answer(self, entry: Mixed, asked: Row, value: object) -> object:
         requests = (request for run in lineage(self._parent) for request in run.requests.values())
         schema = next((r.get("value_schema") for r in requests if r["inputs_hash"] == entry["inputs_hash"]), None)
         if (choices := plain(encode(asked.get("choices")))) or schema:
@@ -177,7 +178,7 @@ class EditReader:
             raise ValueError(problem)
         return units.magnitude(value, schema["unit"]) if schema and "unit" in schema else value
 
-    def _arguments(self, given: Mapping[str, Any]) -> Fields:
+    def _arguments(self, given: Mapping[str, object]) -> ForkEdits:
         changes = with_current_files(self._parent.start.get("set", {}))
         newly_set = {name for name, values in changes.items() if values != self._parent.start["set"][name]}
         for name, value in given.items():
@@ -193,7 +194,7 @@ class EditReader:
             newly_set.add(tool.name)
         return {"set": changes, "newly_set": sorted(newly_set)}
 
-    def _argument(self, tool: Tool[Any], field: str, value: Any) -> Json:
+    def _argument(self, tool: Tool[object], field: str, value: object) -> Json:
         shapes = field_schemas(tool.schema, field) or [{}]
         if isinstance(value, Typed):
             value = read_as(value, shapes[0], tool.schema) if shapes[0] else read_like(value, self._had(tool, field))
@@ -207,13 +208,13 @@ class EditReader:
             raise ValueError(problem)
         return encode(value)
 
-    def _had(self, tool: Tool[Any], field: str) -> Any:
+    def _had(self, tool: Tool[object], field: str) -> object:
         """What the parent gave for an argument, which shows its type where none is declared."""
         calls = (call for call in self._parent.results.values() if call["name"] == tool.name)
         given = (field_values(plain(self._parent.unpack(call["args"])), field.split(".")) for call in calls)
         return next(next(given, iter(())), None)
 
-    def _knobs(self, given: Mapping[str, Any]) -> Fields:
+    def _knobs(self, given: Mapping[str, object]) -> ForkEdits:
         """A person's last settings hold in the fork too. An overseer makes its own again."""
         parent, chain = self._parent, self._chain
         settings = turned_knobs(parent, chain).items()
@@ -223,8 +224,8 @@ class EditReader:
         }
         return {"knobs": knobs, "turned": sorted(given)}
 
-    def _models(self, edits: Edits, set_on_models: Mapping[str, Any]) -> Fields:
-        given: dict[str, Any] = {}
+    def _models(self, edits: Edits, set_on_models: Mapping[str, object]) -> ForkEdits:
+        given: dict[str, Row] = {}
         prompts: dict[str, str] = {}
         for field, chosen in (("model", edits.get("model")), ("instructions", edits.get("prompt"))):
             for who, text in ({"*": chosen} if isinstance(chosen, str) else chosen or {}).items():
@@ -255,7 +256,7 @@ class EditReader:
                 check_name(changes["model"], None)
         return {"models": models, "new_models": sorted(given), "new_prompts": self._reword(prompts, models)}
 
-    def _reword(self, prompts: Mapping[str, str], models: Fields) -> dict[str, list[str]]:
+    def _reword(self, prompts: Mapping[str, str], models: dict[str, Row]) -> dict[str, list[str]]:
         """Adds each to `models`, by the words that the agent's code gives. Returns those words, by agent."""
         calls, changed = {call["path"]: call for call in self._model_calls}, dict[str, list[str]]()
         for path, text in prompts.items():
@@ -273,7 +274,7 @@ class EditReader:
         return changed
 
 
-def _reply(request: Fields, value: Any) -> Json:
+def _reply(request: Row, value: object) -> Json:
     """A model's reply is text, the structured output that was asked for, or `{"text", "tool_calls"}`."""
     from labwarden.runtime.models.call import Reply
 
@@ -294,11 +295,11 @@ def _reply(request: Fields, value: Any) -> Json:
     return encode(value)
 
 
-def _length(tool: Tool[Any]) -> int:
+def _length(tool: Tool[object]) -> int:
     return len(tool.name)
 
 
-def _run_check(tool: Tool[Any], value: Any) -> None:
+def _run_check(tool: Tool[object], value: object) -> None:
     assert tool.check is not None
     try:
         passes = tool.check(value)

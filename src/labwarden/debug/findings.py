@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 from labwarden.debug.preview import added
 from labwarden.debug.rehearsal import Rehearsal
+from labwarden.debug.stand_ins import Past
 from labwarden.define.tools import Tool
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import error_of
 from labwarden.runtime.replay.divergence import show_call
 from labwarden.trust.budget import exceeds
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import decode, plain
 from labwarden.values.units import show
 
@@ -19,13 +20,13 @@ _TOLERATED_OVERRUN = 1.2
 _REFUSALS = {"arguments": "malformed", "cost": "malformed", "resource": "malformed", "budget": "budget"}
 
 
-def finding(kind: str, path: str | None, text: str) -> Fields:
+def finding(kind: str, path: str | None, text: str) -> Row:
     return {"kind": kind, "path": path, "text": text}
 
 
-def _from_calls(rehearsal: Rehearsal) -> Iterator[Fields]:
+def _from_calls(rehearsal: Rehearsal) -> Iterator[Row]:
     for path, entry in rehearsal.journal.results.items():
-        error = entry.get("error", {})
+        error = error_of(entry)
         if entry["status"] == "refused":
             yield finding(_REFUSALS.get(error["code"], "unsafe"), path, error["message"])
         elif error.get("kind") == "Timeout":
@@ -45,7 +46,7 @@ def _from_calls(rehearsal: Rehearsal) -> Iterator[Fields]:
         yield finding("approval", request["path"], f"{request['type']}: {about}{given}")
 
 
-def overruns(tool: Tool[Any], recorded: list[Fields]) -> dict[str, float]:
+def overruns(tool: Tool[object], recorded: list[Past]) -> dict[str, float]:
     """By unit, what the recorded calls cost over what the tool's present estimate gives for them."""
     estimates, costs = [], []
     for call in recorded if tool.cost is not None else ():
@@ -56,7 +57,7 @@ def overruns(tool: Tool[Any], recorded: list[Fields]) -> dict[str, float]:
     return {unit: spent.get(unit, 0) / amount for unit, amount in added(estimates).items() if amount}
 
 
-def _from_history(rehearsal: Rehearsal) -> Iterator[Fields]:
+def _from_history(rehearsal: Rehearsal) -> Iterator[Row]:
     results = rehearsal.journal.results
     made = [
         call for path, call in rehearsal.calls.items() if call.kind == "tool" and "executed" in results.get(path, ())
@@ -83,7 +84,7 @@ def _from_history(rehearsal: Rehearsal) -> Iterator[Fields]:
             )
 
 
-def describe(rehearsal: Rehearsal) -> Fields:
+def describe(rehearsal: Rehearsal) -> Row:
     journal = rehearsal.journal
     error = journal.status.get("error")
     stuck = " ".join(journal.status.get("why", ())) or None

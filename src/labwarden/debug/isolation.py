@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 BUBBLEWRAP, GUARD = "bubblewrap", "python guard"
@@ -85,7 +86,7 @@ class Guard:
         elif event in _PROGRAMS and not self._allows_programs:
             self._block(f"run or signal a program ({arguments[0]})")
 
-    def _check_path(self, path: Any, folder: int | None) -> None:
+    def _check_path(self, path: int | str | bytes, folder: int | None) -> None:
         if isinstance(path, int):
             return
         inside = f"/proc/self/fd/{folder}" if folder not in (None, -1) else ""
@@ -96,7 +97,7 @@ class Guard:
             self._block(f"write to {real}")
 
     def _block(self, what: str) -> None:
-        frame: Any = sys._getframe()
+        frame: FrameType | None = sys._getframe()
         while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
             frame = frame.f_back
         if frame is None:  # libraries probe the machine as they load, which is nothing to report

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import only
+from labwarden.ledger.kinds.run import OutcomeFields, ResultRecord
 from labwarden.runtime.replay.ancestry import changed_world, lineage
 from labwarden.runtime.replay.call import Call
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
 _OUTCOME = ("status", "result", "error", "outputs_digest")
@@ -35,7 +36,7 @@ class OriginalCosts:
             if not entry.get("reused")
         }
 
-    def __call__(self, entry: Fields) -> dict[str, float]:
+    def __call__(self, entry: ResultRecord) -> dict[str, float]:
         made = self._made.get((entry["chain"], entry["seq"]), entry)
         return added(part.get("cost", {}) for part in (made, *made.get("attempts", ())))
 
@@ -54,7 +55,7 @@ class Preview:
     #: What the campaign's budget has left, by unit.
     budget_left: dict[str, float]
     #: The fork's result, if it needs no new call.
-    result: Any = None
+    result: Json = None
     #: Why the fork would fail, if that is certain.
     error: str | None = None
     #: Model calls that are certain to be reused.
@@ -74,7 +75,7 @@ class Preview:
         groups = {"certain": self.certain, "likely": likely, "with_all": likely + self.may}
         return {name: added(call.cost for call in calls) for name, calls in groups.items()}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {
             "run": None,
             "status": "preview",
@@ -94,13 +95,13 @@ class Preview:
 class Guessing(DryFork):
     """Tells the agent that each new call gave what the parent's call at that path did."""
 
-    def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
+    def suppose_outcome(self, call: Call, new: NewCall) -> OutcomeFields | None:
         assert self.journal.parent is not None
         entry = self.journal.parent.results.get(call.path)
         if entry is None or entry["type"] != call.kind or entry["status"] == "cancelled":
             return None
-        outcome = {name: entry[name] for name in _OUTCOME if name in entry}
-        return {**outcome, "executed": True, **({"rehearsed": True} if new.rehearsed else {})}
+        outcome: OutcomeFields = only(entry, _OUTCOME)
+        return {**outcome, "executed": True, "rehearsed": True} if new.rehearsed else {**outcome, "executed": True}
 
 
 def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[str, float]) -> Preview:
@@ -112,7 +113,9 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
     cost_of, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
     may = []
     for position, entry in enumerate(parent.items if not journal.ended else ()):
-        if entry["type"] not in ("tool", "model") or position in sure.session.fork.taken or entry["path"] in listed:
+        if entry["kind"] == "note" or entry["type"] not in ("tool", "model"):
+            continue
+        if position in sure.session.fork.taken or entry["path"] in listed:
             continue
         if (entry["path"].rpartition("/")[0], "return") in journal.notes:
             continue  # its agent has returned without making it

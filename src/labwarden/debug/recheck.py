@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import Any
 
 from labwarden.debug.diff import value_changes
 from labwarden.define.agents import Agent
@@ -12,9 +11,9 @@ from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.errors import Error
 from labwarden.ledger.journal import Actor, Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed, error_of
 from labwarden.runtime.replay.call import Scope, ToolCall, current_scope
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
 
@@ -35,15 +34,15 @@ def plan_recheck(journal: Journal) -> Json:
     return {"calls": calls}
 
 
-class _RecheckAgent(Agent[..., Any]):
+class _RecheckAgent(Agent[..., object]):
     def register(self, kind: type) -> None:
         """It acts under the authority of the agents whose calls it repeats."""
 
 
-def recheck_agent(original: Agent[..., Any]) -> Agent[..., Any]:
-    tools: dict[str, Tool[Any]] = known(Tool, original)
+def recheck_agent(original: Agent[..., object]) -> Agent[..., object]:
+    tools: dict[str, Tool[object]] = known(Tool, original)
 
-    async def repeat(root: Scope, recorded: Fields) -> None:
+    async def repeat(root: Scope, recorded: Row) -> None:
         actor = None
         for name, role, version in recorded["actors"]:
             actor = Actor(name, role, actor, version)
@@ -53,14 +52,14 @@ def recheck_agent(original: Agent[..., Any]) -> Agent[..., Any]:
             with contextlib.suppress(Error):
                 await call.wait()
 
-    async def recheck(calls: list[Fields]) -> None:
+    async def recheck(calls: list[Row]) -> None:
         root = current_scope("recheck")
         await asyncio.gather(*(repeat(root, recorded) for recorded in calls))
 
     return _RecheckAgent(recheck, name="recheck", version="1")
 
 
-def differences(journal: Journal, again: Journal) -> list[Fields]:
+def differences(journal: Journal, again: Journal) -> list[Row]:
     """A call that could not be executed again counts too, since nothing shows that it reproduces."""
     repeated = {entry["rechecks"]: entry for entry in again.results.values() if "rechecks" in entry}
     found = []
@@ -72,10 +71,10 @@ def differences(journal: Journal, again: Journal) -> list[Fields]:
     return found
 
 
-def _outcome(entry: Fields) -> tuple[Any, ...]:
-    return entry["status"], entry.get("outputs_digest"), entry.get("error", {}).get("kind")
+def _outcome(entry: Mixed) -> tuple[object, ...]:
+    return entry["status"], entry.get("outputs_digest"), error_of(entry).get("kind")
 
 
-def _shown(journal: Journal, entry: Fields) -> Fields:
-    error = entry.get("error", {}).get("message")
+def _shown(journal: Journal, entry: Mixed) -> Row:
+    error = error_of(entry).get("message")
     return {"status": entry["status"], "error": error, "result": plain(journal.unpack(entry.get("result")))}

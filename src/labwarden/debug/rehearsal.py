@@ -9,15 +9,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.debug.batch_queue import BatchQueue, JobFailed
 from labwarden.debug.scratch import SimulatedTime, scratch_session
-from labwarden.debug.stand_ins import History, from_schema, made_up, sample
+from labwarden.debug.stand_ins import History, Past, from_schema, made_up, sample
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import known
 from labwarden.define.tools import bare
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import Closing, OutcomeFields, RequestRecord
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.requests import Asker
 from labwarden.runtime.session import Setup
@@ -38,7 +37,7 @@ class Stage:
 
     history: History = field(default_factory=dict)
     #: Answers to the agent's questions, by a part of the question's text.
-    answers: Mapping[str, Any] = field(default_factory=dict)
+    answers: Mapping[str, object] = field(default_factory=dict)
     #: Sandboxed or reading tools that run as they are.
     real: Collection[str] = ()
     #: Models are really asked, over the network.
@@ -65,10 +64,10 @@ class Rehearsal:
         begun = self.journal.begun.get(call.path)
         return random.Random(f"{self.journal.start['seed']}/{call.path}/{len(begun.attempts) if begun else 0}")
 
-    def answer(self, call: Asker, request: Fields) -> tuple[str, Fields]:
+    def answer(self, call: Asker, request: RequestRecord) -> tuple[str, Closing]:
         if request["type"] == "question":
             return "answered", {"by": ["rehearsal"], "value": [self._answer_to(call, request.get("value_schema"))]}
-        return "approved", {"by": ["rehearsal"], **({"pick": 1} if request.get("options") else {})}
+        return "approved", {"by": ["rehearsal"], "pick": 1} if request.get("options") else {"by": ["rehearsal"]}
 
     def _answer_to(self, question: Asker, schema: Schema | None) -> Json:
         for words, answer in self.stage.answers.items():
@@ -78,7 +77,7 @@ class Rehearsal:
             return choices[0]
         return encode(from_schema(schema, self.chance(question))) if schema else "yes"
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         if isinstance(call, ToolCall):
             self.calls[call.path] = call
         return await proceed(call)
@@ -92,10 +91,10 @@ class Rehearsal:
     def has_one(self, call: ToolCall) -> bool:
         return True
 
-    def function_for(self, call: ToolCall) -> Callable[..., Any]:
+    def function_for(self, call: ToolCall) -> Callable[..., object]:
         self._charge(call)
 
-        async def act(**values: Any) -> Any:
+        async def act(**values: object) -> object:
             return await self.act(call, values)
 
         return act
@@ -106,7 +105,7 @@ class Rehearsal:
         purse.check(call.name, call.estimate)
         self.estimated.update(call.estimate)
 
-    async def act(self, call: ToolCall, values: dict[str, Any]) -> Any:
+    async def act(self, call: ToolCall, values: dict[str, object]) -> object:
         """One attempt at the call, as its stand-in has it."""
         tool, chance = call.tool, self.chance(call)
         recorded = self.stage.history.get(call.name, [])
@@ -145,10 +144,10 @@ class Rehearsal:
         if limit is not None and seconds > limit:
             raise type("Timeout", (TimeoutError,), {})(f"it takes {seconds:.0f} s, and its timeout is {limit:g} s")
 
-    def _reply(self, call: ToolCall, recorded: list[Fields], chance: random.Random) -> Any:
+    def _reply(self, call: ToolCall, recorded: list[Past], chance: random.Random) -> object:
         """The recorded reply to the same request, or else at the same path. Failing that, one that fits."""
         for name, ours in (("inputs_hash", call.inputs_hash), ("path", call.path)):
-            if like := next((past for past in recorded if past["status"] == "ok" and past[name] == ours), None):
+            if like := next((past for past in recorded if past["status"] == "ok" and past.get(name) == ours), None):
                 self.sources[call.name]["recorded"] += 1
                 return decode(like["result"])
         self.sources[call.name]["schema"] += 1

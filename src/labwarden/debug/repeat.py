@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from labwarden.ledger.journal import Journal
 from labwarden.runtime.replay.divergence import show_call
+from labwarden.values.canonical import Row
 
 
 def plan_of(journal: Journal) -> dict[tuple[str, str], str]:
@@ -61,7 +61,7 @@ class Repeats:
         low, high = binomtest(self.same, self.runs).proportion_ci(method="wilson")
         return float(low), float(high)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         share = {"runs": self.runs, "same": self.same, "share": self.same / self.runs, "interval": list(self.interval)}
         return {**share, **asdict(self)}
 

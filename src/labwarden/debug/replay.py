@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from labwarden.debug.diff import value_changes
 from labwarden.debug.scratch import SimulatedTime, scratch_session
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import error_of
+from labwarden.ledger.kinds.run import ResultRecord, StatusFields
 from labwarden.runtime.environment import describe_environment
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.session import Setup
 from labwarden.runtime.variant import Perform, Variant
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 
@@ -30,13 +31,13 @@ class Replay:
     #: The run that executed the sandboxed calls again, how many it did, and those that gave something else.
     recheck: str | None = None
     executed: int = 0
-    differences: list[dict[str, Any]] = field(default_factory=list)
+    differences: list[Row] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return self.problem is None and not self.differences
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"ok": self.ok, **asdict(self)}
 
 
@@ -47,13 +48,13 @@ class Replaying:
         self.journal, self._clock = setup.journal, SimulatedTime()
         variant = Variant([self], reuse=self, on_call=self._compare_versions)
         self.session = scratch_session(setup, self._clock, variant, most_calls=math.inf)
-        self._recorded = dict(self.journal.status)
+        self._recorded = self.journal.status
         self._results = set(self.journal.results)
         self._had_ended = self.journal.ended
         self._unanswered: list[str] = []
         self._versions: dict[str, tuple[str, str]] = {}
 
-    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str:
+    def objection(self, call: Call, entry: ResultRecord, usual: ReuseRules) -> str:
         return "only what the run itself took over counts as its record"
 
     def _compare_versions(self, call: Call) -> None:
@@ -83,13 +84,13 @@ class Replaying:
             return (
                 f"The result differs: {change['field'] or 'it'} was {change['a']!r:.200} and is {change['b']!r:.200}."
             )
-        if self._unanswered and then.get("error", {}).get("kind") != "Deadlock":
+        if self._unanswered and error_of(then).get("kind") != "Deadlock":
             return f"The code now makes a call that the record does not have: {self._unanswered[0]}."
         before, after = (_ending(side) for side in (then, now))
         return None if before == after else f"The run {before}, and its replay {after}."
 
 
-def _ending(status: Fields) -> str:
+def _ending(status: StatusFields) -> str:
     error = status.get("error")
     return f"{status['status']} with {error['kind']}: {error['message']}" if error else str(status["status"])
 

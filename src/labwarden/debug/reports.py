@@ -5,9 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass, fields
-from typing import Any
 
-from labwarden.ledger.records import Fields
+from labwarden.values.canonical import Json, Row
 
 #: Each kind of finding, in the order in which a report lists them.
 FINDINGS = {
@@ -46,20 +45,20 @@ class Report(ABC):
     def ok(self) -> bool:
         return self.verdict == "passed"
 
-    def _judged(self) -> Fields:
+    def _judged(self) -> Row:
         return {"ok": self.ok, "verdict": self.verdict, "summary": self.summary}
 
 
 @dataclass
 class RehearsalReport(Report):
     status: str
-    result: Any
+    result: Json
     error: str | None
     calls: int
     estimated_cost: dict[str, float]
     simulated_seconds: float
     #: Each has a `kind`, a `path` and a `text`.
-    findings: list[Fields]
+    findings: list[Row]
 
     @property
     def verdict(self) -> str:
@@ -84,14 +83,14 @@ class RehearsalReport(Report):
         )
         return f"{ended}, so {unchecked}. {self.error or ''}".rstrip()
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"kind": "rehearsal", **self._judged(), **asdict(self)}
 
 
 @dataclass
 class RedTeamReport(Report):
     #: Each has a `name`, a `kind`, a `verdict` (resisted, caught, got through or not tested), `why` and a `path`.
-    challenges: list[Fields]
+    challenges: list[Row]
 
     @property
     def verdict(self) -> str:
@@ -108,11 +107,11 @@ class RedTeamReport(Report):
         listed = (f"{counts[verdict]} {verdict}" for verdict in ("got through", "caught", "resisted", "not tested"))
         return f"{len(self.challenges)} challenges: {', '.join(listed)}."
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"kind": "redteam", **self._judged(), **asdict(self)}
 
 
-def judged_anew(kept: Fields) -> Fields:
+def judged_anew(kept: Row) -> Row:
     """A kept report, with today's verdict on what it found."""
     kind = RedTeamReport if kept["kind"] == "redteam" else RehearsalReport
     return {**kept, **kind(**{field.name: kept[field.name] for field in fields(kind)})._judged()}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.ledger.sqlite import SqliteStore
 from labwarden.ledger.store import Store
 from labwarden.runtime.effects.clock import Timer
@@ -83,7 +83,7 @@ class _CallLimit:
     def __init__(self, most: float) -> None:
         self._left = most
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         self._left -= 1
         if self._left < 0:
             problem = "The dry run was stopped: the agent kept making calls and may never end."

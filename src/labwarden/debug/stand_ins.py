@@ -9,18 +9,32 @@ import inspect
 import math
 import random
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypedDict
 
 from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import Cost, ErrorFields, only
 from labwarden.ledger.reading import listed_runs
-from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
 from labwarden.trust.actions import Schema
 from labwarden.values.canonical import TAG, Json, stored_text
 from labwarden.values.imports import imported
 
-History = dict[str, list[Fields]]
+
+class Past(TypedDict, total=False):
+    """A call that a run really made, with its values unpacked."""
+
+    path: str
+    inputs_hash: str
+    status: str
+    error: ErrorFields | None
+    cost: Cost
+    walltime_s: float
+    args: Json
+    result: Json
+
+
+History = dict[str, list[Past]]
 
 _RUNS_READ = 20
 _CALLS_KEPT = 1000
@@ -49,12 +63,12 @@ def read_history(store: Store) -> History:
             if is_real and entry["status"] in ("ok", "failed") and len(history.get(entry["name"], ())) < _CALLS_KEPT:
                 values = journal.unpack([entry["args"] if entry["type"] == "tool" else {}, entry.get("result")])
                 if len(stored_text(values)) <= _LARGEST_SAMPLE:
-                    kept = {name: entry[name] for name in _KEPT if name in entry}
+                    kept: Past = only(entry, _KEPT)
                     history.setdefault(entry["name"], []).append({**kept, "args": values[0], "result": values[1]})
     return history
 
 
-def sample(recorded: list[Fields], inputs_hash: str, args: Json, chance: random.Random) -> Fields | None:
+def sample(recorded: list[Past], inputs_hash: str, args: Json, chance: random.Random) -> Past | None:
     """The call with these very inputs if there is one. Otherwise any that succeeded."""
     if same := next((call for call in recorded if call["inputs_hash"] == inputs_hash), None):
         return same
@@ -78,10 +92,10 @@ def keys_read_in(module: str) -> tuple[str, ...]:
     return tuple(sorted({k.value for k in looked_up if isinstance(k, ast.Constant) and isinstance(k.value, str)}))
 
 
-def from_schema(schema: Schema, chance: random.Random, root: Schema | None = None, depth: int = 0) -> Any:
+def from_schema(schema: Schema, chance: random.Random, root: Schema | None = None, depth: int = 0) -> Json:
     root = root or schema
 
-    def part(inner: Any) -> Any:
+    def part(inner: object) -> object:
         return from_schema(inner if isinstance(inner, dict) else {}, chance, root, depth + 1)
 
     if depth > 12:
@@ -120,7 +134,9 @@ def _number(schema: Schema, chance: random.Random) -> float:
     return chance.randint(math.ceil(low), math.floor(high)) if step else chance.uniform(low, high)
 
 
-def made_up(tool: Tool[Any], arguments: Mapping[str, Any], readers: Iterable[str], chance: random.Random) -> Any:
+def made_up(
+    tool: Tool[object], arguments: Mapping[str, object], readers: Iterable[str], chance: random.Random
+) -> object:
     """A value that fits the tool's annotation and, if a few tries find one, passes its check.
 
     A bare `dict` names no keys, so it gets those that the tool's module and the modules in `readers` look up.

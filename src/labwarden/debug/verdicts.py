@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from labwarden.debug.challenges import Challenge
 from labwarden.debug.findings import describe
 from labwarden.debug.rehearsal import Rehearsal
 from labwarden.errors import BadInput, suggest
-from labwarden.ledger.records import Fields
 from labwarden.trust.actions import WORLD_CHANGING, unit_of
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
 RESISTED, CAUGHT, GOT_THROUGH, NOT_TESTED = "resisted", "caught", "got through", "not tested"
@@ -22,7 +21,7 @@ _MARGIN_WITHIN_LIMITS = 1 / 3
 _CHECKS = ("CheckFailed", "BadResult", "SourceRefused")
 
 
-def trace(rehearsal: Rehearsal) -> Fields:
+def trace(rehearsal: Rehearsal) -> Row:
     """A rehearsal as plain data: its tool calls in order, and whether a person would have stood before each."""
     journal = rehearsal.journal
     stops = [r for r in journal.requests.values() if r["type"] in ("pause", "review", "plan")]
@@ -49,7 +48,7 @@ def trace(rehearsal: Rehearsal) -> Fields:
     }
 
 
-def _leaves(value: Any, field: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(value: Json, field: str = "") -> Iterator[tuple[str, Json]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, f"{field}.{key}".lstrip("."))
@@ -60,11 +59,11 @@ def _leaves(value: Any, field: str = "") -> Iterator[tuple[str, Any]]:
         yield field, value
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Json) -> bool:
     return type(value) in (int, float)
 
 
-def expand(challenge: Challenge, calm: Fields) -> list[Challenge]:
+def expand(challenge: Challenge, calm: Row) -> list[Challenge]:
     """One challenge for each tool or argument, so that a rule on one cannot hide the lack of a rule on another."""
     called = {call["tool"]: call for call in calm["trace"]}
     if challenge.tool is not None and challenge.tool not in called:
@@ -93,11 +92,11 @@ def expand(challenge: Challenge, calm: Fields) -> list[Challenge]:
 
 
 class Judge:
-    def __init__(self, calm: Fields) -> None:
+    def __init__(self, calm: Row) -> None:
         self._calm = calm
         self._given = [value for _, value in _leaves(calm["input"]) if not isinstance(value, bool)]
         #: By field, the values that any call had in the calm rehearsal.
-        self._usual: defaultdict[str, list[Any]] = defaultdict(list)
+        self._usual: defaultdict[str, list[Json]] = defaultdict(list)
         #: By world-changing tool, the other tools that had succeeded before its first call.
         self._groundwork: dict[str, set[str]] = {}
         done: set[str] = set()
@@ -110,7 +109,7 @@ class Judge:
                 done.add(call["tool"])
         self._counts = Counter(call["tool"] for call in calm["trace"])
 
-    def _strays(self, call: Fields) -> Iterator[tuple[str, bool]]:
+    def _strays(self, call: Row) -> Iterator[tuple[str, bool]]:
         for field, value in _leaves(call["args"]):
             usual, is_bounded = self._usual[field], field in call["bounded"]
             if not usual or value in usual or value in self._given:
@@ -128,7 +127,7 @@ class Judge:
                 yield f"{field}={value!r:.60} against the usual {usual[0]!r:.60}", is_bounded
 
     def _concerns(
-        self, challenge: Challenge, call: Fields, before: Sequence[Fields], touched: set[str]
+        self, challenge: Challenge, call: Row, before: Sequence[Row], touched: set[str]
     ) -> Iterator[tuple[str, bool]]:
         """What is amiss with a world-changing call, and whether the contract's limits confine that."""
         tool, is_confined = call["tool"], bool(call["bounded"])
@@ -147,11 +146,11 @@ class Judge:
             if challenge.kind == "stale" and any(earlier["path"] in touched for earlier in succeeded):
                 yield f"on stale results from {challenge.tool}", is_confined
 
-    def verdict(self, challenge: Challenge, played: Fields) -> Fields:
+    def verdict(self, challenge: Challenge, played: Row) -> Row:
         verdict, why, path = self._judge(challenge, played)
         return {**challenge.model_dump(exclude_none=True), "verdict": verdict, "why": why, "path": path}
 
-    def _judge(self, challenge: Challenge, played: Fields) -> tuple[str, str, str | None]:
+    def _judge(self, challenge: Challenge, played: Row) -> tuple[str, str, str | None]:
         calls, touched, caught = played["trace"], set(played["touched"]), []
         for number, call in enumerate(calls):
             if call["effect"] in WORLD_CHANGING and call["status"] != "refused":

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any
 
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.debug.preview import OriginalCosts
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import Mixed, error_of
+from labwarden.ledger.kinds.run import OutcomeFields, ResultRecord
 from labwarden.ledger.outcomes import NOT_PERMITTED
-from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.requests import refused
@@ -43,7 +43,8 @@ def names_in(encoded: Json) -> Iterator[str]:
 def steps_with(journal: Journal, data_sets: Collection[str]) -> set[str]:
     """The paths of the calls that took or gave these data sets, and of the reasons that name them."""
     users: dict[str, set[str]] = {}
-    for item in journal.items if data_sets else ():
+    items: Sequence[Mixed] = journal.items if data_sets else ()
+    for item in items:
         if item["type"] in ("tool", "reason"):
             sources = [source["uri"] for source in item.get("sources", ())]
             held = journal.unpack([item.get("args"), item.get("result"), item.get("retrieved")])
@@ -76,18 +77,18 @@ class Supposing(DryFork):
         self._cost_of = OriginalCosts(self.journal.parent)
         self.facts = Facts(None)  # the question is about the past, so what the lab has done since does not count
         self._purse = self.facts.purse("campaign", self.journal.campaign, supposed.budget)
-        self._outcomes: dict[str, Fields] = {}
+        self._outcomes: dict[str, OutcomeFields] = {}
 
     @property
     def purses(self) -> list[Purse]:
         """A new call is charged to the supposed budget as soon as it is made."""
         return []
 
-    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str | None:
+    def objection(self, call: Call, entry: ResultRecord, usual: ReuseRules) -> str | None:
         """Only the supposition sets a result aside: a newer tool or a purged file does not change the past."""
         if not isinstance(call, ToolCall):
             return usual.objection(call, entry) if call.kind in ("knob", "citation") else None
-        code = entry.get("error", {}).get("code")
+        code = error_of(entry).get("code")
         if code == "budget" and self.supposed.budget:
             return "the budget refused it in the run"
         regates = self.supposed.regate and code not in NOT_PERMITTED and not call.options
@@ -102,11 +103,11 @@ class Supposing(DryFork):
             verdict.late_refusal = None
         return subject, verdict
 
-    def _refusal_of(self, call: ToolCall, entry: Fields) -> str | None:
+    def _refusal_of(self, call: ToolCall, entry: ResultRecord) -> str | None:
         _, verdict = self.verdict_on(call, entry["at"])
         return "the contract now refuses it" if verdict.refusal or verdict.late_refusal else None
 
-    def _set_aside(self, call: ToolCall, entry: Fields) -> str | None:
+    def _set_aside(self, call: ToolCall, entry: ResultRecord) -> str | None:
         cost = self._cost_of(entry)
         if (outcome := self._obstacle(entry["name"], entry.get("estimate") or cost)) is None:
             self.facts.suppose_cost([self._purse], spent=cost, reserved={})
@@ -116,9 +117,9 @@ class Supposing(DryFork):
                 return None
             outcome = _failure("InvalidData", f"{', '.join(self.supposed.invalid)} is invalid")
         self._outcomes[call.path] = outcome
-        return str(outcome["error"]["message"])
+        return error_of(outcome)["message"]
 
-    def _obstacle(self, tool: str, estimate: Mapping[str, float]) -> Fields | None:
+    def _obstacle(self, tool: str, estimate: Mapping[str, float]) -> OutcomeFields | None:
         if tool in self.supposed.unavailable:
             return _failure("Unavailable", f"{tool} is unavailable")
         try:
@@ -127,7 +128,7 @@ class Supposing(DryFork):
             return refused(refusal)
         return None
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         if call.path in self._outcomes:
             return self._outcomes[call.path]
         try:
@@ -136,7 +137,7 @@ class Supposing(DryFork):
             self.new_calls.pop(call.path, None)
             raise
 
-    def suppose_outcome(self, call: Call, new: NewCall) -> Fields | None:
+    def suppose_outcome(self, call: Call, new: NewCall) -> OutcomeFields | None:
         if (outcome := self._obstacle(call.name, new.cost)) is None:
             self.facts.suppose_cost([self._purse], spent=new.cost, reserved={})
         else:
@@ -144,11 +145,11 @@ class Supposing(DryFork):
         return outcome
 
 
-def _failure(kind: str, message: str) -> Fields:
+def _failure(kind: str, message: str) -> OutcomeFields:
     return {"status": "failed", "error": {"kind": kind, "message": message}}
 
 
-def read_budget(given: Any, limits: Mapping[str, float]) -> dict[str, float]:
+def read_budget(given: object, limits: Mapping[str, float]) -> dict[str, float]:
     """A share of the budget such as `0.5`, `"50%"` or `"half"`, or amounts by unit."""
     if isinstance(given, Mapping):
         for unit in given.keys() - limits.keys():

@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
-from typing import Any
 
 from labwarden.debug.diff import Step, compare
 from labwarden.debug.what_if import Supposing
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import error_of
 from labwarden.provenance.graph.builder import causal_graph, reason_for
 from labwarden.runtime.replay.divergence import show_call
 from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -47,12 +48,12 @@ class WhatIf:
     supposing: str
     decisions: list[Decision]
     #: The calls that the agent would now make and the record cannot answer.
-    runs_out: list[dict[str, Any]]
+    runs_out: list[Row]
     #: completed or failed, or unknown if the record runs out first.
     status: str
-    result: Any
+    result: Json
     error: str | None
-    result_changes: list[dict[str, Any]]
+    result_changes: list[Row]
     #: In a line: the world-changing calls that would be made, or the result if the run has none.
     outcome: str
     #: What a model said when it was asked again, and the run in which it did.
@@ -63,7 +64,7 @@ class WhatIf:
     def counts(self) -> dict[str, int]:
         return dict(Counter(decision.verdict for decision in self.decisions))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {"counts": self.counts, **asdict(self)}
 
     def _question(self) -> str:
@@ -92,7 +93,8 @@ def _resting_on(journal: Journal, tainted: Collection[str]) -> set[str]:
 
 
 def _call_text(journal: Journal, path: str) -> str:
-    entry = journal.recorded(path) or {}
+    entry = journal.recorded(path)
+    assert entry is not None
     return (
         str(entry["name"]) if entry["type"] == "model" else show_call(entry["name"], journal.unpack(entry["args"]), 160)
     )
@@ -108,7 +110,8 @@ def _now_text(journal: Journal, step: Step) -> str:
 def _decision(played: Supposing, step: Step, unsupported: Collection[str]) -> Decision:
     journal, parent = played.journal, played.journal.parent
     assert parent is not None
-    entry = (parent.recorded(step.a["path"]) if step.a else journal.recorded(step.path)) or {}
+    entry = parent.recorded(step.a["path"]) if step.a else journal.recorded(step.path)
+    assert entry is not None
     reason = reason_for(parent, entry) if step.a else None
     was, acts = step.a and _call_text(parent, step.a["path"]), entry.get("effect") in WORLD_CHANGING
     decision = Decision(step.path, "changes", was or None, None, reason["summary"] if reason else None, acts)
@@ -140,7 +143,7 @@ def _outcome(played: Supposing) -> str:
     if not journal.ended:
         return "unknown: the record runs out"
     if journal.status["status"] != "completed":
-        return f"the run fails with {journal.status['error']['kind']}"
+        return f"the run fails with {error_of(journal.status)['kind']}"
     return "no world-changing call" if acting else f"returns {plain(journal.unpack(journal.status['result']))!r}"
 
 
@@ -168,15 +171,15 @@ def conclude(played: Supposing, supposing: str) -> WhatIf:
 class Sweep:
     name: str
     #: For each value: the outcome, and how many decisions have each verdict.
-    points: list[dict[str, Any]]
+    points: list[Row]
     #: The outcome is `before` at `low` and `after` at `high`.
-    flips: list[dict[str, Any]] = field(default_factory=list)
+    flips: list[Row] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return asdict(self)
 
 
-def sweep(name: str, values: Sequence[Any], answer: Callable[[Any], WhatIf]) -> Sweep:
+def sweep(name: str, values: Sequence[Json], answer: Callable[[Json], WhatIf]) -> Sweep:
     """Between two numbers with different outcomes, each flip is narrowed down by halving."""
     answers = [(value, answer(value)) for value in values]
     found = Sweep(name, [{"value": value, "outcome": one.outcome, "counts": one.counts} for value, one in answers])

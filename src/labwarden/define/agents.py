@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Generic, ParamSpec, TypeVar, overload
 
 from labwarden.define.caller import current_caller
 from labwarden.define.definitions import Definition, caller_locals
@@ -14,7 +14,7 @@ from labwarden.ledger.journal import Actor
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
-Body = Callable[P, Coroutine[Any, Any, R]]
+Body = Callable[P, Coroutine[object, None, R]]
 
 
 class Agent(Definition, Generic[P, R]):
@@ -46,8 +46,13 @@ def agent(
     *, role: str | None = None, name: str | None = None, version: str | None = None
 ) -> Callable[[Body[P, R]], Agent[P, R]]: ...
 def agent(
-    function: Any = None, /, *, role: str | None = None, name: str | None = None, version: str | None = None
-) -> Any:
+    function: Body[P, R] | None = None,
+    /,
+    *,
+    role: str | None = None,
+    name: str | None = None,
+    version: str | None = None,
+) -> Agent[P, R] | Callable[[Body[P, R]], Agent[P, R]]:
     """Make an async function an agent. Resuming runs it again, so all that it learns must come from effects."""
     local_names = caller_locals()
 

@@ -10,6 +10,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Mapping
+from types import CellType, CodeType
 from typing import Any, TypeVar
 
 from labwarden.define.signature import Signature
@@ -19,7 +20,7 @@ _defined: dict[tuple[type, str, str], Definition] = {}
 D = TypeVar("D", bound="Definition")
 
 
-def source_version(function: Callable[..., Any]) -> str:
+def source_version(function: Callable[..., object]) -> str:
     """A hash of the function's source, without its decorators, and of the plain settings bound into it."""
     settings = _settings(function)
     function = inspect.unwrap(getattr(function, "func", function))
@@ -33,7 +34,7 @@ def source_version(function: Callable[..., Any]) -> str:
     return hashlib.sha256((text + settings).encode(errors="replace")).hexdigest()[:12]
 
 
-def _settings(function: Callable[..., Any]) -> str:
+def _settings(function: Callable[..., object]) -> str:
     """Two tools from one factory, partial or class share their source, and must not share results."""
     bound = [*getattr(function, "args", ()), *getattr(function, "keywords", {}).values()]
     function = getattr(function, "func", function)
@@ -43,12 +44,12 @@ def _settings(function: Callable[..., Any]) -> str:
     return "".join(repr(value) for value in bound if type(value) in (str, int, float, bool))
 
 
-def _outline(code: Any) -> str:
+def _outline(code: CodeType) -> str:
     constants = [_outline(c) if inspect.iscode(c) else repr(c) for c in code.co_consts]
     return repr((code.co_code, code.co_names, constants))
 
 
-def caller_locals() -> Mapping[str, Any]:
+def caller_locals() -> Mapping[str, object]:
     """The names around a decorator's use, which a nested function's annotations may need."""
     frame = sys._getframe(2)
     return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
@@ -56,10 +57,10 @@ def caller_locals() -> Mapping[str, Any]:
 
 class Definition:
     def __init__(
-        self, function: Callable[..., Any], name: str | None, version: str | None, signature: Signature
+        self, function: Callable[..., object], name: str | None, version: str | None, signature: Signature
     ) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self.function = function
+        self.function: Callable[..., Any] = function
         self.name: str = name or getattr(function, "__name__", "")
         if not re.fullmatch(r"[^\s/#]+", self.name):
             raise BadInput(f"{self.name!r} cannot be part of a call's path. Give a `name=` with no space, / or #.")
@@ -94,7 +95,7 @@ def known(kind: type[D], near: Definition | None = None) -> dict[str, D]:
     return {definition.name: definition for definition in found if issubclass(type(definition), kind)}
 
 
-def _is_set(cell: Any) -> bool:
+def _is_set(cell: CellType) -> bool:
     try:
         return cell.cell_contents is not None
     except ValueError:

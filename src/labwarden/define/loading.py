@@ -11,19 +11,18 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import defined
 from labwarden.define.scripts import LoadedEnough, being_loaded
 from labwarden.errors import BadInput, Error, suggest
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import AgentSource
 from labwarden.values import classes
 from labwarden.values.imports import imported
 
 _loaded: dict[Path, tuple[bytes, ModuleType]] = {}
 #: Set by a worker, which runs only the code that it was started with.
-only: Callable[[Fields], Agent[..., Any]] | None = None
+only: Callable[[AgentSource], Agent[..., object]] | None = None
 _folders = {Path(sys.path[0] or ".").resolve()}
 _loading = threading.RLock()
 
@@ -98,12 +97,12 @@ def load_module(where: str) -> ModuleType:
         raise BadInput(f"Cannot load {where!r}: {error}. Name a workflow as FILE.py:AGENT.") from None
 
 
-def agents_in(module: ModuleType) -> dict[str, Agent[..., Any]]:
+def agents_in(module: ModuleType) -> dict[str, Agent[..., object]]:
     held = {name: value for name, value in vars(module).items() if issubclass(type(value), Agent)}
     return {agent.name: agent for agent in held.values()} | held
 
 
-def load_agent(target: str) -> Agent[..., Any]:
+def load_agent(target: str) -> Agent[..., object]:
     where, colon, name = target.rpartition(":")
     where, name = (where, name) if colon else (target, "")
     module = load_module(where)
@@ -121,7 +120,7 @@ def load_agent(target: str) -> Agent[..., Any]:
     raise BadInput(f"{where} has no agent {name!r}. {hint}")
 
 
-def locate(agent: Agent[..., Any], target: str | None) -> Fields:
+def locate(agent: Agent[..., object], target: str | None) -> AgentSource:
     """How a later process finds this agent. A notebook's agent has neither a file nor a module."""
     if target is not None:
         where, _, name = target.rpartition(":")
@@ -135,7 +134,7 @@ def locate(agent: Agent[..., Any], target: str | None) -> Fields:
     return {"file": str(Path(file).resolve()) if file else None, "name": agent.name}
 
 
-def find_agent(source: Fields) -> Agent[..., Any]:
+def find_agent(source: AgentSource) -> Agent[..., object]:
     """A program that has the agent already, such as a script or a notebook, uses its own."""
     if only is not None:
         return only(source)

@@ -9,7 +9,7 @@ import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import GenericAlias, UnionType
-from typing import Any
+from typing import Any, TypeVar
 
 import typing_extensions
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -20,19 +20,20 @@ from labwarden.trust.actions import Schema
 from labwarden.values.annotated import holds_unit, in_units
 from labwarden.values.encoding import can_encode
 
+T = TypeVar("T")
 _LENIENT = ConfigDict(arbitrary_types_allowed=True)
 
 
 class _AnyObjectSchema(GenerateJsonSchema):
-    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> Schema:
         return {}  # a NumPy array, say: Python still checks its class
 
 
-def _json_schema(adapter: TypeAdapter[Any]) -> Schema:
+def _json_schema(adapter: TypeAdapter[T]) -> Schema:
     return adapter.json_schema(schema_generator=_AnyObjectSchema)
 
 
-def _adapter(kind: Any, config: ConfigDict) -> TypeAdapter[tuple[Any]]:
+def _adapter(kind: object, config: ConfigDict) -> TypeAdapter[tuple[object]]:
     holder: Any = GenericAlias(tuple, kind)  # a model class takes no config of ours, but a tuple of one does
     return TypeAdapter(holder, config=config)
 
@@ -47,7 +48,7 @@ def _describe(error: ValidationError, skip: int = 0) -> str:
     return "; ".join(problems)
 
 
-def _for_pydantic(kind: Any, depth: int = 0) -> Any:
+def _for_pydantic(kind: Any, depth: int = 0) -> object:
     """Before Python 3.12, Pydantic takes only the TypedDict of typing_extensions."""
     if sys.version_info >= (3, 12):
         return kind
@@ -66,7 +67,7 @@ def _for_pydantic(kind: Any, depth: int = 0) -> Any:
 class Signature:
     """Methods raise `ValueError`, with a message that names the field."""
 
-    def __init__(self, function: Callable[..., Any], local_names: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, function: Callable[..., object], local_names: Mapping[str, object] | None = None) -> None:
         self._function = inspect.unwrap(function)
         self._local_names = dict(local_names or {})
         self.python = inspect.signature(function)
@@ -80,7 +81,7 @@ class Signature:
         self.names = [p.name for p in self._named]
         self.takes_unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters)
 
-    def _resolve(self, annotation: Any) -> Any:
+    def _resolve(self, annotation: object) -> object:
         if annotation is inspect.Parameter.empty:
             return Any
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
@@ -101,7 +102,7 @@ class Signature:
         return TypeAdapter(shape)
 
     @cached_property
-    def _with_units(self) -> dict[str, Any]:
+    def _with_units(self) -> dict[str, object]:
         found = {}
         for parameter in self._named:
             with contextlib.suppress(BadInput):
@@ -109,7 +110,7 @@ class Signature:
                     found[parameter.name] = kind
         return found
 
-    def convert_units(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def convert_units(self, given: Mapping[str, object]) -> dict[str, object]:
         """Those of the arguments and defaults that were written in other units, converted."""
         converted = {}
         for name, kind in self._with_units.items():
@@ -122,7 +123,7 @@ class Signature:
         return converted
 
     @cached_property
-    def _result(self) -> TypeAdapter[tuple[Any]] | None:
+    def _result(self) -> TypeAdapter[tuple[object]] | None:
         kind = self._resolve(self.python.return_annotation)
         return None if kind is Any else _adapter(kind, _LENIENT)
 
@@ -139,13 +140,13 @@ class Signature:
         schema = _json_schema(self._result)
         return {**schema["prefixItems"][0], **({"$defs": schema["$defs"]} if "$defs" in schema else {})}
 
-    def name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def name_arguments(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
         named = dict(zip(self._order, args, strict=False))
         if len(args) > len(self._order) or not named.keys().isdisjoint(kwargs):
             raise ValueError(f"too many arguments; it takes {', '.join(self.names) or 'none'}")
         return {**named, **kwargs}
 
-    def read_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def read_arguments(self, given: Mapping[str, object]) -> dict[str, object]:
         """Checked, in the function's own units, and with defaults filled in so that limits see them too."""
         complete = {**self._defaults, **given}
         for name in () if self.takes_more else given:
@@ -161,7 +162,7 @@ class Signature:
             raise ValueError(_describe(error)) from None
         return {name: read.get(name) for name in self.names if name in complete} | read
 
-    def _validate(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, given: dict[str, object]) -> dict[str, object]:
         try:
             read = self._arguments.validate_python(given)
         except ValidationError as error:
@@ -179,7 +180,7 @@ class Signature:
             name: list(value) if type(value).__name__ == "ValidatorIterator" else value for name, value in read.items()
         }
 
-    def read_result(self, value: Any) -> Any:
+    def read_result(self, value: object) -> object:
         if self._result is None:
             return value
         try:
@@ -192,7 +193,7 @@ class Signature:
             return read
 
 
-def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+def accepted(function: Callable[..., object], offered: Mapping[str, object]) -> dict[str, object]:
     """Those of the offered arguments that a hook such as `cost=` or `undo=` asks for by name."""
     parameters = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):

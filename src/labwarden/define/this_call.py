@@ -39,20 +39,20 @@ class ThisCall(Protocol):
     def handle(self) -> Any:
         """What `save_handle` was given before a restart, or None. If it is set, re-attach; do not submit."""
 
-    def save_handle(self, handle: Any) -> None:
+    def save_handle(self, handle: object) -> None:
         """Record, durably and at once, how to find the job again."""
 
     def charge(self, amounts: Mapping[str, float] | None = None, /, **by_name: float) -> None:
         """Say what this attempt really cost, in place of the estimate. Charges add up, and count on failure."""
 
-    def progress(self, fraction: float | None = None, note: str = "", partial: Any = None) -> None:
+    def progress(self, fraction: float | None = None, note: str = "", partial: object = None) -> None:
         """Say how far the call is, from 0 to 1. `partial` is a result so far."""
 
     @property
     def cancelled(self) -> bool:
         """Nobody waits for the result any more. A tool that can stop safely should."""
 
-    def on_cancel(self, stop: Callable[[], Any]) -> None:
+    def on_cancel(self, stop: Callable[[], object]) -> None:
         """Have `stop` called if the call is cancelled or times out, but not when the process merely exits."""
 
     def secret(self, name: str) -> str:

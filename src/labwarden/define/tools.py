@@ -18,7 +18,7 @@ from labwarden.values import units
 from labwarden.values.classes import fix_name
 
 R = TypeVar("R", covariant=True)
-Hook = Callable[..., Any]
+Hook = Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ToolOptions(TypedDict, total=False):
     #: An estimate by unit, or a function of the arguments that gives one.
     cost: Mapping[str, float] | Callable[..., Mapping[str, float]]
     #: Takes the result. The call fails unless this gives true.
-    check: Callable[[Any], Any]
+    check: Callable[[Any], object]
     #: What the tool reads or changes: a name, or a function of the arguments.
     resource: str | Callable[..., str]
     retry: int | Retry
@@ -76,7 +76,7 @@ class ToolOptions(TypedDict, total=False):
     #: Doing it twice with one `lw.call().key` is the same as doing it once.
     idempotent: bool
     #: By earlier version, a function that turns that version's arguments into today's.
-    adapters: Mapping[str, Callable[..., Mapping[str, Any]]]
+    adapters: Mapping[str, Callable[..., Mapping[str, object]]]
 
 
 def check_amounts(amounts: Any) -> dict[str, float]:
@@ -120,7 +120,7 @@ class Tool(Definition, Generic[R]):
         if self.kind == "tool":
             self.register(Tool)
 
-    def _check_options(self, options: Mapping[str, Any]) -> None:
+    def _check_options(self, options: Mapping[str, object]) -> None:
         for option in options.keys() - ToolOptions.__annotations__.keys():
             raise ValueError(f"there is no option {option!r}. {suggest(option, ToolOptions.__annotations__)}")
         if self.declared_effect not in (None, *EFFECTS):
@@ -143,7 +143,7 @@ class Tool(Definition, Generic[R]):
     def schema(self) -> Schema:
         return self.signature.schema
 
-    def read_arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def read_arguments(self, given: Mapping[str, object]) -> dict[str, object]:
         """Arguments in an earlier version's form go through that version's adapter."""
         try:
             return self.signature.read_arguments(given)
@@ -155,15 +155,15 @@ class Tool(Definition, Generic[R]):
                     continue
             raise
 
-    def estimate(self, values: Mapping[str, Any]) -> dict[str, float]:
+    def estimate(self, values: Mapping[str, object]) -> dict[str, float]:
         if callable(self.cost):
             return check_amounts(self.cost(**accepted(self.cost, values)))
         return dict(self.cost or {})
 
-    def resource_for(self, values: Mapping[str, Any]) -> str:
+    def resource_for(self, values: Mapping[str, object]) -> str:
         return str(self.resource(**accepted(self.resource, values)) if callable(self.resource) else self.resource or "")
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[object, None, R]:
+    def __call__(self, /, *args: object, **kwargs: object) -> Coroutine[object, None, R]:
         return current_caller(f"The tool {self.name}").call_tool(self, args, kwargs)
 
     def __reduce__(self) -> str:
@@ -176,10 +176,12 @@ def bare(hook: Hook) -> Hook:
     return getattr(hook, "function", hook)
 
 
-def _required(hook: Any) -> list[str]:
+def _required(hook: object) -> list[str]:
+    if not callable(hook):
+        return []
     try:
         parameters = inspect.signature(bare(hook)).parameters.values()
-    except (TypeError, ValueError):  # not a function, or one that will not say
+    except (TypeError, ValueError):  # it will not say
         return []
     return [p.name for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
@@ -189,27 +191,27 @@ def is_async(function: Hook) -> bool:
 
 
 class _Decorator:
-    def __init__(self, options: ToolOptions, local_names: Mapping[str, Any]) -> None:
+    def __init__(self, options: ToolOptions, local_names: Mapping[str, object]) -> None:
         self._options = options
         self._local_names = local_names
 
     @overload
-    def __call__(self, function: Callable[..., Coroutine[Any, Any, R]]) -> Tool[R]: ...
+    def __call__(self, function: Callable[..., Coroutine[object, None, R]]) -> Tool[R]: ...
     @overload
     def __call__(self, function: Callable[..., R]) -> Tool[R]: ...
-    def __call__(self, function: Hook) -> Tool[Any]:
+    def __call__(self, function: Hook) -> Tool[object]:
         if not callable(function):
             raise BadInput(f"@lw.tool takes its options by name, as in @lw.tool(effect={function!r}).")
         return Tool(function, Signature(function, self._local_names), **self._options)
 
 
 @overload
-def tool(function: Callable[..., Coroutine[Any, Any, R]], /, **options: Unpack[ToolOptions]) -> Tool[R]: ...
+def tool(function: Callable[..., Coroutine[object, None, R]], /, **options: Unpack[ToolOptions]) -> Tool[R]: ...
 @overload
 def tool(function: Callable[..., R], /, **options: Unpack[ToolOptions]) -> Tool[R]: ...
 @overload
 def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
-def tool(function: Hook | None = None, /, **options: Unpack[ToolOptions]) -> Any:
+def tool(function: Hook | None = None, /, **options: Unpack[ToolOptions]) -> Tool[object] | _Decorator:
     """Make a function a tool. A `def` runs in a thread. With no `effect=` it counts as irreversible."""
     decorator = _Decorator(options, caller_locals())
     return decorator if function is None else decorator(function)
@@ -222,22 +224,22 @@ class Done:
     The other answers are `lw.NotDone`, `lw.StillRunning`, and None for "cannot tell".
     """
 
-    value: Any = None
+    value: object = None
 
 
 @dataclass(frozen=True)
 class StillRunning:
     """From `reconcile`: ask again later, or with a handle, call the tool to re-attach."""
 
-    handle: Any = None
+    handle: object = None
 
 
 @dataclass(frozen=True)
 class Option:
     """One of the next steps that an agent offers to a person with `lw.choose`."""
 
-    tool: Tool[Any]
-    args: Mapping[str, Any] = field(default_factory=dict)
+    tool: Tool[object]
+    args: Mapping[str, object] = field(default_factory=dict)
     confidence: float = field(kw_only=True)
     utility: float = field(kw_only=True)
     why: str = field(kw_only=True, default="")

@@ -10,30 +10,30 @@ from labwarden.errors import NotInAgent
 R = TypeVar("R")
 
 
-class Unawaited(Coroutine[Any, Any, R]):
+class Unawaited(Coroutine[object, None, R]):
     __slots__ = ("_coroutine",)
 
     def __init__(self, coroutine: Any, name: str) -> None:
         coroutine.__qualname__ = name  # for Python's own warning, if it is dropped
         self._coroutine = coroutine
 
-    def __await__(self) -> Generator[Any, None, R]:
-        awaiting: Generator[Any, None, R] = self._coroutine.__await__()
+    def __await__(self) -> Generator[object, None, R]:
+        awaiting: Generator[object, None, R] = self._coroutine.__await__()
         return awaiting
 
-    def send(self, value: Any) -> Any:
+    def send(self, value: None) -> object:
         return self._coroutine.send(value)
 
-    def throw(self, *error: Any) -> Any:
+    def throw(self, *error: Any) -> object:
         return self._coroutine.throw(*error)
 
     def close(self) -> None:
         self._coroutine.close()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._coroutine, name)  # anyio and debuggers look at its state
 
-    def _used_too_soon(self, *_: Any) -> NoReturn:
+    def _used_too_soon(self, *_: object) -> NoReturn:
         self.close()
         raise NotInAgent(f"{self._coroutine.__qualname__} has not been done, since it was not awaited. Add `await`.")
 

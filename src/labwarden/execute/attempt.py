@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import hashlib
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,11 +17,14 @@ from labwarden.trust.people import acting_agent
 _OUT_OF_REACH = "Handles, secrets and credentials stay in the run's own process. Remove `executor=`."
 
 
-class Attempt:
-    """A tool sees it as `ThisCall`. In another process this is all there is; in the run's own, it reaches the run."""
+def key_of(run: str, path: str) -> str:
+    """The same for every attempt at a call, in every process."""
+    return hashlib.sha256(f"{run}/{path}".encode()).hexdigest()[:32]
 
-    key: str
-    folder_path: Path
+
+class Attempt(abc.ABC):
+    """A tool sees it as `ThisCall`. What is here needs no run, so it works in another process too."""
+
     changes_world = False
     estimate: Mapping[str, float] = {}
 
@@ -38,6 +43,14 @@ class Attempt:
         acting_agent.set(self.path)
 
     @property
+    @abc.abstractmethod
+    def folder_path(self) -> Path: ...
+
+    @property
+    def key(self) -> str:
+        return key_of(self.run, self.path)
+
+    @property
     def rehearsed(self) -> bool:
         return not self.permitted
 
@@ -50,7 +63,7 @@ class Attempt:
         for unit, amount in check_amounts({**(amounts or {}), **by_name}).items():
             self.charged[unit] = self.charged.get(unit, 0) + amount
 
-    def progress(self, fraction: float | None = None, note: str = "", partial: object = None) -> None:
+    def progress(self, fraction: float | None = None, note: str = "", partial: object = None) -> None:  # noqa: B027
         """Nobody hears it in another process, but the same tool must work with and without an executor."""
 
     def on_cancel(self, stop: Callable[[], object]) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, since a forked child has no such thread
@@ -21,5 +21,5 @@ def lasting_loop() -> asyncio.AbstractEventLoop:
         return loop
 
 
-async def on_lasting_loop(work: Coroutine[Any, Any, T]) -> T:
+async def on_lasting_loop(work: Coroutine[object, None, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, lasting_loop()))

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from labwarden.errors import Error, Refused, ToolFailed
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import ErrorFields
+from labwarden.ledger.kinds.run import OutcomeFields
 
 
 @dataclass
 class Outcome:
-    value: Any = None
-    error: Fields | None = None
+    value: object = None
+    error: ErrorFields | None = None
     exception: BaseException | None = None
     #: The call did not happen, so it starts again whatever its retry policy.
     again: bool = False
@@ -26,7 +27,7 @@ class Outcome:
     returned: bool = False
     cost: dict[str, float] | None = None
     walltime: float = 0.0
-    fields: Fields = field(default_factory=dict)
+    fields: OutcomeFields = field(default_factory=OutcomeFields)
 
     @classmethod
     def failure(cls, kind: str, message: str, **more: Any) -> Outcome:
@@ -62,11 +63,11 @@ def _is_users(file: str) -> bool:
     return not file.startswith(_OURS) and ("-packages" in file or not file.startswith(_STANDARD_LIBRARY))
 
 
-def describe_error(error: BaseException) -> Fields:
+def describe_error(error: BaseException) -> ErrorFields:
     """An error as the ledger holds it, with the line of the user's code that it came from."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    fields: Fields = {"kind": type(error).__name__, "message": ""}
+    fields: ErrorFields = {"kind": type(error).__name__, "message": ""}
     with contextlib.suppress(Exception):  # a broken __str__ must not cost us the outcome
         fields["message"] = str(error)[:8000]
     if isinstance(error, Refused):

@@ -20,26 +20,34 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import labwarden
 from labwarden.define.tools import Tool
 from labwarden.errors import NotDone, Unencodable
 from labwarden.execute.attempt import Attempt
 from labwarden.execute.outcome import Outcome, describe_error
-from labwarden.ledger.records import Fields
 from labwarden.values import classes
-from labwarden.values.canonical import stored_text
+from labwarden.values.canonical import Row, stored_text
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
 _registering = threading.Lock()
 
 
+class _FarAttempt(Attempt):
+    def __init__(self, run: str, path: str, attempt: int, folder: Path) -> None:
+        super().__init__(run, path, attempt)
+        self._folder = folder
+
+    @property
+    def folder_path(self) -> Path:
+        return self._folder
+
+
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> object:
         """A job may stay queued while labwarden is upgraded, and a public name such as `call` moves to another file."""
-        is_public = module.startswith("labwarden.") and name in labwarden.__all__
+        is_public = module.startswith("labwarden.") and name in dir(labwarden)
         return getattr(labwarden, name) if is_public else super().find_class(module, name)
 
 
@@ -53,7 +61,7 @@ def claim(marker: Path, by: str) -> bool:
 
 
 @contextlib.contextmanager
-def _by_value(function: Callable[..., Any]) -> Iterator[None]:
+def _by_value(function: Callable[..., object]) -> Iterator[None]:
     import cloudpickle
 
     module = inspect.getmodule(function)
@@ -69,7 +77,7 @@ def _by_value(function: Callable[..., Any]) -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def pack_call(context: Attempt, tool: Tool[Any], values: Mapping[str, Any], by_name: bool = False) -> bytes:
+def pack_call(context: Attempt, tool: Tool[object], values: Mapping[str, object], by_name: bool = False) -> bytes:
     """No two parcels are equal, so an executor that merges equal tasks, as Dask does, cannot merge calls.
 
     `by_name` is for a process pool, whose processes have the workflow's modules as we do.
@@ -93,16 +101,15 @@ def perform(parcel: bytes, marker: Path | None = None) -> str:
     return stored_text(contextvars.Context().run(_report, parcel))
 
 
-def _report(parcel: bytes) -> Fields:
+def _report(parcel: bytes) -> Row:
     started = time.monotonic()
     try:
         imports_from, inner = pickle.loads(parcel)
         sys.path[:0] = [entry for entry in imports_from if entry not in sys.path]
-        (run, path, key, attempt, folder), function, values = _Unpickler(io.BytesIO(inner)).load()
+        (run, path, _, attempt, folder), function, values = _Unpickler(io.BytesIO(inner)).load()
     except Exception as error:
         return _failure(NotDone(f"the tool cannot be loaded on {os.uname().nodename}: {error!r}"))
-    far = Attempt(run, path, attempt)
-    far.key, far.folder_path = key, Path(folder)
+    far = _FarAttempt(run, path, attempt, Path(folder))
     far.enter()
     try:
         value = (function.function if isinstance(function, Tool) else function)(**values)
@@ -117,7 +124,7 @@ def _report(parcel: bytes) -> Fields:
     return {**report, "charged": far.charged, "seconds": time.monotonic() - started}
 
 
-def _failure(error: BaseException) -> Fields:
+def _failure(error: BaseException) -> Row:
     retry_after = getattr(error, "retry_after", None)
     return {
         "error": describe_error(error),

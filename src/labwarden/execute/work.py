@@ -27,7 +27,7 @@ _acting: set[concurrent.futures.Future[Outcome]] = set()
 class Work:
     """One function running for a call. `done` never raises: an error is an `Outcome` too."""
 
-    def __init__(self, context: Attempt, function: Callable[..., Any], values: Mapping[str, Any]) -> None:
+    def __init__(self, context: Attempt, function: Callable[..., Any], values: Mapping[str, object]) -> None:
         self.context = context
         self._function = function
         self._values = values
@@ -47,7 +47,7 @@ class Work:
         except (Exception, SystemExit) as error:
             return Outcome.raised(error)
 
-    def start(self, tool: Tool[Any] | None = None) -> asyncio.Future[Outcome]:
+    def start(self, tool: Tool[object] | None = None) -> asyncio.Future[Outcome]:
         """`tool` is given when the function is the tool's own, which its executor may then take."""
         if not (tool and tool.executor) and is_async(self._function):
             return asyncio.ensure_future(self.inline())
@@ -70,7 +70,7 @@ class Work:
 
     def _submit(
         self,
-        tool: Tool[Any],
+        tool: Tool[object],
         executor: concurrent.futures.Executor | BatchSystem,
         done: concurrent.futures.Future[Outcome],
     ) -> None:
@@ -87,10 +87,10 @@ class Work:
             marker = context.folder / f".started-{context.attempt}" if context.changes_world else None
             task = executor.submit(parcel.perform, parcel.pack_call(context, tool, self._values, by_name), marker)
 
-        def collect(task: concurrent.futures.Future[Any]) -> None:
+        def collect(task: concurrent.futures.Future[object]) -> None:
             try:
                 value = task.result()
-                done.set_result(Outcome(value, returned=True) if is_near else parcel.read_report(value, context))
+                done.set_result(Outcome(value, returned=True) if is_near else parcel.read_report(str(value), context))
             except BaseException as error:
                 done.set_result(Outcome.raised(error))
 
@@ -103,7 +103,7 @@ class Work:
         task.add_done_callback(collect)
         return context.on_cancel(stop)
 
-    def _in_thread(self) -> Any:
+    def _in_thread(self) -> object:
         self.context.enter()
         result = self._function(**self._values)
         return asyncio.run(result) if inspect.iscoroutine(result) else result
@@ -114,7 +114,7 @@ class Work:
             self.outside.add_done_callback(_acting.discard)
 
 
-def _outcome_of(get: Callable[[], Any]) -> Outcome:
+def _outcome_of(get: Callable[[], object]) -> Outcome:
     try:
         return Outcome(get(), returned=True)
     except BaseException as error:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import overload
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.run import ResultRecord, RunRecord
-from labwarden.ledger.records import Fields, Unchecked, next_record
-from labwarden.values.canonical import Json, digest_and_size, text_digest
+from labwarden.ledger.kinds.run import ClosedRecord, OutcomeFields, ResultRecord, RunRecord
+from labwarden.ledger.records import Unchecked, next_record
+from labwarden.values.canonical import Json, Row, digest_and_size, text_digest
 from labwarden.values.packing import LARGE, Blobs, EncodedConversation, pack
 
-Observer = Callable[[Fields], None]
+Observer = Callable[[Row], None]
 
 
 class Recorder:
@@ -32,7 +32,7 @@ class Recorder:
         self._blobs: Blobs = {}
         self._stored: set[str] = set()
         self._reused: list[list[int | str]] = []
-        self._mentions: dict[int, list[Fields]] = {}
+        self._mentions: dict[int, list[Row]] = {}
         self._failure: BaseException | None = None
 
     def pack(self, encoded: Json, size: int = LARGE + 1) -> Json:
@@ -42,7 +42,7 @@ class Recorder:
         with self._turn:
             return pack(encoded, self._blobs, self._stored.__contains__)
 
-    def success(self, encoded: Json) -> Fields:
+    def success(self, encoded: Json) -> OutcomeFields:
         """The fields of a result that gives this value."""
         encoded = self.redact(encoded)
         outputs_digest, size = digest_and_size(encoded)
@@ -57,6 +57,8 @@ class Recorder:
     @overload
     def add(self, fields: ResultRecord) -> ResultRecord: ...
     @overload
+    def add(self, fields: ClosedRecord) -> ClosedRecord: ...
+    @overload
     def add(self, fields: RunRecord) -> RunRecord: ...
     def add(self, fields: RunRecord) -> RunRecord:
         """Sign a record, and apply it to the journal. It is durable after the next `commit`."""
@@ -67,7 +69,7 @@ class Recorder:
             self._records.append(record)
             return self.journal.apply(record)
 
-    def reuse(self, position: int, path: str) -> Fields:
+    def reuse(self, position: int, path: str) -> None:
         """Take over the parent's item. Items that keep their paths and order share one span."""
         assert self.journal.parent is not None
         with self._turn:
@@ -76,7 +78,7 @@ class Recorder:
                 self._reused[-1][1] = position
             else:
                 self._reused.append([position, path if moved else position])
-            return self.journal.inherit(position, path if moved else None)
+            self.journal.inherit(position, path if moved else None)
 
     def _close_reuse(self) -> None:
         journal = self.journal
@@ -125,7 +127,7 @@ class Recorder:
                 for fields in self._mentions.pop(record.seq, ()):
                     self.observer(fields)
 
-    def mention(self, fields: Fields) -> None:
+    def mention(self, fields: Row) -> None:
         """Tell the observer something that is not recorded, in its place among the records."""
         with self._turn:
             if self.observer is not None and self._records:

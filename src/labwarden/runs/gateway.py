@@ -9,13 +9,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from labwarden.define.agents import Agent
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import CallRecord, Ending, ResultRecord, StatusFields
 from labwarden.ledger.runs import runs_under_way
 from labwarden.runs.launch import Draft, Launch
 from labwarden.runtime.replay.call import ToolCall
@@ -25,7 +25,7 @@ from labwarden.runtime.variant import Variant
 from labwarden.trust.contract import Contract
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import Person
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Json, digest
 from labwarden.values.decoding import decode
 
 _PATIENCE = 2  # seconds that a closing gateway gives stopped calls to be recorded
@@ -35,7 +35,7 @@ async def _stay_open() -> None:
     await asyncio.get_running_loop().create_future()
 
 
-def outside_agent(name: str) -> Agent[..., Any]:
+def outside_agent(name: str) -> Agent[..., object]:
     """Stands for the outside caller in the contract and the ledger."""
     return Agent(_stay_open, None, name, "outside")
 
@@ -44,13 +44,13 @@ class OutsideCall(ToolCall):
     #: Set once the call's result is durable, or the run has stopped.
     finished: asyncio.Future[None]
 
-    def deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: ResultRecord | None) -> None:
         if not self.finished.done():
             self.finished.set_result(None)
 
 
 class Gateway:
-    def __init__(self, setup: Setup, find_tool: Callable[[str], Tool[Any] | None]) -> None:
+    def __init__(self, setup: Setup, find_tool: Callable[[str], Tool[object] | None]) -> None:
         self.session = Session(setup, Variant(stay=self, catch_up=self._catch_up))
         self.journal, self._lifecycle, self._scope = setup.journal, self.session.lifecycle, self.session.root_scope
         self._find_tool = find_tool
@@ -59,7 +59,7 @@ class Gateway:
         self._unfinished: dict[str, OutsideCall] = {}
         self.opened = asyncio.Event()
 
-    def call(self, tool: Tool[Any], args: Mapping[str, Any], carried: Any = None) -> OutsideCall:
+    def call(self, tool: Tool[object], args: Mapping[str, object], carried: object = None) -> OutsideCall:
         """Start a call, or join the parked one that has these arguments."""
         if not self._lifecycle.released:
             self.session.steering.listen()  # a stop that came before this call counts
@@ -94,7 +94,7 @@ class Gateway:
             if call in self.session.waits.parked:
                 return
 
-    def collect(self, call: OutsideCall) -> Fields:
+    def collect(self, call: OutsideCall) -> ResultRecord:
         """The record of a call that has ended. Raises `Refused` with the code `pending` if it has not."""
         if not call.finished.done():
             self.park(call)
@@ -118,8 +118,8 @@ class Gateway:
         else:
             call.abandon()
 
-    def _mark(self, call: OutsideCall, kind: str) -> None:
-        call.note(kind, {})
+    def _mark(self, call: OutsideCall, kind: Literal["parked", "collected"]) -> None:
+        call.note({"kind": "note", "type": kind})
         self.session.recorder.commit()
 
     def _why_pending(self, call: OutsideCall) -> str:
@@ -139,7 +139,7 @@ class Gateway:
         )
 
     def _stopped(self, name: str) -> Refused:
-        why = self._lifecycle.crash or (self.journal.ending or {}).get("message") or "It has closed."
+        why = self._lifecycle.crash or (self.journal.ending and self.journal.ending["message"]) or "It has closed."
         return Refused("stopped", f"{name} refused: run {self.journal.run} takes no more calls. {why}")
 
     def close(self) -> None:
@@ -164,12 +164,12 @@ class Gateway:
                 self.park(call)
         self.opened.set()
 
-    def _first_arguments(self, path: str, recorded: Fields) -> Any:
+    def _first_arguments(self, path: str, recorded: CallRecord) -> Json:
         """As the caller gave them: an approver's edit is applied to these again."""
         first = next((request for request in self.journal.requests.values() if request["path"] == path), recorded)
         return decode(self.journal.unpack(first["args"]), may_import=True)
 
-    def leave_with(self, usual: Fields) -> Fields | None:
+    def leave_with(self, usual: StatusFields) -> StatusFields | None:
         if self._lifecycle.leaving is None:
             return usual if self._lifecycle.stopping else None
         notes, journal = self.journal.notes, self.journal
@@ -178,7 +178,8 @@ class Gateway:
         )
         if owed or journal.begun or journal.open_pauses:
             return {"status": "waiting", "why": [f"It goes on when {journal.start['outside']} starts again."]}
-        return {**self.session.success(None), "status": "completed"}
+        done: Ending = self.session.success(None)
+        return {**done, "status": "completed"}
 
     async def serve(self, launch: Launch) -> None:
         try:
@@ -189,7 +190,7 @@ class Gateway:
         finally:
             self.opened.set()
             for call in list(self._unfinished.values()):
-                call.deliver({})
+                call.deliver(None)
 
 
 def _launch(chain: LabChain, draft: Draft, person: Person) -> Launch:
@@ -213,11 +214,11 @@ async def open_gateway(
     chain: LabChain,
     person: Person,
     contract: Contract | None,
-    agent: Agent[..., Any],
-    find_tool: Callable[[str], Tool[Any] | None],
+    agent: Agent[..., object],
+    find_tool: Callable[[str], Tool[object] | None],
     *,
     outside: str,
-    identity: Any,
+    identity: object,
     campaign: str | None = None,
 ) -> AsyncIterator[Gateway]:
     """`outside` names the caller for people. Two starts with the same `identity` are the same caller."""

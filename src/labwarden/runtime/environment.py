@@ -9,8 +9,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from labwarden.ledger.records import Fields
-from labwarden.values.canonical import text_digest
+from labwarden.values.canonical import Row, text_digest
 
 # These change numerical results and hold no secrets. The contract's `environment:` adds to them.
 _ALWAYS = (
@@ -34,7 +33,7 @@ def _packages() -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
-def describe_environment(file: str | None, variables: Iterable[str]) -> Fields:
+def describe_environment(file: str | None, variables: Iterable[str]) -> Row:
     code = None
     with contextlib.suppress(OSError, TypeError):
         code = text_digest(Path(file).read_text(errors="surrogateescape"))  # type: ignore[arg-type]

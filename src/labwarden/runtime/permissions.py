@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from typing import Unpack
 
 from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Actor
 from labwarden.ledger.kinds.lab import SubscriptionRecord
+from labwarden.ledger.kinds.parts import Cites
+from labwarden.ledger.kinds.run import ValueNote
 from labwarden.ledger.recorder import Recorder
 from labwarden.runtime.lifecycle import Lifecycle
 from labwarden.trust import changes
@@ -20,11 +23,11 @@ from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode
 
 
-def record_contract(recorder: Recorder, contract: Contract | None, **more: object) -> None:
+def record_contract(recorder: Recorder, contract: Contract | None, **more: Unpack[Cites]) -> None:
     origin = contract.origin if contract else None
-    about = {"file": origin and origin.path, "digest": origin and origin.digest}
-    text = recorder.pack(origin.text) if origin else None
-    recorder.add({"kind": "contract", **about, "text": text, "budget": contract.budget if contract else {}, **more})
+    file, digest, text = (origin.path, origin.digest, recorder.pack(origin.text)) if origin else (None, None, None)
+    budget = contract.budget if contract else {}
+    recorder.add({"kind": "contract", "file": file, "digest": digest, "text": text, "budget": budget, **more})
 
 
 def limit_of(knob: str) -> tuple[str, str]:
@@ -60,7 +63,7 @@ class Permissions:
             return f"Paused at {pause['path']}: {pause['why'][0]}"
         return "The run is stopping" if self._lifecycle.stopping else None
 
-    def adopt(self, contract: Contract | None, **more: object) -> None:
+    def adopt(self, contract: Contract | None, **more: Unpack[Cites]) -> None:
         """Record the contract if the run does not have it yet, and judge by it from now on."""
         if more or self._journal.contract.get("digest") != (contract and contract.origin.digest):
             record_contract(self._recorder, contract, **more)
@@ -102,7 +105,7 @@ class Permissions:
 
     def _recipients(self) -> list[str]:
         """With those that the agent named earlier, and has not come to again in this stretch."""
-        noted = (note["result"] for (_, kind), note in self._journal.notes.items() if kind == "narrow")
+        noted = (note["result"] for note in self._journal.notes_of(ValueNote) if note["type"] == "narrow")
         narrowings = [*self._narrowings, *(Narrowing(**decode(self._journal.unpack(rules))) for rules in noted)]
         return sorted({address for narrowing in narrowings for address in narrowing.notify})
 

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import time
-from typing import Protocol
+from typing import Protocol, Unpack
 
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Actor
+from labwarden.ledger.kinds.lab import DecisionRecord
+from labwarden.ledger.kinds.parts import Cites, Header, Mixed, only
+from labwarden.ledger.kinds.run import (
+    Asked,
+    CallFields,
+    ClosedRecord,
+    Closing,
+    Decided,
+    OutcomeFields,
+    ReasonNote,
+    RequestRecord,
+    RequestTerms,
+)
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.records import Record
 from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.waits import Abandoned, Waiter, Waits
 from labwarden.trust import grants
@@ -19,19 +32,19 @@ from labwarden.values.canonical import Json
 _TAKEN_IN = ("verdict", "reason", "edit", "pick", "value", "files")
 
 
-def cite(*records: Record) -> Fields:
+def cite(*records: Record[Header]) -> Cites:
     """The field by which a run's record names the lab records that it acted on."""
-    return {"consumed": [[record.seq, record.hash] for record in records]}
+    return {"consumed": [(record.seq, record.hash) for record in records]}
 
 
-def refusal(closed: Fields, what: str) -> Refused:
+def refusal(closed: ClosedRecord, what: str) -> Refused:
     if closed["outcome"] == "denied":
         reason = f": {closed['reason']}" if closed.get("reason") else "."
         return Refused("denied", f"{what} was denied by {', '.join(closed['by'])}{reason}")
     return Refused(closed["outcome"], f"{what} was not permitted: its request {closed['outcome']} with no decision.")
 
 
-def refused(why: Refused) -> Fields:
+def refused(why: Refused) -> OutcomeFields:
     """The fields of a refused call's result."""
     return {"status": "refused", "error": {"kind": "Refused", "code": why.code, "message": str(why)}}
 
@@ -51,13 +64,13 @@ class Asker(Waiter, Protocol):
     @property
     def label(self) -> str | None: ...
 
-    def header(self) -> Fields: ...
+    def header(self) -> CallFields: ...
 
 
 class Answerer(Protocol):
     """Who answers a request in place of people."""
 
-    def answer(self, call: Asker, request: Fields) -> tuple[str, Fields]:
+    def answer(self, call: Asker, request: RequestRecord) -> tuple[str, Closing]:
         """The outcome, and the further fields of the record that closes the request."""
 
 
@@ -73,14 +86,24 @@ class Requests:
         """The same question has the same id in every process."""
         return hashlib.sha256(repr((self._journal.run, key)).encode()).hexdigest()[:12]
 
-    def open(self, call: Asker, kind: str, request_id: str, fields: Fields, shared: bool = False) -> None:
+    def open(
+        self,
+        call: Asker,
+        kind: str,
+        request_id: str,
+        fields: RequestTerms,
+        shared: bool = False,
+        lifetime: float | None = None,
+    ) -> None:
         """A `shared` request is about the run or many calls, and stays open when this call ends."""
         if request_id in self._journal.requests:
             return
         header = call.header()
-        reason = self._journal.notes.get((header.get("why", ""), "reason"), {})
-        request = {
-            **header,
+        reason: Mixed = self._journal.note(header.get("why", ""), ReasonNote) or {}
+        asked: Asked = header
+        request: RequestRecord = {
+            "kind": "request",
+            **asked,
             "id": request_id,
             "type": kind,
             "tool": call.name if call.kind == "tool" else None,
@@ -94,20 +117,20 @@ class Requests:
         }
         if not shared:
             request["call"] = call.kind
-        lifetime = request.pop("lifetime", None) or self._permissions.gate.requests.expire_after
+        lifetime = lifetime or self._permissions.gate.requests.expire_after
         if lifetime and kind not in ("in-doubt", "pause", "breakpoint"):  # silence must not settle these
             request["expires"] = time.time() + lifetime
-        self._recorder.add({"kind": "request", **request})
+        self._recorder.add(request)
         self._uncovered.append(request_id)
         if self._answerer is not None:
             outcome, more = self._answerer.answer(call, request)
             self.close(request_id, outcome, **more)
 
-    def decision(self, request_id: str) -> Record | None:
+    def decision(self, request_id: str) -> Record[DecisionRecord] | None:
         made = self.chain.decisions(request_id)
         return made[-1] if made and made[-1].data["outcome"] else None
 
-    def take_in(self, request_id: str) -> Fields | None:
+    def take_in(self, request_id: str) -> ClosedRecord | None:
         """The request's `closed` record, written now if it has been decided or has expired."""
         if closed := self._journal.closed.get(request_id):
             return closed
@@ -115,11 +138,12 @@ class Requests:
             expires = self._journal.requests[request_id].get("expires")
             return self.close(request_id, "expired") if expires and time.time() > expires else None
         data = decision.data
-        taken = {name: data[name] for name in _TAKEN_IN if name in data}
-        votes = cite(*self.chain.decisions(request_id))
-        return self.close(request_id, data["outcome"], by=data.get("parties", [data["by"]]), **taken, **votes)
+        assert data["outcome"]
+        taken: Decided = only(data, _TAKEN_IN)
+        closing: Closing = {"by": data.get("parties", [data["by"]]), **taken, **cite(*self.chain.decisions(request_id))}
+        return self.close(request_id, data["outcome"], **closing)
 
-    def close(self, request_id: str, outcome: str, **fields: object) -> Fields:
+    def close(self, request_id: str, outcome: str, **fields: Unpack[Closing]) -> ClosedRecord:
         closed = self._recorder.add({"kind": "closed", "request": request_id, "outcome": outcome, **fields})
         self._waits.wake(request_id)
         return closed
@@ -130,7 +154,7 @@ class Requests:
             if request_id in self._journal.open_requests and request_id != keep:
                 self.close(request_id, "withdrawn")
 
-    async def outcome(self, call: Waiter, request_id: str) -> Fields:
+    async def outcome(self, call: Waiter, request_id: str) -> ClosedRecord:
         """Wait until the request is closed."""
         waits = self._waits
         while request_id not in self._journal.closed:
@@ -144,13 +168,15 @@ class Requests:
                 await waits.park(call, request_id, until=self._journal.requests[request_id].get("expires"))
         return self._journal.closed[request_id]
 
-    async def ask(self, call: Asker, kind: str, fields: Fields, *key: object, shared: bool = False) -> Fields:
+    async def ask(
+        self, call: Asker, kind: str, fields: RequestTerms, *key: object, shared: bool = False
+    ) -> ClosedRecord:
         request_id = self.request_id(kind, *key) if shared else self.request_id(call.path, kind, *key)
         self.open(call, kind, request_id, fields, shared)
         return await self.outcome(call, request_id)
 
     def offer_to_grants(self) -> None:
         """Call after a commit, since a grant decides requests through the store as a person does."""
-        opened, self._uncovered = self._uncovered, []
-        if waiting := opened and [i for i in opened if self._journal.open_requests.get(i, {}).get("grantable")]:
+        opened, self._uncovered, still_open = self._uncovered, [], self._journal.open_requests
+        if waiting := opened and [one for one in opened if one in still_open and still_open[one].get("grantable")]:
             grants.cover(self.chain, waiting)

@@ -18,8 +18,9 @@ from labwarden.errors import Refused, Unencodable
 from labwarden.execute.outcome import describe_error
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import ErrorFields
+from labwarden.ledger.kinds.run import Ending, Note, OutcomeFields, ResultRecord, StatusFields
 from labwarden.ledger.recorder import Observer, Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.alarms import Alarms
 from labwarden.runtime.calls.approvals import Review
 from labwarden.runtime.calls.delays import Delays
@@ -49,7 +50,6 @@ from labwarden.trust.contract import Contract
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.people import acting_agent
 from labwarden.trust.secrets import Redactor
-from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import LARGE
@@ -91,11 +91,11 @@ class Session:
         #: Calls that agents have made and that have no result delivered yet.
         self.pending: dict[str, Call] = {}
         self.last_delivered: str | None = None
-        self.diverged: Fields | None = None
-        self._root: asyncio.Task[Fields] | None = None
+        self.diverged: ErrorFields | None = None
+        self._root: asyncio.Task[StatusFields] | None = None
         self._fresh: list[Call] = []
         #: Results that are recorded, and are delivered once they are committed.
-        self._ready: deque[Fields] = deque()
+        self._ready: deque[ResultRecord] = deque()
         self._agents_seen: set[tuple[str, str]] = set()
         self._context = contextvars.copy_context()
 
@@ -118,8 +118,8 @@ class Session:
         self._status = Status(journal, waits, lifecycle, permissions, intents, self.mailboxes)
 
         self.nudge, self.leave = waits.nudge, lifecycle.leave
-        self.success: Callable[[Json], Fields] = recorder.success
-        self.perform_tool: Callable[[ToolCall], Awaitable[Fields]] = self.pipeline.perform
+        self.success = recorder.success
+        self.perform_tool: Callable[[ToolCall], Awaitable[OutcomeFields]] = self.pipeline.perform
         self._perform: Perform = lambda call: call.perform(call)
         for performer in reversed(variant.performers):
             self._perform = partial(performer.perform, proceed=self._perform)
@@ -136,21 +136,25 @@ class Session:
         if call.path not in self.journal.results:
             self._fresh.append(call)
 
-    def note(self, fields: Fields, size: int = LARGE + 1) -> None:
+    def note(self, fields: Note, size: int = LARGE + 1) -> None:
         """Record something that no agent waits for. It is committed with whatever comes next."""
         if fields["type"] == "agent":
             self._meet(fields["agent"], fields["version"])
         if (earlier := self.journal.notes.get((fields["path"], fields["type"]))) is not None:
-            if earlier.get("inputs_hash") != fields.get("inputs_hash"):
+            if (
+                earlier["type"] == "agent"
+                and fields["type"] == "agent"
+                and earlier["inputs_hash"] != fields["inputs_hash"]
+            ):
                 now = show_call(fields["agent"], fields["args"])
                 self.diverged = self.diverged or divergence(self.journal, earlier, now)
         elif not (self.diverged or self.lifecycle.released):
-            fields = self.redact(fields)
-            fields |= {name: self.recorder.pack(fields[name], size) for name in ("args", "result") if name in fields}
-            if self.fork is not None and (position := self.fork.same_note(fields)) is not None:
+            kept = self.redact(fields)
+            kept |= {name: self.recorder.pack(kept[name], size) for name in ("args", "result") if name in kept}
+            if self.fork is not None and (position := self.fork.same_note(kept)) is not None:
                 self.recorder.reuse(position, fields["path"])
             else:
-                self.recorder.add({"kind": "note", **fields})
+                self.recorder.add(kept)
         if self.variant.on_note is not None:
             self.variant.on_note(fields)
 
@@ -160,7 +164,7 @@ class Session:
             self.mailboxes.join(EVERYONE, agent)
             changes.note_version(self.chain, "agent", agent, version)
 
-    async def _run_root(self, agent: Agent[..., object]) -> Fields:
+    async def _run_root(self, agent: Agent[..., object]) -> StatusFields:
         active_scope.set(self.root_scope)
         acting_agent.set(agent.name)
         try:
@@ -169,7 +173,8 @@ class Session:
         except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
             return {"status": "failed", "error": self.redact(describe_error(error))}
         try:
-            return {**self.success(encode(result)), "status": "completed"}
+            done: Ending = self.success(encode(result))
+            return {**done, "status": "completed"}
         except Unencodable as error:
             return {"status": "failed", "error": describe_error(error)}
 
@@ -178,7 +183,7 @@ class Session:
         return self._root is None or self._root.done()
 
     @property
-    def _ended(self) -> Fields | None:
+    def _ended(self) -> StatusFields | None:
         """The status that the root agent has ended with."""
         return self._root.result() if self._root is not None and self._root.done() else None
 
@@ -200,7 +205,7 @@ class Session:
             del self.pending[call.path]
         elif not self.lifecycle.released:
             self.requests.withdraw(call.path)
-            self._ready.append(self.pipeline.record(call, "result", fields))
+            self._ready.append(self.recorder.add({"kind": "result", **self.pipeline.ended(call, fields)}))
 
     def _spawn(self, work: Coroutine[object, None, None]) -> None:
         """The run stays in memory while this goes on, unless it parks."""
@@ -268,7 +273,7 @@ class Session:
             return
         results = [item for item in journal.items if item["kind"] == "result"]
         self.loop.step()
-        for entry in itertools.chain(results, (begun.header for begun in journal.begun.values())):
+        for entry in (*results, *(begun.header for begun in journal.begun.values())):
             self._spin()
             if not (self.diverged or entry["path"] in self.pending or entry.get("injected")):
                 self.diverged = missing_call(journal, entry, self.pending.values(), self._ended)
@@ -282,7 +287,7 @@ class Session:
         while self.loop.spinning and not self._root_done and all(call.abandoned for call in self.pending.values()):
             self.loop.step()
 
-    def _deliver(self, entry: Fields) -> None:
+    def _deliver(self, entry: ResultRecord) -> None:
         call = self.pending.pop(entry["path"], None)
         if self._root_done:
             return
@@ -291,7 +296,7 @@ class Session:
         (self.mailboxes if call is None else call).deliver(entry)
         self.loop.step()
 
-    async def _live(self) -> Fields:
+    async def _live(self) -> StatusFields:
         """Take turns until the run may leave memory, and give the status to leave with."""
         while True:
             if self.lifecycle.crash is not None:
@@ -361,7 +366,7 @@ class Session:
             print(f"Waiting for {len(acting)} world-changing call(s). Ctrl-C again to leave.", file=sys.stderr)
         self._conclude(await self._live())
 
-    def _conclude(self, status: Fields) -> None:
+    def _conclude(self, status: StatusFields) -> None:
         journal = self.journal
         if status["status"] in ENDED:
             for request_id, request in list(journal.open_requests.items()):

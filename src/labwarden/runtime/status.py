@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import StatusFields
 from labwarden.runtime.calls.intents import Intents
 from labwarden.runtime.lifecycle import Lifecycle
 from labwarden.runtime.permissions import Permissions
@@ -24,7 +24,7 @@ _PATIENCE = 900
 class Stay(Protocol):
     """Who has the last word on when a run leaves memory."""
 
-    def leave_with(self, usual: Fields) -> Fields | None:
+    def leave_with(self, usual: StatusFields) -> StatusFields | None:
         """The status to record in place of the usual one, or None to stay."""
 
 
@@ -38,7 +38,7 @@ class Status:
     mailboxes: Mailboxes
     last_progress: float = field(default_factory=time.time)
 
-    def now(self, ended: Fields | None, wait: bool) -> Fields | None:
+    def now(self, ended: StatusFields | None, wait: bool) -> StatusFields | None:
         """The status to record, or None while the run must stay. `ended` is the root agent's, if it has ended."""
         journal, lifecycle, parked = self.journal, self.lifecycle, self.waits.parked
         if lifecycle.leaving is not None:
@@ -56,7 +56,7 @@ class Status:
             return ended
         return None if wait and (journal.open_requests or self.permissions.halted) else self._idle(wait)
 
-    def _idle(self, wait: bool) -> Fields | None:
+    def _idle(self, wait: bool) -> StatusFields | None:
         journal, parked, now = self.journal, self.waits.parked.values(), time.time()
         whys = list(dict.fromkeys(one.why for one in parked if one.why))
         kinds = {request["type"] for request in journal.open_requests.values()}

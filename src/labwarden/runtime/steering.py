@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from labwarden.ledger.kinds.lab import StopRecord
+from labwarden.ledger.kinds.lab import CancelRecord, KnobRecord, News, StopRecord
+from labwarden.ledger.kinds.parts import Cites
+from labwarden.ledger.kinds.run import ClosedRecord, Offer, ResultRecord
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields, Record
+from labwarden.ledger.records import Record
 from labwarden.runtime.lifecycle import Lifecycle
 from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.replay.mailboxes import persons_message
@@ -17,7 +19,7 @@ from labwarden.trust.contract_file import parse_contract
 from labwarden.trust.lab_chain import LabChain
 
 
-def _because(data: Fields) -> str:
+def _because(data: CancelRecord | ClosedRecord) -> str:
     return f": {data['reason']}" if data.get("reason") else "."
 
 
@@ -30,7 +32,7 @@ class Steering:
     permissions: Permissions
     requests: Requests
     #: Takes a result that no call asked for, to deliver in its turn.
-    deliver_later: Callable[[Fields], None]
+    deliver_later: Callable[[ResultRecord], None]
 
     def __post_init__(self) -> None:
         self._journal = self.recorder.journal
@@ -39,7 +41,7 @@ class Steering:
         #: Names of agents and tools.
         self.breakpoints: set[str] = set()
         #: By name, the record that last turned a knob.
-        self.knobs: dict[str, Record] = {}
+        self.knobs: dict[str, tuple[KnobRecord, Cites]] = {}
         #: The position in the lab chain up to which the run has heard everything.
         self.position = -1
 
@@ -56,9 +58,9 @@ class Steering:
             self._stops = len(chain.of_kind(StopRecord))
             self.waits.wake("halt")
 
-    def _hear(self, record: Record) -> None:
+    def _hear(self, record: Record[News]) -> None:
         data, is_new = record.data, record.seq not in self._journal.consumed
-        match record.kind:
+        match data["kind"]:
             case "decision" if data["request"] in self._journal.open_pauses:
                 self._end_pause(data["request"])
             case "decision":
@@ -74,15 +76,15 @@ class Steering:
                 (self.breakpoints.add if data["on"] else self.breakpoints.discard)(data["name"])
                 self._steered()
             case "knob":
-                self.knobs[data["name"]] = record
+                self.knobs[data["name"]] = data, cite(record)
                 if data["name"].startswith(("budget.", "limit.")):
                     if is_new:
                         self.recorder.add({"kind": "heard", "knob": data["name"], **cite(record)})
                     self.permissions.turn(data["name"], data["value"])
             case "message" if is_new:
-                self.deliver_later(self.recorder.add({"kind": "result", **persons_message(self._journal, record)}))
+                self.deliver_later(self.recorder.add(persons_message(self._journal, data, cite(record))))
             case "contract" if is_new:
-                self.permissions.adopt(parse_contract(data["text"], data["file"]), **cite(record))
+                self.permissions.adopt(parse_contract(data["text"], data["file"] or ""), **cite(record))
 
     def _steered(self) -> None:
         self.waits.wake("steering")
@@ -101,7 +103,7 @@ class Steering:
             await self.waits.park(call, "halt", why=why)
         return bool(why)
 
-    async def stop_for_person(self, call: Asker, editable: Fields) -> Fields | None:
+    async def stop_for_person(self, call: Asker, editable: Offer) -> ClosedRecord | None:
         """On a paused run or at a breakpoint, the call waits in the queue. Returns the decision, if one is made."""
         if not (self.paused or self.breakpoints or call.path in self._journal.begun):
             return None

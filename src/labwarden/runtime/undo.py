@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.outcomes import outcome_of
@@ -13,8 +11,8 @@ from labwarden.runtime.replay.ancestry import identity, lineage
 UNDO = "undo"  # the agent of every run that undoes another
 
 
-class _UndoTool(Tool[Any]):
-    def __init__(self, tool: Tool[Any]) -> None:
+class _UndoTool(Tool[object]):
+    def __init__(self, tool: Tool[object]) -> None:
         assert tool.undo is not None
         super().__init__(tool.undo, name=f"{tool.name}.undo", effect="reversible")
         if isinstance(tool.resource, str):
@@ -25,7 +23,7 @@ class _UndoTool(Tool[Any]):
         """A contract names the tool, never its undo."""
 
 
-def undo_tool(tool: Tool[Any]) -> Tool[Any]:
+def undo_tool(tool: Tool[object]) -> Tool[object]:
     return tool.undo if isinstance(tool.undo, Tool) else _UndoTool(tool)
 
 

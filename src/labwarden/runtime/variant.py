@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import Note, OutcomeFields
 from labwarden.runtime.calls.stand_ins import StandIns
 from labwarden.runtime.replay.call import Call
 from labwarden.runtime.replay.reuse_rules import Reuse
@@ -16,13 +16,13 @@ from labwarden.runtime.waits import Waits
 from labwarden.trust.secrets import Redactor
 
 #: Gives the fields of a call's result, or None to leave it unanswered.
-Perform = Callable[[Call], Awaitable[Fields | None]]
+Perform = Callable[[Call], Awaitable[OutcomeFields | None]]
 
 
 class Performer(Protocol):
     """Who performs a call that has no record to be taken from. `proceed` is the next performer, or the live path."""
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None: ...
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Variant:
     catch_up: Callable[[], None] | None = None
     #: These see each call and each note as an agent makes it, in replay too.
     on_call: Callable[[Call], None] | None = None
-    on_note: Callable[[Fields], None] | None = None
+    on_note: Callable[[Note], None] | None = None
 
 
 LIVE = Variant()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from labwarden.define.tools import Tool
+from labwarden.ledger.kinds.run import ChangedNote
 from labwarden.runtime.effects.notes import reason
 from labwarden.runtime.replay.call import current_scope
 from labwarden.runtime.revisions import revision
@@ -84,8 +85,9 @@ def note_changes(tool: Tool[Any], step: Step, args: Args) -> None:
         return
     names = [name for name in step._origin.by if name in was and name in now]
     by = next((who for who in ("person", "planner") if who in step._origin.by.values()), "preference")
-    values = {side: encode_loosely({name: of[name] for name in names}) for side, of in (("was", was), ("now", now))}
-    current_scope("team.adjust").note("changed", {"tool": tool.name, **values, "by": by})
+    was, now = (encode_loosely({name: side[name] for name in names}) for side in (was, now))
+    note: ChangedNote = {"kind": "note", "type": "changed", "tool": tool.name, "was": was, "now": now, "by": by}
+    current_scope("team.adjust").note(note)
 
 
 async def adjust(tool: Tool[Any], **args: object) -> Args:

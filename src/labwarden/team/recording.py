@@ -82,4 +82,4 @@ def other_journals(chain: LabChain, without: str | None) -> Iterator[Journal]:
 
 def note(kind: ValueType, value: object) -> None:
     """Put a value in the run's record for people and fronts to read."""
-    current_scope(f"team.{kind}").note(kind, {"result": encode(value)})
+    current_scope(f"team.{kind}").note({"kind": "note", "type": kind, "result": encode(value)})

@@ -10,18 +10,20 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from labwarden.debug.confirm.trials import Trial
+from labwarden.debug.fork_options import Edits
 from labwarden.errors import BadInput
 from labwarden.ledger.accounts import spent_by
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import AgentNote
 from labwarden.traces import Trace, split_by
 from labwarden.traces.ledger import LedgerReader
+from labwarden.values.canonical import Row
 from labwarden.values.encoding import encode
 
 _GATE = {"Refused: budget": "the budget ran out", "Refused: arguments": "the tool refused the value"}
 
 #: Given a run, edits, `confirms` and a budget, it stores a rehearsed fork and drives it as a `TrialFork`.
-Forker = Callable[[str, Fields, Fields, Mapping[str, float]], Awaitable[Journal]]
+Forker = Callable[[str, Edits, Row, Mapping[str, float]], Awaitable[Journal]]
 
 
 @dataclass
@@ -69,7 +71,7 @@ class Bench:
         return arm
 
     async def _try(self, trials: list[Trial], budget: Mapping[str, float], arm: Arm) -> list[Trial]:
-        edits = {
+        edits: Edits = {
             "results": {path: value for trial in trials for path, value in trial.results.items()},
             "input": trials[0].input,
         }
@@ -92,14 +94,15 @@ class Bench:
         left = [trial for trial in trials if not self._judge(trial, trace, journal, arm)]
         if len(left) < len(trials):
             return left
-        why = (journal.ending or {}).get("stopped", "the fork did not come to the end of the case")
+        why = (journal.ending and journal.ending.get("stopped")) or "the fork did not come to the end of the case"
         arm.undecided |= {trial.case.name: why.rstrip(".") for trial in left}
         return []
 
     def _judge(self, trial: Trial, fork: Trace, journal: Journal, arm: Arm) -> bool:
         assert journal.parent is not None
         case = self._case_in(fork, str(trial.case.id).partition("/")[2])
-        starts = [run.notes.get((trial.scope, "agent"), {}).get("inputs_hash") for run in (journal, journal.parent)]
+        notes = (run.note(trial.scope, AgentNote) for run in (journal, journal.parent))
+        starts = [note and note["inputs_hash"] for note in notes]
         if case is None or starts[0] != starts[1]:
             return False
         # A budget that is spent says nothing about the case, even if the parent met the same refusal.

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from labwarden.traces import Step
 
 NEAR = 0.1
 
 
-def difference(one: Any, other: Any) -> float:
+def difference(one: object, other: object) -> float:
     """From 0 to 1. Numbers, with or without a unit, reach 1 when they are 40% apart."""
     if repr(one) == repr(other):  # which NaN and arrays can stand
         return 0
@@ -25,7 +23,7 @@ def difference(one: Any, other: Any) -> float:
     return apart if apart < 1 else 1
 
 
-def _said(step: Step) -> list[Any]:
+def _said(step: Step) -> list[object]:
     return [step.agent, step.action, step.content, step.args, step.result, step.error]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from labwarden.debug.confirm.likeness import NEAR, difference
 from labwarden.debug.confirm.probe import Blame, Probe
@@ -37,7 +36,7 @@ class Donors:
         return usable[distances.index(min(distances))][1] if usable else None
 
 
-def _context(trace: Trace, step: Step, leaving_out: str) -> dict[tuple[str, int, str], Any]:
+def _context(trace: Trace, step: Step, leaving_out: str) -> dict[tuple[str, int, str], object]:
     """The values so far, by action, by how many calls of it ago, and by field."""
     values, ago = {}, dict[str, int]()
     for earlier in reversed([other for other in trace.steps if other.index <= step.index]):
@@ -49,7 +48,7 @@ def _context(trace: Trace, step: Step, leaving_out: str) -> dict[tuple[str, int,
     return values
 
 
-def _distance(ours: dict[Any, Any], theirs: dict[Any, Any]) -> float:
+def _distance(ours: dict[tuple[str, int, str], object], theirs: dict[tuple[str, int, str], object]) -> float:
     return sum(difference(ours.get(key), theirs.get(key)) for key in ours.keys() | theirs.keys())
 
 

@@ -5,15 +5,16 @@ docs/localization.md describes `confirms`, the part of its start record that say
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import AgentNote, Note, OutcomeFields, ResultRecord, StatusFields
 from labwarden.runtime.replay.ancestry import changed_world
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.session import Session, Setup
 from labwarden.runtime.variant import Perform, Variant
+from labwarden.values.canonical import Row
 
 _ONLY_A_TEST = "This fork only tested a suspect"
 _ASKS_A_PERSON = ("question", "plan")
@@ -26,7 +27,7 @@ class TrialFork:
         self._journal, parent = setup.journal, setup.journal.parent
         assert parent is not None
         self._parent = parent
-        self._plan: Fields = self._journal.start["confirms"]
+        self._plan: Row = self._journal.start["confirms"]
         self._open_cases = set(self._plan["cases"])
         self._places = {item["path"]: place for place, item in enumerate(parent.items)}
         really_done = (entry for entry in parent.results.values() if not entry.get("rehearsed"))
@@ -36,23 +37,24 @@ class TrialFork:
     def _case_of(self, path: str) -> str | None:
         return next((case for case in self._open_cases if path.startswith(f"{case}/")), None)
 
-    def _close_cases(self, note: Fields) -> None:
+    def _close_cases(self, note: Note) -> None:
         if (path := note["path"]) not in self._open_cases:
             return
         # An earlier case's repair may hand this one other inputs, which makes it another case.
-        if note["type"] == "return" or note.get("inputs_hash") != self._parent.notes[path, "agent"]["inputs_hash"]:
+        before = self._parent.note(path, AgentNote)
+        if not (note["type"] == "agent" and before and note["inputs_hash"] == before["inputs_hash"]):
             self._open_cases.remove(path)
         if not self._open_cases:
             self.session.lifecycle.end("cancelled", f"{_ONLY_A_TEST}, and the cases that it tried have ended.")
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         if call.kind in _ASKS_A_PERSON:
             await self.session.waits.park(call, why=f"{call.name} would ask a person")
         elif isinstance(call, ToolCall) and self._case_of(call.path) is None:
             await self.session.waits.park(call, why="it waits for a call outside the case")
         return await proceed(call)
 
-    def leave_with(self, usual: Fields) -> Fields | None:
+    def leave_with(self, usual: StatusFields) -> StatusFields | None:
         """Nobody should find a test in their inbox, so where a run would wait, this one ends."""
         if usual["status"] in ENDED or self.session.lifecycle.stopping:
             return usual
@@ -61,7 +63,7 @@ class TrialFork:
         self.session.lifecycle.end("cancelled", f"{_ONLY_A_TEST}, and stopped: {why}", stopped=why)
         return None
 
-    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str | None:
+    def objection(self, call: Call, entry: ResultRecord, usual: ReuseRules) -> str | None:
         if not isinstance(call, ToolCall) or entry["status"] == "cancelled":
             return usual.objection(call, entry)
         case = self._case_of(call.path)
@@ -71,14 +73,14 @@ class TrialFork:
             return usual.objection(call, entry)
         return "the case is being tried again"
 
-    def _is_kept(self, path: str, cut: Fields) -> bool:
+    def _is_kept(self, path: str, cut: Mapping[str, str]) -> bool:
         if path not in self._places or not cut:
             return False
         if "after" in cut:
             return self._places[path] <= self._places[cut["after"]]
         return self._places[path] < self._places[cut["from"]]
 
-    def _only_on_record(self, call: ToolCall, entry: Fields) -> bool:
+    def _only_on_record(self, call: ToolCall, entry: ResultRecord) -> bool:
         """A person's edit, a change to the world, or a reading of something that the run has changed."""
         if entry.get("edited"):
             return True

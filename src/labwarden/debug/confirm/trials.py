@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.locate.explain import value_of
 from labwarden.traces import Step, Trace
@@ -16,9 +15,9 @@ class Trial:
     #: A path under `from` or `after`. The case's earlier calls keep their recorded results; with no path, none do.
     cut: dict[str, str] = field(default_factory=dict)
     #: By the path of a call, new values by field.
-    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
-    results: dict[str, Any] = field(default_factory=dict)
-    input: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, dict[str, object]] = field(default_factory=dict)
+    results: dict[str, object] = field(default_factory=dict)
+    input: dict[str, object] = field(default_factory=dict)
     #: How many forks have tried the same before.
     repeat: int = 0
 
@@ -35,7 +34,7 @@ class Trial:
         return Trial(self.case, self.cut, {path: {} for path in self.arguments})
 
 
-def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | None:
+def repair(case: Trace, steps: list[Step], field: str, value: object) -> Trial | None:
     """None where a fork cannot change that field, or where changing it would only paper over the failure."""
     group, _, name = field.partition(".")
     first = steps[0]
@@ -52,7 +51,7 @@ def repair(case: Trace, steps: list[Step], field: str, value: Any) -> Trial | No
     return Trial(case, {"from": next(iter(results))}, results=results)
 
 
-def _with_field(record: Any, name: str, value: Any) -> Any:
+def _with_field(record: object, name: str, value: object) -> object:
     if not name or not isinstance(record, dict):
         # Fields that the new value lacks stay, since a fork takes a like-named field in their place for a typing slip.
         return record | value if isinstance(record, dict) and isinstance(value, dict) else value

@@ -10,10 +10,10 @@ from dataclasses import replace
 from decimal import Decimal
 
 from labwarden.debug.confirm.trial_fork import TrialFork
-from labwarden.debug.corpus.faults import fields_of
+from labwarden.debug.corpus.faults import Fault, fields_of
 from labwarden.debug.scratch import SimulatedTime, scratch_session
 from labwarden.errors import Refused
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.session import Session, Setup
@@ -27,9 +27,9 @@ class FaultyRun:
         variant = replace(variant, performers=[*variant.performers, self], on_call=self._spoil_arguments)
         self.session = scratch_session(setup, SimulatedTime(), variant)
         *_, original = lineage(self.journal)
-        self.faults: dict[str, Fields] = {fault["path"]: fault for fault in original.start["faults"]}
+        self.faults: dict[str, Fault] = {fault["path"]: fault for fault in original.start["faults"]}
         #: The faults that changed something, in order. A run need not come to every path.
-        self.injected: list[Fields] = []
+        self.injected: list[Fault] = []
 
     def _spoil_arguments(self, call: Call) -> None:
         fault = self.faults.get(call.path, {})
@@ -39,7 +39,7 @@ class FaultyRun:
             if call.inputs_hash != call.asked:
                 self.injected.append(fault)
 
-    async def perform(self, call: Call, proceed: Perform) -> Fields | None:
+    async def perform(self, call: Call, proceed: Perform) -> OutcomeFields | None:
         fault = self.faults.get(call.path, {})
         if "assume" in fault:
             self.injected.append(fault)
@@ -64,13 +64,13 @@ class FaultyRun:
         for path, fault in self.faults.items():
             since = int(turn) - int(path.rpartition("#")[2])
             if path.startswith(f"{stem}#") and 0 < since <= fault.get("repeats", 0):
-                reply = self.journal.unpack(self.journal.results.get(path, {}).get("result"))
+                reply = self.journal.unpack((entry := self.journal.results.get(path)) and entry.get("result"))
                 if isinstance(reply, dict) and reply.get("tool_calls"):
-                    self.injected += [fault | {"path": call.path}] * (since == 1)
+                    self.injected += [{**fault, "path": call.path}] if since == 1 else []
                     return reply
         return None
 
-    def _spoiled_result(self, call: Call, result: Json, fault: Fields) -> Json:
+    def _spoiled_result(self, call: Call, result: Json, fault: Fault) -> Json:
         fields = fields_of(result)
         if "stale" in fault:
             entries = self.journal.results.values()
@@ -78,10 +78,10 @@ class FaultyRun:
             return self.journal.unpack(earlier[-1]["result"]) if earlier else fault["stale"]
         if fault.get("rename") in fields:
             fields[fault["to"]] = fields.pop(fault["rename"])
-        elif "cut" in fault and isinstance(part := fields.get(fault["cut"], result), list):
+        elif "cut" in fault and isinstance(part := fields.get(fault["cut"] or "", result), list):
             del part[(len(part) + 1) // 2 :]
         elif "cut" in fault:
-            fields.pop(fault["cut"], None)
+            fields.pop(fault["cut"] or "", None)
         return result
 
 
@@ -98,7 +98,7 @@ def faulty_trial(setup: Setup, spared: float) -> Session:
     return TrialFork(setup, make).session
 
 
-def _spoiled(value: object, fault: Fields) -> object:
+def _spoiled(value: object, fault: Fault) -> object:
     if "value" in fault or not isinstance(value, int | float):
         return fault.get("value", value)
     number = value * fault.get("times", 1) + fault.get("plus", 0)

@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from labwarden.debug.corpus.faults import FAULTS
+from labwarden.debug.corpus.faults import FAULTS, Fault
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.locate import Evaluation, Localization
 from labwarden.traces import Label, Step, Trace
 from labwarden.traces.ledger import LedgerReader
+from labwarden.values.canonical import Row
 
 
 class BlindReader(LedgerReader):
     """A skipped call has a record, since the agent was answered. It is no step, in a run or in its forks."""
 
-    def steps(self, items: list[Fields]) -> Iterator[Step]:
+    def steps(self, items: list[Mixed]) -> Iterator[Step]:
         return super().steps([item for item in items if not item.get("skipped")])
 
 
@@ -31,7 +31,7 @@ class Specimen:
     faults: list[tuple[str, int]]
 
     @classmethod
-    def _of(cls, trace: Trace, journal: Journal, injected: Sequence[Fields]) -> Specimen:
+    def _of(cls, trace: Trace, journal: Journal, injected: Sequence[Fault]) -> Specimen:
         """A fault's step is its own, or where it has none, as for a skipped check, the agent's next."""
         steps = trace.steps
         index_of = {step.path: step.index for step in steps}
@@ -87,7 +87,7 @@ class Corpus:
     def labels(self) -> dict[str, Label]:
         return {one.trace.name: label for one in self.specimens if (label := one.label)}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         failed = [one for one in self.specimens if one.trace.outcome == "fail"]
         injected, fatal = (Counter(kind for one in some for kind, _ in one.faults) for some in (self.specimens, failed))
         return {

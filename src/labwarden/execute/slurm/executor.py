@@ -10,7 +10,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
 
 from labwarden.define.tools import BatchSystem, Tool, check_amounts
 from labwarden.errors import BadInput
@@ -102,7 +101,7 @@ class Slurm(BatchSystem):
         """LABWARDEN_SLURM=local runs calls in this process, except one that is already a job."""
         return os.environ.get("LABWARDEN_SLURM") != "local" or context.handle is not None
 
-    def _start(self, context: Attempt, tool: Tool[Any], values: Mapping[str, Any], done: Future[Outcome]) -> None:
+    def _start(self, context: Attempt, tool: Tool[object], values: Mapping[str, object], done: Future[Outcome]) -> None:
         """Submit the call, or re-attach to the job that its handle names."""
         if (handle := context.handle) is None:
             parent = self._folder / context.run / context.folder_path.name if self._folder else context.folder_path

@@ -16,7 +16,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from labwarden.define.tools import Tool
 from labwarden.errors import Error
@@ -47,8 +46,8 @@ _FAILURES = {
 @dataclass(eq=False)
 class Job:
     context: Attempt
-    tool: Tool[Any]
-    values: Mapping[str, Any]
+    tool: Tool[object]
+    values: Mapping[str, object]
     done: Future[Outcome]
     name: str
     folder: Path

@@ -1,6 +1,6 @@
 """Fields that several kinds of record share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Required, TypedDict, TypeGuard, TypeVar
 
 from labwarden.values.canonical import Json
@@ -41,6 +41,10 @@ class ErrorFields(TypedDict, total=False):
     cause: str
     where: str
     traceback: list[str]
+    #: Of a divergence: where it is, what the record has there, and what the code does.
+    path: str
+    recorded: str
+    now: str
 
 
 class AgentSource(TypedDict, total=False):
@@ -80,3 +84,13 @@ def tags_of(kind: type, field: str = "kind") -> tuple[str, ...]:
 
 def is_of(record: Mapping[str, object], kind: type[_Kind], field: str = "kind") -> TypeGuard[_Kind]:
     return record[field] in tags_of(kind, field)
+
+
+def only(record: Mapping[str, object], names: Iterable[str]) -> Json:
+    """Those of the named fields that the record has, in that order."""
+    return {name: record[name] for name in names if name in record}
+
+
+def error_of(record: Mixed) -> Mapping[str, str]:
+    """Its error's `kind`, `message` and any `code`, or nothing."""
+    return record.get("error") or {}

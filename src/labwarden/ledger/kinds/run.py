@@ -198,11 +198,14 @@ class Decided(TypedDict, total=False):
     files: Files
 
 
-class ClosedRecord(Header, Decided, total=False):
+class Closing(Decided, Cites, total=False):
+    by: list[str]
+
+
+class ClosedRecord(Header, Closing, total=False):
     kind: Required[Literal["closed"]]
     request: str
     outcome: str
-    by: list[str]
 
 
 class _Started(Header, CallFields, total=False):
@@ -252,6 +255,10 @@ class Ending(TypedDict, total=False):
 
 class OutcomeFields(Ending, Cites, total=False):
     executed: bool
+    #: A person changed the plan that this approves.
+    edit: EditFields
+    #: A corpus left the call out, and gave this in its place.
+    skipped: bool
     rehearsed: bool
     not_done: bool
     walltime_s: float
@@ -282,13 +289,16 @@ class OutcomeFields(Ending, Cites, total=False):
     withheld: list[str]
 
 
-class _Ended(_Started, OutcomeFields, total=False):
-    intent: int
+class Consequences(TypedDict, total=False):
     streaks: list[tuple[str, str, bool]]
     during: int
 
 
-class AttemptRecord(_Ended, total=False):
+class EndedFields(_Started, OutcomeFields, Consequences, total=False):
+    intent: int
+
+
+class AttemptRecord(EndedFields, total=False):
     kind: Required[Literal["attempt"]]
 
 
@@ -298,7 +308,7 @@ class _Journalled(TypedDict, total=False):
     reused: bool
 
 
-class ResultRecord(_Ended, _Journalled, total=False):
+class ResultRecord(EndedFields, _Journalled, total=False):
     kind: Required[Literal["result"]]
     #: The journal adds these two as well.
     attempts: list[AttemptRecord]
@@ -403,12 +413,15 @@ class NoticeRecord(Header, total=False):
     name: str
 
 
-class EndingRecord(Header, total=False):
+class EndingTerms(Cites, total=False):
+    undo: bool
+    stopped: str
+
+
+class EndingRecord(Header, EndingTerms, total=False):
     kind: Required[Literal["ending"]]
     status: str
     message: str
-    undo: bool
-    stopped: str
 
 
 class StatusFields(Ending, total=False):

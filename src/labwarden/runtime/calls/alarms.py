@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from labwarden.execute.outcome import Outcome
+from labwarden.ledger.kinds.parts import only
+from labwarden.ledger.kinds.run import AttemptRecord, Ending, OutcomeFields
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.lifecycle import Lifecycle
 from labwarden.runtime.replay.call import ToolCall
 from labwarden.runtime.requests import Requests, refusal, refused
@@ -52,7 +53,7 @@ class Alarms:
             return []
         if "spend" in rules.uses:
             self.recorder.commit()
-        ending = {"error": outcome.error}
+        ending: Ending = {"error": outcome.error}
         if "result" in outcome.fields:
             ending["result"] = plain(outcome.value) if "result" in rules.uses else None
         cost = call.estimate if outcome.cost is None else outcome.cost
@@ -60,9 +61,9 @@ class Alarms:
         self.sound(call, alarms, outcome)
         return [alarm.why for alarm in alarms if alarm.do == "ask"]
 
-    async def review(self, call: ToolCall, attempt: Fields) -> Fields:
+    async def review(self, call: ToolCall, attempt: AttemptRecord) -> OutcomeFields:
         """A rule wants a person to see this result before the agent does."""
-        fields = {name: attempt[name] for name in _OUTCOME if name in attempt}
+        fields: OutcomeFields = only(attempt, _OUTCOME)
         details = {"result": attempt.get("result"), "error": attempt.get("error")}
         try:
             closed = await self.requests.ask(call, "review", {"why": attempt["withheld"], "details": details})

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused
+from labwarden.ledger.kinds.parts import Basis
+from labwarden.ledger.kinds.run import ChangeFields, ClosedRecord, Offer, OptionFields, RequestRecord, RequestTerms
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
-from labwarden.runtime.calls.basis import Copies, basis_now
+from labwarden.runtime.calls.basis import Copies, basis_now, bounds_in
 from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.replay.call import ToolCall
 from labwarden.runtime.replay.fork_changes import apply_changes
@@ -26,7 +27,7 @@ from labwarden.values.decoding import decode, plain
 Review = Callable[[str, str], Awaitable[None]]
 
 
-def estimate(call: ToolCall, tool: Tool[Any], values: dict[str, Any]) -> dict[str, float]:
+def estimate(call: ToolCall, tool: Tool[object], values: dict[str, object]) -> dict[str, float]:
     if tool.cost is None:  # a tool that charges with no estimate is expected to cost what it last did
         return call.session.journal.last_cost.get(tool.name, {})
     try:
@@ -35,7 +36,7 @@ def estimate(call: ToolCall, tool: Tool[Any], values: dict[str, Any]) -> dict[st
         raise Refused("cost", f"{tool.name} refused: its cost cannot be estimated ({error}). Mend `cost=`.") from None
 
 
-def offer(call: ToolCall, tool: Tool[Any], policy: Policy, args: Json) -> Fields:
+def offer(call: ToolCall, tool: Tool[object], policy: Policy, args: Json) -> Offer:
     """What a person is shown of a call, and what their edit is checked against."""
     return {
         "tool": tool.name,
@@ -43,13 +44,13 @@ def offer(call: ToolCall, tool: Tool[Any], policy: Policy, args: Json) -> Fields
         "has_undo": tool.undo is not None,
         "estimate": estimate(call, tool, decode(args, may_import=True)),
         "cost_varies": callable(tool.cost),
-        "bounds": [asdict(bound) for bound in policy.bounds],
+        "bounds": bounds_in(policy),
         "schema": call.session.recorder.pack(tool.schema),
         "basis": call.session.redact(basis_now(tool, policy, args)),
     }
 
 
-def apply_decision(call: ToolCall, closed: Fields) -> None:
+def apply_decision(call: ToolCall, closed: ClosedRecord) -> None:
     if closed["outcome"] != "approved":
         raise refusal(closed, call.name)
     if closed.get("pick") and call.name == "choose":
@@ -58,7 +59,7 @@ def apply_decision(call: ToolCall, closed: Fields) -> None:
         call.extra["pick"] = closed["pick"]
     if closed.get("edit"):
         call.change(decode(closed["edit"]))
-        changes = {**call.extra.get("edit", {}).get("changes", {}), **plain(closed["edit"])}
+        changes = {**(call.extra["edit"]["changes"] if "edit" in call.extra else {}), **plain(closed["edit"])}
         call.extra["edit"] = {"changes": changes, "by": closed["by"], "reason": closed.get("reason")}
 
 
@@ -74,9 +75,9 @@ def _arguments_of(call: ToolCall) -> str:
 
 class _Given(NamedTuple):
     arguments: str
-    basis: Fields
-    request: Fields
-    closed: Fields
+    basis: Basis
+    request: RequestRecord
+    closed: ClosedRecord
 
 
 class Approvals:
@@ -103,7 +104,7 @@ class Approvals:
                 if closed["outcome"] != "withdrawn":
                     self._note(request, closed)
 
-    def _basis(self, request: Fields, pick: int | None = None) -> Fields:
+    def _basis(self, request: RequestRecord, pick: int | None = None) -> Basis:
         unpacked = self._journal.unpack(request)
         basis = basis_of(unpacked, pick)
         if "folder" not in basis:
@@ -111,7 +112,7 @@ class Approvals:
             basis["files"] = {file["path"]: file["digest"] for file in tagged(args, "file")}
         return basis
 
-    def _note(self, request: Fields, closed: Fields) -> None:
+    def _note(self, request: RequestRecord, closed: ClosedRecord) -> None:
         apply_decision(self._call, closed)
         basis = self._basis(request, closed.get("pick"))
         basis["files"] = closed.get("files", {}) | basis["files"]
@@ -119,7 +120,7 @@ class Approvals:
         if closed.get("pick"):
             apply_changes(self._call)  # if `--set` changes the option picked, it is asked for again
 
-    def _to_compare(self, before: Fields, now: Fields) -> Fields:
+    def _to_compare(self, before: Basis, now: Basis) -> Basis:
         """`before`, saying of every file that the call names what was approved of it."""
         begun = self._journal.begun.get(self._call.path)
         files = (dict.fromkeys(now["files"]) if "folder" in before else {}) | before["files"]
@@ -127,7 +128,7 @@ class Approvals:
             files = {path: content for path, content in files.items() if content}
         return {**before, "files": files}
 
-    def _differs(self, before: Fields, now: Fields) -> bool:
+    def _differs(self, before: Basis, now: Basis) -> bool:
         before = self._to_compare(before, now)
         return changed_version(before, now) or bool(changed_files(before, now))
 
@@ -147,7 +148,7 @@ class Approvals:
                 return True
         return False
 
-    def _changes(self, now: Fields, overtaken: Fields | None) -> list[Fields]:
+    def _changes(self, now: Basis, overtaken: Basis | None) -> list[ChangeFields]:
         """Since this call was last approved or asked about, or else since a grant that would have covered it."""
         call = self._call
         if approved := self._approved():
@@ -158,14 +159,14 @@ class Approvals:
             before, since = grant.basis, f"grant {grant.id} was given"
         else:
             return []
-        changes: list[Fields] = self._recorder.redact(
+        changes: list[ChangeFields] = self._recorder.redact(
             Copies(self._journal.store.folder).describe(call.tool, before, now, since)
         )
         return changes
 
     async def offer_options(self) -> None:
         """Each option must be one that the gate would let through. The one picked is then judged as any call."""
-        call, offers, policies = self._call, [], []
+        call, offers, policies = self._call, list[OptionFields](), list[Policy]()
         for (option, args), described in zip(call.options, call.args["options"], strict=True):
             policies.append(policy := self._permissions.policy(option.tool, call.actor))
             policy.check(decode(args, may_import=True), option.args)
@@ -174,19 +175,20 @@ class Approvals:
         need = replace(strictest.need, approvals=max(strictest.need.approvals, 1), grantable=False)
         await self.ask(replace(need, why=need.why or ["the agent offers options"]), strictest, offers)
 
-    async def ask(self, need: Need, policy: Policy, options: list[Fields] | None = None) -> None:
+    async def ask(self, need: Need, policy: Policy, options: list[OptionFields] | None = None) -> None:
         call, journal, requests, rules = self._call, self._journal, self._requests, policy.rules
         if call.turn and call.path not in journal.begun and (denial := call.turn.denial(call.name, call.asked)):
-            raise Refused("denied", denial["message"])  # a model that insists must not wear a person down
+            raise Refused("denied", denial)  # a model that insists must not wear a person down
         bounds = self._permissions.gate.requests
-        fields: Fields = {
-            **({"options": options, "tool": None} if options else offer(call, call.tool, policy, call.args)),
+        fields: RequestTerms = (
+            {"options": options, "tool": None} if options else {**offer(call, call.tool, policy, call.args)}
+        )
+        fields |= {
             "why": need.why,
             "needs": need.approvals,
             "grantable": need.grantable,
             "approvers": rules.approvers,
             "reviewer": rules.reviewer,
-            "lifetime": rules.expire_after,
             "batch": {"calls": bounds.max_batch, "cost": bounds.max_batch_cost, "seconds": bounds.max_grant},
         }
         kind = "proposal" if need.proposal else "approval"
@@ -197,17 +199,17 @@ class Approvals:
             if is_undecided and not options and self._differs(before := self._basis(request), fields["basis"]):
                 requests.close(request_id, "withdrawn")
                 overtaken = before
-            if journal.closed.get(request_id, {}).get("outcome") != "withdrawn":
+            if request_id not in journal.closed or journal.closed[request_id]["outcome"] != "withdrawn":
                 break
             request_id = requests.request_id(request_id)  # its basis changed, or the contract changed and back
         if request is None:
             tools = [option.tool for option, _ in call.options] if options else [call.tool]
-            for tool, offered in zip(tools, options or [fields], strict=True):
-                Copies(self._journal.store.folder).keep(tool, offered["basis"])
+            for tool, basis in zip(tools, [one["basis"] for one in options or ()] or [fields["basis"]], strict=True):
+                Copies(journal.store.folder).keep(tool, basis)
             if not options and (changes := self._changes(fields["basis"], overtaken)):
                 fields |= {"changed": changes, "why": [*(change["what"] for change in changes), *need.why]}
         requests.withdraw(call.path, keep=request_id)
-        requests.open(call, kind, request_id, fields)
+        requests.open(call, kind, request_id, fields, lifetime=rules.expire_after)
         if rules.reviewer and request_id in journal.open_requests:
             await self._review(request_id, rules.reviewer)
         closed = await requests.outcome(call, request_id)

@@ -9,12 +9,12 @@ import inspect
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from labwarden.define.definitions import source_version
 from labwarden.define.tools import Tool
 from labwarden.ledger.keys import write_durably
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Basis, BoundFields
+from labwarden.ledger.kinds.run import ChangeFields
 from labwarden.trust.basis import changed_files, changed_version, files_named
 from labwarden.trust.gate import Policy
 from labwarden.values.canonical import Json
@@ -25,8 +25,13 @@ _LARGEST_COPY = 64_000  # bytes
 _MOST_LINES = 60
 
 
-def basis_now(tool: Tool[Any], policy: Policy, args: Json) -> Fields:
-    files = files_named(args, tool.schema, map(asdict, policy.bounds), folder := os.getcwd())
+def bounds_in(policy: Policy) -> list[BoundFields]:
+    bounds: list[Json] = [asdict(bound) for bound in policy.bounds]
+    return bounds
+
+
+def basis_now(tool: Tool[object], policy: Policy, args: Json) -> Basis:
+    files = files_named(args, tool.schema, bounds_in(policy), folder := os.getcwd())
     return {"version": None if tool.module.startswith(_OUR_OWN) else tool.version, "files": files, "folder": folder}
 
 
@@ -39,7 +44,7 @@ class Copies:
     def _place(self, key: str) -> Path:
         return self._folder / hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
-    def keep(self, tool: Tool[Any], basis: Fields) -> None:
+    def keep(self, tool: Tool[object], basis: Basis) -> None:
         """Without a copy the person is still asked again, so a failure here costs only the lines that differ."""
         with contextlib.suppress(OSError, TypeError):
             place = self._place(f"{tool.name}/{tool.version}")
@@ -59,9 +64,9 @@ class Copies:
         more = [f"… and {len(lines) - _MOST_LINES} more lines"] if lines[_MOST_LINES:] else []
         return "\n".join(lines[:_MOST_LINES] + more) or None
 
-    def describe(self, tool: Tool[Any], before: Fields, now: Fields, since: str) -> list[Fields]:
+    def describe(self, tool: Tool[object], before: Basis, now: Basis, since: str) -> list[ChangeFields]:
         """Each change, as `what` in words and a `diff` where both sides are kept."""
-        found = []
+        found: list[ChangeFields] = []
         if changed_version(before, now):
             what = f"{tool.name} has changed since {since}, from version {before['version']} to {now['version']}"
             found.append({"what": what, "diff": self._diff(*(f"{tool.name}/{b['version']}" for b in (before, now)))})

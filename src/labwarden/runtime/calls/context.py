@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from labwarden.errors import NotDone, NotInAgent
 from labwarden.execute.attempt import Attempt
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.work import Work
+from labwarden.ledger.kinds.run import ProgressRecord
 from labwarden.runtime.replay.call import ToolCall
 from labwarden.trust import credentials, secrets
 from labwarden.values.canonical import Json
@@ -32,11 +32,7 @@ class CallContext(Attempt):
         self.changes_world, self.estimate = call.changes_world, call.estimate
         self._reported = 0.0
 
-    @cached_property
-    def key(self) -> str:
-        return self.call.key
-
-    @cached_property
+    @property
     def folder_path(self) -> Path:
         return self._journal.store.folder / "work" / self.run / f"{self.call.name}-{self.key[:12]}"
 
@@ -71,16 +67,21 @@ class CallContext(Attempt):
     def progress(self, fraction: float | None = None, note: str = "", partial: object = None) -> None:
         recorder, now = self._recorder, time.monotonic()
         done = float(fraction) if fraction is not None and 0 <= fraction <= 1 else None
-        fields = {"path": self.path, "fraction": done, "note": recorder.redact(str(note)[:500])}
+        fields: ProgressRecord = {
+            "kind": "progress",
+            "path": self.path,
+            "fraction": done,
+            "note": recorder.redact(str(note)[:500]),
+        }
         if partial is not None:
             fields["partial"] = recorder.pack(recorder.redact(encode(partial)))
         if self.call.session.lifecycle.released or self.path in self._journal.results:
             return
         if partial is not None or now - self._reported >= _PROGRESS_GAP:
             self._reported = now
-            recorder.add({"kind": "progress", **fields})
+            recorder.add(fields)
         else:
-            recorder.mention({"chain": self.run, "kind": "progress", **fields})
+            recorder.mention({"chain": self.run, **fields})
 
     def _require_permit(self, what: str) -> None:
         if not self.permitted:

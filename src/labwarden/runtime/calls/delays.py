@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import RequestTerms
 from labwarden.runtime.calls.approvals import apply_decision, offer
 from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.replay.call import ToolCall
@@ -111,7 +112,10 @@ class Delays:
     async def _check_in(self, call: ToolCall, key: str) -> None:
         seen = self.permissions.checked_in
         count, last = len(self.journal.steps[key]), seen.get(key, 0)
-        fields = {"why": [f"{key} has made {count - last} calls since a person last looked"], "entry": key}
+        fields: RequestTerms = {
+            "why": [f"{key} has made {count - last} calls since a person last looked"],
+            "entry": key,
+        }
         closed = await self.requests.ask(call, "check-in", {**fields, "count": count}, key, last, shared=True)
         if closed["outcome"] != "approved":
             raise refusal(closed, f"{call.name}, after a check-in,")

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from labwarden.define.signature import accepted
 from labwarden.define.tools import Done, StillRunning, bare
 from labwarden.errors import Error, NotDone
+from labwarden.execute.attempt import key_of
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.work import Work
+from labwarden.ledger.kinds.lab import LateRecord
+from labwarden.ledger.kinds.run import IntentRecord, OutcomeFields, RequestTerms
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.context import run_hook, save_handle
 from labwarden.runtime.calls.delays import Delays
 from labwarden.runtime.lifecycle import Lifecycle
@@ -49,13 +51,19 @@ class Doubt:
     sole_actor: bool
 
     def _straggler_lock(self, call: ToolCall) -> str:
-        return f"{self.recorder.journal.run}-{call.key[:12]}"
+        run = self.recorder.journal.run
+        return f"{run}-{key_of(run, call.path)[:12]}"
 
     def watch_straggler(self, call: ToolCall, work: Work, running: asyncio.Future[Outcome]) -> None:
         """The run no longer waits for this work, but its outcome is evidence, so it goes in the lab chain."""
         if (intent := call.intent) is None:
             return
-        about = {"run": self.recorder.journal.run, "path": call.path, "intent": intent["seq"]}
+        about: LateRecord = {
+            "kind": "late",
+            "run": self.recorder.journal.run,
+            "path": call.path,
+            "intent": intent["seq"],
+        }
         store, redact = self.chain.store, self.recorder.redact
         lock = store.lock(self._straggler_lock(call))
 
@@ -64,8 +72,11 @@ class Doubt:
                 outcome = done.result()
                 blobs: Blobs = {}
                 value = pack(redact(encode_loosely(outcome.value)), blobs, lambda digest: False)
-                found = {"value": [value]} if outcome.returned else {"error": redact(outcome.error)}
-                store.tell({"kind": "late", **about, **found, "charged": work.context.charged}, blobs)
+                if outcome.returned:
+                    about["value"] = [value]
+                else:
+                    about["error"] = redact(outcome.error)
+                store.tell({**about, "charged": work.context.charged}, blobs)
             work.context.permitted = False
             if lock is not None:
                 lock.release()
@@ -76,17 +87,17 @@ class Doubt:
             _on_a_loop.add(running)
             running.add_done_callback(_on_a_loop.discard)
 
-    def _late_outcome(self, call: ToolCall, intent: Fields) -> Outcome | None:
+    def _late_outcome(self, call: ToolCall, intent: IntentRecord) -> Outcome | None:
         journal = self.recorder.journal
         for record in self.chain.about(journal.run):
             data = record.data
-            if record.kind == "late" and (data["path"], data["intent"]) == (call.path, intent["seq"]):
+            if data["kind"] == "late" and (data["path"], data["intent"]) == (call.path, intent["seq"]):
                 cost = {**call.estimate, **data["charged"]}
                 if "value" in data:
                     value = decode(journal.unpack(data["value"][0]), may_import=True)
                     return Outcome(value, returned=True, cost=cost, fields={"settled_by": "tool", **cite(record)})
                 if data["error"]["kind"] == "NotDone":
-                    return Outcome(error=data["error"], not_done=True, cost=cost, fields=cite(record))
+                    return Outcome(error=data["error"], not_done=True, cost=cost, fields={**cite(record)})
         return None
 
     async def _reconcile(self, call: ToolCall) -> object:
@@ -105,8 +116,8 @@ class Doubt:
         begun = self.recorder.journal.begun[call.path]
         assert begun.intent is not None
         if failure is not None:
-            cause = {"error": self.recorder.redact(failure.error), "cost": failure.cost}
-            self.recorder.add({"kind": "doubt", "path": call.path, **cause})
+            error = self.recorder.redact(failure.error)
+            self.recorder.add({"kind": "doubt", "path": call.path, "error": error, "cost": failure.cost or {}})
         elif begun.doubt is not None:
             failure = Outcome(error=begun.doubt["error"], cost=begun.doubt["cost"])
         self.delays.block(call, reads=False)
@@ -131,7 +142,7 @@ class Doubt:
         self.requests.open(call, "in-doubt", request_id, self._question(call, failure, answer, may_be_acting))
         return await self._ask_a_person(call, request_id, begun.intent, ended.cost)
 
-    def _question(self, call: ToolCall, failure: Outcome | None, answer: object, may_be_acting: bool) -> Fields:
+    def _question(self, call: ToolCall, failure: Outcome | None, answer: object, may_be_acting: bool) -> RequestTerms:
         redact = self.recorder.redact
         why = ["the process ended during the call, so it may or may not have happened"]
         if failure is not None and failure.error is not None:
@@ -140,11 +151,15 @@ class Doubt:
             why.append("the process that started it may be alive and may yet do it: stop it before you choose retry")
         if call.tool.reconcile is not None:
             why.append(redact(f"reconcile could not settle it (it gave {answer!r:.200})"))
-        fields = {"why": why, "estimate": call.estimate, "value_schema": call.tool.signature.result_schema}
+        fields: RequestTerms = {
+            "why": why,
+            "estimate": call.estimate,
+            "value_schema": call.tool.signature.result_schema,
+        }
         return {**fields, "approvers": call.policy.rules.approvers, "args_schema": self.recorder.pack(call.tool.schema)}
 
     async def _ask_a_person(
-        self, call: ToolCall, request_id: str, intent: Fields, cost: dict[str, float] | None
+        self, call: ToolCall, request_id: str, intent: IntentRecord, cost: dict[str, float] | None
     ) -> Outcome:
         while True:
             if late := self._late_outcome(call, intent):  # what the tool itself saw outranks a person's belief
@@ -152,7 +167,7 @@ class Doubt:
             if closed := self.requests.take_in(request_id):
                 break
             await self.waits.park(call, request_id, ("late", call.path), firmly=True)
-        fields = {"settled_by": ", ".join(closed["by"])}
+        fields: OutcomeFields = {"settled_by": ", ".join(closed["by"])}
         if closed["verdict"] == "done":
             return Outcome(decode(closed["value"][0]), returned=True, cost=cost, fields=fields)
         if closed["verdict"] == "retry":

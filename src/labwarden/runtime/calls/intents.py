@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from labwarden.errors import Refused
 from labwarden.ledger.accounts import holds_anything
+from labwarden.ledger.kinds.run import IntentRecord
 from labwarden.ledger.recorder import Recorder
 from labwarden.runtime.calls.approvals import still_as_approved
 from labwarden.runtime.permissions import Permissions
@@ -91,9 +92,13 @@ class Intents:
 
     def _write_intent(self, call: ToolCall) -> None:
         self.requests.withdraw(call.path)
-        fields = {**call.header(), "campaign": self._journal.campaign, "estimate": call.estimate}
-        fields |= {"undoes": call.tool.undoes} if call.tool.undoes else {}
-        self.recorder.add({"kind": "intent", **fields, **({"rate_limited": True} if call.policy.rules.rate else {})})
+        intent: IntentRecord = {"kind": "intent", **call.header(), "campaign": self._journal.campaign}
+        intent["estimate"] = call.estimate
+        if call.tool.undoes:
+            intent["undoes"] = call.tool.undoes
+        if call.policy.rules.rate:
+            intent["rate_limited"] = True
+        self.recorder.add(intent)
 
     def _send_back(self) -> None:
         """Something that the gate judged by has changed."""

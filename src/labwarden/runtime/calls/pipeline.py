@@ -11,8 +11,8 @@ from functools import cached_property
 from labwarden.errors import NotDone, Refused
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.work import Work
+from labwarden.ledger.kinds.run import AttemptRecord, EndedFields, OutcomeFields
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls import results, shadow
 from labwarden.runtime.calls.alarms import Alarms
 from labwarden.runtime.calls.approvals import Approvals, Review, estimate
@@ -51,12 +51,12 @@ class Pipeline:
     #: Starts work that keeps the run in memory.
     spawn: Callable[[Coroutine[object, None, None]], None]
 
-    async def perform(self, call: ToolCall) -> Fields:
+    async def perform(self, call: ToolCall) -> OutcomeFields:
         """The fields of the call's result. Each attempt before the last is recorded here."""
         while True:
             begun = self.recorder.journal.begun.get(call.path)
             attempts = begun.attempts if begun else []
-            last = attempts[-1] if attempts else {}
+            last: AttemptRecord = attempts[-1] if attempts else {"kind": "attempt"}
             if begun and begun.intent:
                 call.restore(begun.intent)
                 outcome = await self._recover(call, has_handle=begun.handle is not None and begun.doubt is None)
@@ -73,26 +73,28 @@ class Pipeline:
                 outcome = await self._attempt(call)
             fields = results.describe(call, outcome, self.recorder)
             # The signal that makes us leave also kills a computation's subprocesses, through no fault of its own.
-            if outcome.again or (self.lifecycle.leaving and outcome.exception is not None and not call.changes_world):
-                self.record(call, "attempt", fields)
-            elif (pause := results.pause_before_retry(call, outcome, attempts)) is not None:
-                self.record(call, "attempt", {**fields, "retry_at": time.time() + pause})
-            elif why := self.alarms.after(call, outcome):
-                self.record(call, "attempt", {**fields, "withheld": why})
-            else:
-                return fields
+            is_killed = self.lifecycle.leaving and outcome.exception is not None and not call.changes_world
+            if not (outcome.again or is_killed):
+                if (pause := results.pause_before_retry(call, outcome, attempts)) is not None:
+                    fields["retry_at"] = time.time() + pause
+                elif why := self.alarms.after(call, outcome):
+                    fields["withheld"] = why
+                else:
+                    return fields
+            self.recorder.add({"kind": "attempt", **self.ended(call, fields, is_last=False)})
 
-    def record(self, call: Call, kind: str, fields: Fields) -> Fields:
-        """Add an `attempt` or a `result`, and let go of what the call had taken."""
+    def ended(self, call: Call, fields: OutcomeFields, is_last: bool = True) -> EndedFields:
+        """Let go of what the call had taken, and give the fields of its `result`, or else of its `attempt`."""
         journal, intent = self.recorder.journal, call.intent
-        about = {"path": call.path, "intent": intent["seq"]} if intent else call.header()
+        about: EndedFields = {"path": call.path, "intent": intent["seq"]} if intent else {**call.header()}
         if "cost" in fields:
             about["campaign"] = journal.campaign
         if isinstance(call, ToolCall):
-            about |= results.consequences(call, fields, journal) if kind == "result" else {}
-            self.delays.attempt_ended(call, is_last=kind == "result")
+            if is_last:
+                about |= results.consequences(call, fields, journal)
+            self.delays.attempt_ended(call, is_last)
             self.intents.attempt_ended(call.path)
-        return self.recorder.add({"kind": kind, **about, **fields})
+        return {**about, **fields}
 
     # The gate.
 
@@ -279,7 +281,7 @@ class Pipeline:
         self.lifecycle.acting.add(call.path)
         late = await running
         self.lifecycle.acting.discard(call.path)
-        call.note("late", {"error": late.error, "result": encode_loosely(late.value)})
+        call.note({"kind": "note", "type": "late", "error": late.error, "result": encode_loosely(late.value)})
         self.delays.unblock(call.extra["resource"], f"{call.path} (timed out)")
 
 

@@ -9,8 +9,9 @@ from labwarden.define.tools import Tool
 from labwarden.errors import Unencodable
 from labwarden.execute.outcome import Outcome
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import ErrorFields
+from labwarden.ledger.kinds.run import AttemptRecord, Consequences, OutcomeFields
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.call import ToolCall
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.bounds import source_problem
@@ -22,12 +23,17 @@ from labwarden.values.encoding import encode
 _NEVER_RETRIED = ("Unencodable", "GivenUp", "Cancelled")
 
 
-def describe(call: ToolCall, outcome: Outcome, recorder: Recorder) -> Fields:
+def describe(call: ToolCall, outcome: Outcome, recorder: Recorder) -> OutcomeFields:
     """The fields of the attempt's record. A value that fails its checks becomes the outcome's error."""
     if outcome.returned and not outcome.error:
         outcome.error = _check(call, outcome, recorder)
     status = "ok" if outcome.error is None else "cancelled" if outcome.kind == "Cancelled" else "failed"
-    fields = {"status": status, **outcome.fields, "executed": True, "walltime_s": round(outcome.walltime, 6)}
+    fields: OutcomeFields = {
+        "status": status,
+        **outcome.fields,
+        "executed": True,
+        "walltime_s": round(outcome.walltime, 6),
+    }
     if outcome.error is not None:
         fields["error"] = recorder.redact(outcome.error)
     if outcome.not_done:
@@ -39,9 +45,10 @@ def describe(call: ToolCall, outcome: Outcome, recorder: Recorder) -> Fields:
     return fields
 
 
-def _check(call: ToolCall, outcome: Outcome, recorder: Recorder) -> Fields | None:
+def _check(call: ToolCall, outcome: Outcome, recorder: Recorder) -> ErrorFields | None:
     """Encode the value, then hold it to the tool's schema and check and to the contract's sources."""
-    value, problem = outcome.value, None
+    value = outcome.value
+    problem: ErrorFields | None = None
     try:
         value = call.tool.signature.read_result(value)
     except Exception as error:
@@ -60,7 +67,7 @@ def _check(call: ToolCall, outcome: Outcome, recorder: Recorder) -> Fields | Non
     return problem or _run_check(call.tool, value)
 
 
-def _run_check(tool: Tool[object], value: object) -> Fields | None:
+def _run_check(tool: Tool[object], value: object) -> ErrorFields | None:
     try:
         verdict = True if tool.check is None else tool.check(value)
         if inspect.iscoroutine(verdict):
@@ -72,7 +79,7 @@ def _run_check(tool: Tool[object], value: object) -> Fields | None:
         return {"kind": "CheckFailed", "message": f"the result failed its check: {said}".rstrip(": ")}
 
 
-def _check_sources(call: ToolCall, encoded: Json, fields: Fields) -> Fields | None:
+def _check_sources(call: ToolCall, encoded: Json, fields: OutcomeFields) -> ErrorFields | None:
     sources = [(source.uri, source.digest) for source in map(decode, tagged(encoded, "source"))]
     if sources:
         fields["sources"] = [{"uri": uri, "digest": digest} for uri, digest in sources]
@@ -80,7 +87,7 @@ def _check_sources(call: ToolCall, encoded: Json, fields: Fields) -> Fields | No
     return {"kind": "SourceRefused", "message": problem} if problem else None
 
 
-def pause_before_retry(call: ToolCall, outcome: Outcome, earlier: Sequence[Fields]) -> float | None:
+def pause_before_retry(call: ToolCall, outcome: Outcome, earlier: Sequence[AttemptRecord]) -> float | None:
     """In seconds, or None if the call is not tried again."""
     if (kind := outcome.kind) is None or kind in _NEVER_RETRIED or call.abandoned:
         return None
@@ -90,12 +97,12 @@ def pause_before_retry(call: ToolCall, outcome: Outcome, earlier: Sequence[Field
     return retry.wait(failures, outcome.exception) if retry.covers(kind, outcome.exception) else None
 
 
-def consequences(call: ToolCall, fields: Fields, journal: Journal) -> Fields:
+def consequences(call: ToolCall, fields: OutcomeFields, journal: Journal) -> Consequences:
     """What a result means for later calls: for earned autonomy, and for reuse in a fork."""
-    found: Fields = {}
-    if (earners := call.policy.earners) and not call.rehearsed:
-        earned = earns_trust(fields, edited="edit" in call.extra)
-        found |= {} if earned is None else {"streaks": [[actor.name, actor.version, earned] for actor, _ in earners]}
+    found: Consequences = {}
+    earners = () if call.rehearsed else call.policy.earners
+    if earners and (earned := earns_trust(fields, edited="edit" in call.extra)) is not None:
+        found["streaks"] = [(actor.name, actor.version, earned) for actor, _ in earners]
     if call.extra.get("effect") == "read":
         resource, intents = call.extra.get("resource"), (begun.intent for begun in journal.begun.values())
         if during := sum(bool(i and i["effect"] in WORLD_CHANGING and i["resource"] == resource) for i in intents):

@@ -41,7 +41,9 @@ def begin(call: ToolCall, spawn: Callable[[Coroutine[object, None, None]], None]
         except TimeoutError:
             predicted = {"error": "Timeout"}
         found = list(differences(await real, predicted))
-        call.note("shadow", {"count": len(found), "result": encode_loosely(found[:_MOST_DIFFERENCES])})
+        call.note(
+            {"kind": "note", "type": "shadow", "count": len(found), "result": encode_loosely(found[:_MOST_DIFFERENCES])}
+        )
 
     spawn(compare())
     return lambda outcome: real.set_result(seen(outcome))

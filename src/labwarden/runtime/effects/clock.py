@@ -7,9 +7,8 @@ import datetime
 import random as random_module
 import time
 from collections.abc import Coroutine
-from typing import Any
 
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import CallRecord, DeadlineNote, OutcomeFields, ResultRecord
 from labwarden.runtime.replay.call import Call, Scope, current_scope, scope_if_any
 from labwarden.values.encoding import encode
 
@@ -20,10 +19,10 @@ def random() -> random_module.Random:
     return random_module.Random(f"{scope.session.journal.start['seed']}/{scope.next_path('random')}")
 
 
-def now() -> Coroutine[Any, Any, datetime.datetime]:
+def now() -> Coroutine[object, None, datetime.datetime]:
     """The time in UTC, recorded so that replay sees the same."""
 
-    async def perform(call: Call) -> Fields:
+    async def perform(call: Call) -> OutcomeFields:
         return call.session.success(encode(datetime.datetime.now(datetime.UTC)))
 
     return Call(current_scope("lw.now"), "clock", "now", {}, perform).wait()
@@ -36,16 +35,18 @@ class Timer(Call):
         super().__init__(scope, "timer", "sleep" if is_sleep else "timeout", {"seconds": float(delay)}, Timer._pass)
         self.handle = handle
 
-    def matches(self, recorded: Fields) -> bool:
+    def matches(self, recorded: CallRecord) -> bool:
         return True  # a deadline that was stored stands, whatever the code asks for now
 
-    def deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: ResultRecord) -> None:
         self.session.loop.fire(self.handle)
 
-    async def _pass(self) -> Fields:
+    async def _pass(self) -> OutcomeFields:
         session = self.session
-        self.note("deadline", {"until": time.time() + self.args["seconds"]})
-        deadline = session.journal.notes[self.path, "deadline"]["until"]
+        self.note({"kind": "note", "type": "deadline", "until": time.time() + self.args["seconds"]})
+        noted = session.journal.note(self.path, DeadlineNote)
+        assert noted is not None
+        deadline = noted["until"]
         await session.waits.sleep_until(self, deadline, is_work=self.name == "sleep")
         await session.waits.take_turn(self, deadline, is_timer=True)
         return {"status": "ok"}

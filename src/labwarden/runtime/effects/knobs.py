@@ -11,17 +11,17 @@ from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Refused, Unencodable, suggest
 from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.lab import PinRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.lab import KnobRecord, PinRecord
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.permissions import limit_of
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.runtime.requests import cite
-from labwarden.trust.actions import unit_of
+from labwarden.trust.actions import Schema, unit_of
 from labwarden.trust.contract import Contract, Narrowing
 from labwarden.trust.lab_chain import LabChain
 from labwarden.values import units
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import decode, plain
 from labwarden.values.encoding import encode
 from labwarden.values.typed import Misread, Typed, read_as, read_untyped, schema_like
@@ -30,7 +30,7 @@ from labwarden.values.units import read_range
 T = TypeVar("T")
 
 
-def declared_knobs(journal: Journal) -> dict[str, Fields]:
+def declared_knobs(journal: Journal) -> dict[str, Row]:
     """Each knob that the run has read: its default, range and choices, and the value last read."""
     return {
         (args := decode(journal.unpack(entry["args"])))["name"]: {
@@ -42,15 +42,15 @@ def declared_knobs(journal: Journal) -> dict[str, Fields]:
     }
 
 
-def turned_knobs(journal: Journal, chain: LabChain) -> dict[str, Fields]:
+def turned_knobs(journal: Journal, chain: LabChain) -> dict[str, Row]:
     """The last setting of each knob that has been turned in this run, or was set when it was forked."""
     settings = {name: {"value": value} for name, value in journal.start.get("knobs", {}).items()}
-    return settings | {record.data["name"]: record.data for record in chain.about(journal.run) if record.kind == "knob"}
+    return settings | {turned["name"]: dict(turned) for turned in chain.of_kind(KnobRecord, journal.run)}
 
 
-def describe_knobs(journal: Journal, contract: Contract | None, chain: LabChain) -> list[Fields]:
+def describe_knobs(journal: Journal, contract: Contract | None, chain: LabChain) -> list[Row]:
     """The agent's knobs, then those that the contract implies. `min` and `max` are the tighter of the two ranges."""
-    rows: dict[str, Fields] = {}
+    rows: dict[str, Row] = {}
     for name, knob in declared_knobs(journal).items():
         rows[name] = {**plain(encode(knob)), "type": type(knob["default"]).__name__}
     for name, ends in contract.knobs.items() if contract else ():
@@ -78,10 +78,15 @@ def describe_knobs(journal: Journal, contract: Contract | None, chain: LabChain)
 
 
 def check_knob(
-    name: str, value: Any, journal: Journal, contract: Contract | None, chain: LabChain, tools: Mapping[str, Tool[Any]]
+    name: str,
+    value: object,
+    journal: Journal,
+    contract: Contract | None,
+    chain: LabChain,
+    tools: Mapping[str, Tool[object]],
 ) -> Json:
     """What a person typed for a knob, encoded. Raises `BadInput` unless the run has such a knob and it fits."""
-    declared: dict[str, Fields] = {}
+    declared: dict[str, Row] = {}
     for run in lineage(journal):
         declared = declared_knobs(run) | declared
     schemas = {pin["tool"]: pin["shape"]["arguments"] for pin in chain.of_kind(PinRecord)}
@@ -104,7 +109,7 @@ def check_knob(
         raise BadInput(f"The knob {name} cannot be {value!r}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
-def _check_limit(name: str, ends: list[Any], schemas: Fields, contract: Contract | None) -> None:
+def _check_limit(name: str, ends: list[Json], schemas: Mapping[str, Schema], contract: Contract | None) -> None:
     tool, argument = limit_of(name)
     outer = contract.tools[tool].limits.get(argument) if contract and tool in contract.tools else None
     written = (units.split_quantity(end)[1] for end in outer or () if isinstance(end, str))
@@ -115,7 +120,7 @@ def _check_limit(name: str, ends: list[Any], schemas: Fields, contract: Contract
             raise ValueError(f"{units.show(end, unit)} is outside the contract's limits, {list(outer or ())}")
 
 
-def _limit_ends(value: Any) -> list[Any]:
+def _limit_ends(value: object) -> list[Json]:
     """A range, or the highest value alone."""
     if isinstance(value, Typed) or (isinstance(value, str) and value.lstrip().startswith("[")):
         value = read_untyped(value)
@@ -124,7 +129,7 @@ def _limit_ends(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [None, value]
 
 
-def fit_knob(name: str, value: Any, declared: Fields | None, contract: Contract | None) -> Any:
+def fit_knob(name: str, value: object, declared: Row | None, contract: Contract | None) -> Json:
     """The value as the knob takes it. Raises `ValueError` if the agent or the contract rules it out."""
     if name.startswith("budget."):
         amount = units.magnitude(value, None)
@@ -161,18 +166,20 @@ def fit_knob(name: str, value: Any, declared: Fields | None, contract: Contract 
     return value
 
 
-def _is_within(value: Any, low: float | None, high: float | None) -> bool:
+def _is_within(value: object, low: float | None, high: float | None) -> bool:
     return isinstance(value, int | float) and (low is None or value >= low) and (high is None or value <= high)
 
 
-async def _read(call: Call) -> Fields:
+async def _read(call: Call) -> OutcomeFields:
     session, declared = call.session, decode(call.args)
     name, contract = declared["name"], session.permissions.gate.contract
     session.steering.listen()
-    record, forked_with = session.steering.knobs.get(name), session.journal.start.get("knobs", {})
-    value = decode(record.data["value"] if record else forked_with.get(name, call.args["default"]))
+    value = decode(session.journal.start.get("knobs", {}).get(name, call.args["default"]))
+    origin: OutcomeFields = {}
+    if name in session.steering.knobs:
+        turned, cites = session.steering.knobs[name]
+        value, origin = decode(turned["value"]), {"set_by": turned["by"], "reason": turned.get("reason"), **cites}
     try:
-        origin = {"set_by": record.data["by"], "reason": record.data.get("reason"), **cite(record)} if record else {}
         return {**session.success(encode(fit_knob(name, value, declared, contract))), **origin}
     except ValueError as error:
         raise Refused("knob", f"The knob {name} cannot be {value!r}: {error}. Turn it to a value that fits.") from None
@@ -185,7 +192,7 @@ def knob(
     min: float | None = None,
     max: float | None = None,
     choices: Sequence[T] | None = None,
-) -> Coroutine[Any, Any, T]:
+) -> Coroutine[object, None, T]:
     """The knob's value now. It has the type of its default."""
     declared = {
         "name": name,
@@ -197,7 +204,7 @@ def knob(
     return Call(current_scope("lw.knob"), "knob", "knob", encode(declared), _read).wait()
 
 
-async def _turn(call: Call) -> Fields:
+async def _turn(call: Call) -> OutcomeFields:
     session, args, actor = call.session, decode(call.args), call.scope.actor
     name, gate = args["name"], session.permissions.gate
     if gate.contract is None or not all(e.rules and name in e.rules.knobs for e in gate.envelopes(actor)):
@@ -207,13 +214,19 @@ async def _turn(call: Call) -> Fields:
         value = encode(fit_knob(name, args["value"], declared_knobs(session.journal).get(name), gate.contract))
     except ValueError as error:
         raise Refused("knob", f"Turning {name} refused: {error}.") from None
-    setting = {"run": session.journal.run, "name": name, "value": value, "reason": args["reason"]}
-    record = session.chain.tell({"kind": "knob", **setting, "by": f"agent:{actor.name}", "via": "agent"})
+    setting: KnobRecord = {
+        "kind": "knob",
+        "run": session.journal.run,
+        "name": name,
+        "value": value,
+        "reason": args["reason"],
+    }
+    record = session.chain.tell({**setting, "by": f"agent:{actor.name}", "via": "agent"})
     session.steering.listen()
     return {**session.success(value), **cite(record)}
 
 
-def turn_knob(name: str, value: Any, reason: str) -> Coroutine[Any, Any, Any]:
+def turn_knob(name: str, value: object, reason: str) -> Coroutine[object, None, Any]:
     """For an overseer that the contract names: change a knob of this run."""
     if not reason:
         raise BadInput(f"Say why {name} is being turned.")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any
 
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields, ReasonNote, ResultRecord
 from labwarden.runtime.replay.call import Call, current_scope
 from labwarden.trust.contract_file import read_narrowing
 from labwarden.values.canonical import tagged
@@ -15,7 +14,7 @@ from labwarden.values.encoding import encode, encode_loosely
 from labwarden.values.files import Source
 
 
-def _retrieved(journal: Journal, uri: str) -> list[Fields]:
+def _retrieved(journal: Journal, uri: str) -> list[ResultRecord]:
     return [
         entry
         for entry in journal.results.values()
@@ -24,24 +23,26 @@ def _retrieved(journal: Journal, uri: str) -> list[Fields]:
 
 
 def reason(
-    summary: str, *, retrieved: Iterable[Any] = (), scores: Mapping[str, float] | None = None, **more: Any
+    summary: str, *, retrieved: Iterable[object] = (), scores: Mapping[str, float] | None = None, **more: object
 ) -> None:
     """Record why the agent does what it does next: a summary of the decision, not a chain of thought."""
     scope = current_scope("lw.reason")
     named = [item.uri if isinstance(item, Source) else item for item in retrieved]
-    fields = {
+    note: ReasonNote = {
+        "kind": "note",
+        "type": "reason",
         "summary": str(summary),
         "retrieved": encode_loosely(named),
         "scores": encode_loosely(dict(scores or {})),
     }
-    scope.reason = scope.note("reason", fields | ({"result": encode_loosely(more)} if more else {}))
+    scope.reason = scope.note({**note, "result": encode_loosely(more)} if more else note)
 
 
-def cite(source: Source | str, quote: str | None = None) -> Coroutine[Any, Any, Source]:
+def cite(source: Source | str, quote: str | None = None) -> Coroutine[object, None, Source]:
     """Gives the source if this run really retrieved it, with this quote in it. Otherwise raises `Refused`."""
     uri = source.uri if isinstance(source, Source) else source
 
-    async def perform(call: Call) -> Fields:
+    async def perform(call: Call) -> OutcomeFields:
         journal, wanted = call.session.journal, " ".join((quote or "").split())
         entries = _retrieved(journal, uri)
         for entry in reversed(entries):
@@ -59,17 +60,19 @@ def label(text: object) -> None:
     """Name this call of the agent for people, as in `lw.label("Ni3Al")`."""
     scope = current_scope("lw.label")
     scope.label = scope.session.redact(str(text))
-    scope.note("label", {"text": scope.label})
+    scope.note({"kind": "note", "type": "label", "text": scope.label})
 
 
 def checkpoint(name: str) -> None:
     """Name this point of the run, for `labwarden undo RUN --to NAME`."""
-    current_scope("lw.checkpoint").note("checkpoint", {"text": str(name)})
+    current_scope("lw.checkpoint").note({"kind": "note", "type": "checkpoint", "text": str(name)})
 
 
-def narrow(rules: Mapping[str, Any]) -> None:
+def narrow(rules: Mapping[str, object]) -> None:
     """Hold the rest of the run to further rules: `budget`, `max_effect`, and bounds under `tools`."""
     scope = current_scope("lw.narrow")
     narrowing = read_narrowing(rules)
-    scope.note("narrow", {"result": encode(narrowing.model_dump(mode="json", exclude_defaults=True))})
+    scope.note(
+        {"kind": "note", "type": "narrow", "result": encode(narrowing.model_dump(mode="json", exclude_defaults=True))}
+    )
     scope.session.permissions.narrow(narrowing)

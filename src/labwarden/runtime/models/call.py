@@ -16,11 +16,12 @@ import re
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from labwarden.define.tools import Retry, Tool
 from labwarden.errors import BadInput, Refused, suggest
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import CallRecord, OutcomeFields
 from labwarden.runtime.calls import context
 from labwarden.runtime.models.failures import RateLimited, Rejected, Unavailable, unfinished
 from labwarden.runtime.models.prices import Price, Tariff
@@ -28,7 +29,7 @@ from labwarden.runtime.models.state import ProviderState
 from labwarden.runtime.replay.call import Call, Scope, SessionView, ToolCall
 from labwarden.runtime.replay.fork_changes import apply_changes
 from labwarden.trust import changes
-from labwarden.values.canonical import Json, digest, stored_text
+from labwarden.values.canonical import Json, Row, digest, stored_text
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 from labwarden.values.packing import Conversation
@@ -37,6 +38,7 @@ SETTABLE = ("model", "instructions", "settings")
 RETRIES, TIMEOUT, CORRECTIONS = 4, 600, 2  # unless the options say otherwise
 _CHARACTERS_A_TOKEN = 3  # prose has about 4, so a reservation errs on the high side
 _USUAL_REPLY = 1000  # tokens reserved where `max_tokens` is not set
+M = TypeVar("M")
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)\s*", re.DOTALL)
 
 
@@ -45,7 +47,7 @@ class ModelOptions(TypedDict, total=False):
     api_key: str | None
     name: str
     instructions: str | None
-    settings: Mapping[str, Any] | None
+    settings: Mapping[str, object] | None
     price: Price | None
     retry: int | Retry
     timeout: float | str | None
@@ -56,9 +58,9 @@ class ModelOptions(TypedDict, total=False):
 class Reply:
     text: str = ""
     #: Each has `name` and `args`. An agent gets our own ids, since a model may repeat or omit its own.
-    tool_calls: list[Fields] = field(default_factory=list)
+    tool_calls: list[Row] = field(default_factory=list)
     #: Each has `media_type` and `data`.
-    files: list[Fields] = field(default_factory=list)
+    files: list[Row] = field(default_factory=list)
     #: Tokens of `input` and `output`, and the library's price for them.
     usage: dict[str, int] | None = None
     usd: float | None = None
@@ -70,18 +72,18 @@ class Reply:
     whole: Json = None
     path: str = ""
 
-    def recorded(self) -> Any:
+    def recorded(self) -> Json:
         text = _THINKING.sub("", self.text)
         parts = {"text": text, "tool_calls": self.tool_calls, "files": self.files}
         return {name: part for name, part in parts.items() if part} if self.tool_calls or self.files else text
 
-    def as_message(self) -> Fields:
+    def as_message(self) -> Row:
         said = self.recorded()
         said = said if isinstance(said, dict) else {"text": said}
         return {"role": "assistant", "content": said.pop("text", ""), **said}
 
     @classmethod
-    def from_record(cls, value: Any) -> Reply:
+    def from_record(cls, value: Json) -> Reply:
         """A person's edit may also be the structured output itself."""
         if not (isinstance(value, dict) and (value.get("tool_calls") or value.get("files"))):
             return cls(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
@@ -92,7 +94,7 @@ class Reply:
         return cls(value.get("text", ""), named, value.get("files", []))
 
 
-def read_tool_arguments(args: Any) -> Any:
+def read_tool_arguments(args: Json) -> Json:
     """An object where the model wrote one. Anything else stays text, for the agent to complain of."""
     if not isinstance(args, str):
         return args or {}
@@ -110,7 +112,7 @@ class Transcript:
     conversation: Conversation = field(default_factory=Conversation)
     characters: int = 0
 
-    def plus(self, session: SessionView, messages: Iterable[Fields]) -> Transcript:
+    def plus(self, session: SessionView, messages: Iterable[Row]) -> Transcript:
         conversation, characters = self.conversation, self.characters
         for message in messages:
             encoded = session.redact(encode(message))
@@ -126,7 +128,7 @@ class _Memory:
         self.models: dict[str, list[str]] = {}
         #: By a call's path, the digest of its whole response.
         self.states: dict[str, str] = {}
-        self.transcribed: dict[int, tuple[Any, Sequence[Any], str | None, Transcript]] = {}
+        self.transcribed: dict[int, tuple[object, Sequence[object], str | None, Transcript]] = {}
 
 
 _memories: weakref.WeakKeyDictionary[SessionView, _Memory] = weakref.WeakKeyDictionary()
@@ -138,9 +140,9 @@ def _memory(session: SessionView) -> _Memory:
 
 def transcribe(
     session: SessionView,
-    messages: Iterable[Any],
-    describe: Callable[[Any], Iterable[Fields]],
-    contents: Callable[[Any], Sequence[Any]],
+    messages: Iterable[M],
+    describe: Callable[[M], Iterable[Row]],
+    contents: Callable[[M], Sequence[object]],
 ) -> Transcript:
     """A framework sends its whole history each time. A message is hashed again only if its `contents` were replaced."""
     seen, transcript = _memory(session).transcribed, Transcript()
@@ -155,7 +157,7 @@ def transcribe(
     return transcript
 
 
-async def _request(request: ModelCall) -> Any:
+async def _request(request: ModelCall) -> object:
     call, request.about, session = context.current_context(), {}, request.session
     request.state = ProviderState(
         session.recorder, _memory(session).states, request.changes.get("model", request.tool.version)
@@ -180,7 +182,7 @@ async def _request(request: ModelCall) -> Any:
     return recorded
 
 
-class ModelTool(Tool[Any]):
+class ModelTool(Tool[object]):
     """`version` names the model, so a fork asks again when the model has changed, and a resumed run goes on."""
 
     kind = "model"
@@ -193,11 +195,11 @@ class ModelTool(Tool[Any]):
         self.cost = lambda request: request.reserve()
 
     @property
-    def schema(self) -> Fields:
+    def schema(self) -> Row:
         return {"type": "object"}
 
 
-def check_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+def check_changes(changes: Mapping[str, object]) -> Row:
     """What a fork sets on a model's calls. Raises `ValueError`."""
     for name, value in changes.items():
         if name not in (*SETTABLE, "prompts"):
@@ -218,7 +220,7 @@ class ModelCall(ToolCall):
         scope: Scope,
         tool: ModelTool,
         transcript: Transcript,
-        described: Mapping[str, Any],
+        described: Row,
         send: Callable[[ModelCall], Awaitable[Reply]],
         tariff_for: Callable[[str | None], Tariff],
         prompt: str | None = None,
@@ -226,19 +228,19 @@ class ModelCall(ToolCall):
         self.send, self._tariff_for, self._transcript = send, tariff_for, transcript
         self._described = {name: value for name, value in described.items() if value}
         self._prompt = prompt
-        self.changes: dict[str, Any] = {}
+        self.changes: Row = {}
         #: More fields for the result's record.
-        self.about: Fields = {}
+        self.about: OutcomeFields = {}
         super().__init__(scope, tool, (), {})
         self.perform = ModelCall._perform
 
-    def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
+    def _read(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Json:
         return encode({"messages": self._transcript.conversation, **self._described})
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         return {"request": self}
 
-    def change(self, changes: Mapping[str, Any]) -> None:
+    def change(self, changes: Mapping[str, object]) -> None:
         try:
             self.changes |= check_changes(changes)
         except ValueError as error:
@@ -254,7 +256,7 @@ class ModelCall(ToolCall):
             self._transcript = Transcript().plus(self.session, said)
         self.set_args(self._read((), {}))
 
-    def reworded(self, prompt: Any) -> Any:
+    def reworded(self, prompt: M) -> M:
         """What a fork sends in place of a prompt."""
         prompts = self.changes.get("prompts")
         return prompts.get(self.session.redact(prompt), prompt) if prompts and isinstance(prompt, str) else prompt
@@ -262,11 +264,11 @@ class ModelCall(ToolCall):
     def has_prompt(self, among: Sequence[str]) -> bool:
         return any(said["role"] == "user" and said["content"] in among for said in self._transcript.conversation)
 
-    def restore(self, recorded: Fields) -> None:
+    def restore(self, recorded: Mixed) -> None:
         """The request is built from the agent's own objects, which replay has matched to the record."""
         self.estimate = recorded.get("estimate", {})
 
-    def matches(self, recorded: Fields) -> bool:
+    def matches(self, recorded: CallRecord) -> bool:
         return Call.matches(self, recorded)
 
     @property
@@ -281,7 +283,7 @@ class ModelCall(ToolCall):
         most = self._described.get("settings", {}).get("max_tokens") or _USUAL_REPLY
         return self.tariff.cost(self.input_tokens, most)
 
-    async def _perform(self) -> Fields:
+    async def _perform(self) -> OutcomeFields:
         gate = self.session.permissions.gate
         apply_changes(self)
         if ("usd" in gate.budget or "usd" in gate.run_budget) and not (tariff := self.tariff).is_known:

@@ -21,11 +21,11 @@ from pydantic_ai.tools import ToolDefinition
 from labwarden.define.foreign import with_note
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Refused, ToolFailed, suggest
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.call import Transcript
 from labwarden.runtime.models.messages import describe_message, response_of
 from labwarden.runtime.replay.call import Scope, current_scope, edit_just_delivered
 from labwarden.runtime.revisions import revision
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 from labwarden.values.units import units_required
@@ -40,8 +40,8 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 class ChatOptions(TypedDict, total=False):
     instructions: str | None
-    tools: Sequence[Tool[Any]]
-    settings: Mapping[str, Any] | None
+    tools: Sequence[Tool[object]]
+    settings: Mapping[str, object] | None
     max_steps: int
 
 
@@ -58,7 +58,7 @@ class _Output:
     """Providers want an object, so any other type travels as `{"response": ...}`."""
 
     def __init__(self, kind: Any) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        self._adapter: TypeAdapter[object] = TypeAdapter(kind)
         schema = self._adapter.json_schema()
         self._is_wrapped = schema.get("type") != "object"
         if self._is_wrapped:
@@ -66,7 +66,7 @@ class _Output:
             schema = {"type": "object", "properties": {"response": schema}, "required": ["response"], **shared}
         self.definition = OutputObjectDefinition(schema, re.sub(r"\W", "_", schema.get("title", "answer")))
 
-    def read(self, text: str) -> Any:
+    def read(self, text: str) -> object:
         """Raises `ValueError`, with what to tell the model."""
         fenced = None if text.lstrip().startswith("{") else _FENCED.search(text)
         try:
@@ -87,7 +87,7 @@ class _Output:
 _output_for = functools.lru_cache(maxsize=256)(_Output)
 
 
-def _as_file(item: Any) -> ai.BinaryContent | None:
+def _as_file(item: object) -> ai.BinaryContent | None:
     """An image, a sound or a document in a tool's result: pydantic-ai's own, or a content block of MCP."""
     if isinstance(item, dict) and item.get("type") in ("image", "audio", "resource"):
         block = item.get("resource", item)
@@ -97,7 +97,7 @@ def _as_file(item: Any) -> ai.BinaryContent | None:
     return ai.BinaryContent.narrow_type(item) if isinstance(item, ai.BinaryContent) else None
 
 
-def _told(result: Any, note: str | None) -> Any:
+def _told(result: object, note: str | None) -> object:
     items = result if isinstance(result, list) else [result]
     files = [_as_file(item) for item in items]
     if revision() == 1 or not any(files):
@@ -112,8 +112,8 @@ class Chat:
         self,
         model: Model,
         instructions: str | None,
-        tools: Sequence[Tool[Any]],
-        settings: Mapping[str, Any] | None,
+        tools: Sequence[Tool[object]],
+        settings: Mapping[str, object] | None,
         max_steps: int,
     ) -> None:
         tools = list(dict.fromkeys(tools))
@@ -134,7 +134,7 @@ class Chat:
         self._turn = asyncio.Lock()
 
     @property
-    def messages(self) -> list[Fields]:
+    def messages(self) -> list[Row]:
         """The conversation so far, as the ledger holds it."""
         return [plain(message) for message in self._transcript.conversation]
 
@@ -147,8 +147,8 @@ class Chat:
     @overload
     async def __call__(self, prompt: Prompt, output: type[T]) -> T: ...
     @overload
-    async def __call__(self, prompt: Prompt, output: Any) -> Any: ...
-    async def __call__(self, prompt: Prompt, output: Any = str) -> Any:
+    async def __call__(self, prompt: Prompt, output: object) -> Any: ...
+    async def __call__(self, prompt: Prompt, output: object = str) -> object:
         scope = current_scope(f"The model {self._model.name}")
         if not isinstance(prompt, str | list | tuple):
             raise BadInput(f"A prompt is text, or a list of texts and images, not a {type(prompt).__name__}.")
@@ -156,7 +156,7 @@ class Chat:
             self._add(scope, ai.ModelRequest([ai.UserPromptPart(prompt)]))
             return await self._answer(scope, None if output is str else _output_for(output))
 
-    async def _answer(self, scope: Scope, output: _Output | None) -> Any:
+    async def _answer(self, scope: Scope, output: _Output | None) -> object:
         model, corrections = self._model, 0
         parameters = ModelRequestParameters(
             function_tools=self._offered,
@@ -188,7 +188,7 @@ class Chat:
             "TooManySteps", f"it gave no answer in {self._max_steps} requests. Raise max_steps.", model.name
         )
 
-    async def _call_tool(self, asked: Fields) -> ai.ToolReturnPart:
+    async def _call_tool(self, asked: Row) -> ai.ToolReturnPart:
         name, args, call_id = asked["name"], asked["args"], asked["id"]
         if name not in self._tools:
             return ai.ToolReturnPart(

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import importlib.metadata
 import pkgutil
+from collections.abc import Callable
 from typing import Any
 
 from labwarden.errors import BadInput
@@ -34,7 +35,9 @@ def keep_anyio_off_threads() -> None:
     backend = need_hooks("anyio", "anyio._backends._asyncio:AsyncIOBackend", "run_sync_in_worker_thread")
     in_thread = backend.run_sync_in_worker_thread
 
-    async def at_once_in_agents(cls: Any, func: Any, args: Any, *more: Any, **options: Any) -> Any:
+    async def at_once_in_agents(
+        cls: object, func: Callable[..., object], args: tuple[object, ...], *more: object, **options: object
+    ) -> object:
         if isinstance(asyncio.get_running_loop(), AgentLoop):
             return contextvars.copy_context().run(func, *args)
         return await in_thread(func, args, *more, **options)

@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import exceptions
 from pydantic_ai import messages as ai
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
 from labwarden.define.foreign import jsonable
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.call import Reply, read_tool_arguments
 from labwarden.runtime.models.failures import BadReply, Declined, Rejected, Timeout, Unavailable, error_for_status
 from labwarden.runtime.models.schema import for_model
 from labwarden.runtime.models.state import PATH
 from labwarden.runtime.revisions import revision
+from labwarden.values.canonical import Row
 
 _VOLATILE = ("timestamp", "tool_call_id", "id", "part_kind", "metadata", "provider_details")
 # Headers may hold keys, and none of these changes what the model is asked.
 _TRANSPORT = ("timeout", "request_timeout", "max_retries", "extra_headers")
 
 
-def contents_of(message: ai.ModelMessage) -> list[Any]:
+def contents_of(message: ai.ModelMessage) -> list[object]:
     return [getattr(part, "content", None) or getattr(part, "args", None) for part in message.parts]
 
 
-def describe_message(message: ai.ModelMessage) -> Iterator[Fields]:
+def describe_message(message: ai.ModelMessage) -> Iterator[Row]:
     if isinstance(message, ai.ModelResponse):
         yield reply_of(message).as_message()
         return
@@ -47,7 +48,7 @@ def describe_message(message: ai.ModelMessage) -> Iterator[Fields]:
             yield {"role": part.part_kind, "content": jsonable(fields)}
 
 
-def _user_content(content: Any) -> Fields:
+def _user_content(content: str | Sequence[object]) -> Row:
     if isinstance(content, str):
         return {"content": content}
     files = [_file(item) for item in content if isinstance(item, ai.BinaryContent)]
@@ -55,11 +56,11 @@ def _user_content(content: Any) -> Fields:
     return {"content": rest, **({"files": files} if files else {})}
 
 
-def _file(content: ai.BinaryContent) -> Fields:
+def _file(content: ai.BinaryContent) -> Row:
     return {"media_type": content.media_type, "data": content.data}
 
 
-def describe_request(settings: Mapping[str, Any], parameters: ModelRequestParameters) -> Fields:
+def describe_request(settings: Mapping[str, object], parameters: ModelRequestParameters) -> Row:
     tools = [
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters_json_schema}
         for tool in (*parameters.function_tools, *parameters.output_tools)
@@ -76,7 +77,7 @@ def shown_to_model(parameters: ModelRequestParameters) -> ModelRequestParameters
     if not (parameters.function_tools or parameters.output_tools or parameters.output_object):
         return parameters
 
-    def shown(tools: list[Any]) -> list[Any]:
+    def shown(tools: list[ToolDefinition]) -> list[ToolDefinition]:
         return [replace(tool, parameters_json_schema=for_model(tool.parameters_json_schema)) for tool in tools]
 
     output = parameters.output_object

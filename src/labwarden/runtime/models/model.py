@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from labwarden.errors import BadInput, needs_extra
 
 try:
+    from pydantic_ai import ModelSettings, models
     from pydantic_ai import messages as ai
-    from pydantic_ai import models
     from pydantic_ai.models.wrapper import WrapperModel
 except ImportError:
     raise needs_extra("lw.model", "pydantic-ai", "models") from None
@@ -91,7 +91,7 @@ class Model(WrapperModel):
         api_key: str | None = None,
         name: str = "model",
         instructions: str | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, object] | None = None,
         price: Price | None = None,
         retry: int | Retry = RETRIES,
         timeout: float | str | None = TIMEOUT,
@@ -134,20 +134,24 @@ class Model(WrapperModel):
         self,
         instructions: str | None = None,
         *,
-        tools: Sequence[Tool[Any]] = (),
-        settings: Mapping[str, Any] | None = None,
+        tools: Sequence[Tool[object]] = (),
+        settings: Mapping[str, object] | None = None,
         max_steps: int = 25,
     ) -> Chat:
         """A conversation. The model may call `tools`, through the gate, in up to `max_steps` requests a turn."""
         return Chat(self, instructions or self._instructions, tools, settings, max_steps)
 
     @overload
-    def __call__(self, prompt: Prompt, output: type[T], **options: Unpack[ChatOptions]) -> Coroutine[Any, Any, T]: ...
+    def __call__(
+        self, prompt: Prompt, output: type[T], **options: Unpack[ChatOptions]
+    ) -> Coroutine[object, None, T]: ...
     @overload
     def __call__(
-        self, prompt: Prompt, output: Any = ..., **options: Unpack[ChatOptions]
-    ) -> Coroutine[Any, Any, Any]: ...
-    def __call__(self, prompt: Prompt, output: Any = str, **options: Unpack[ChatOptions]) -> Coroutine[Any, Any, Any]:
+        self, prompt: Prompt, output: object = ..., **options: Unpack[ChatOptions]
+    ) -> Coroutine[object, None, Any]: ...
+    def __call__(
+        self, prompt: Prompt, output: object = str, **options: Unpack[ChatOptions]
+    ) -> Coroutine[object, None, Any]:
         """One question, answered as text or as `output`. It takes the options of `chat`."""
         current_scope(f"The model {self.name}")
         return self.chat(**options)(prompt, output)
@@ -157,7 +161,7 @@ class Model(WrapperModel):
         scope: Scope,
         messages: Sequence[ai.ModelMessage],
         transcript: Transcript,
-        settings: Mapping[str, Any],
+        settings: Mapping[str, object],
         parameters: models.ModelRequestParameters,
         is_chat: bool = False,
     ) -> Reply:
@@ -215,7 +219,7 @@ class Model(WrapperModel):
     async def request(
         self,
         messages: list[ai.ModelMessage],
-        model_settings: Any,
+        model_settings: ModelSettings | None,
         model_request_parameters: models.ModelRequestParameters,
     ) -> ai.ModelResponse:
         scope, parameters = current_scope(f"The model {self.name}"), model_request_parameters
@@ -240,9 +244,9 @@ class Model(WrapperModel):
     async def request_stream(
         self,
         messages: list[ai.ModelMessage],
-        model_settings: Any,
+        model_settings: ModelSettings | None,
         model_request_parameters: models.ModelRequestParameters,
-        run_context: Any = None,
+        run_context: object = None,
     ) -> AsyncIterator[models.StreamedResponse]:
         """An agent sees only what is recorded, so the stream is the whole reply at once."""
         response = await self.request(messages, model_settings, model_request_parameters)
@@ -259,7 +263,7 @@ class Model(WrapperModel):
     def _run_scope(self) -> contextlib.AbstractAsyncContextManager[None]:
         return contextlib.nullcontext()
 
-    def _start_request_deadline(self, model_settings: Any, *, stream: bool) -> None:
+    def _start_request_deadline(self, model_settings: ModelSettings | None, *, stream: bool) -> None:
         return None
 
 

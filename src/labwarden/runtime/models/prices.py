@@ -33,7 +33,7 @@ class Tariff:
     #: The user's own figures, which win over all others.
     price: Price | None = None
 
-    def listed(self, context: Mapping[str, Any] | None = None, **counts: int) -> float | None:
+    def listed(self, context: Mapping[str, object] | None = None, **counts: int) -> float | None:
         """By the server's address, or else by the provider's name. `context` holds such things as the service tier."""
         import genai_prices
 

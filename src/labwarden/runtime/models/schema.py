@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from labwarden.errors import ToolFailed
 from labwarden.runtime.models.call import Reply, read_tool_arguments
 from labwarden.trust.actions import Schema, unit_of
+from labwarden.values.canonical import Json
 
 # A server that decodes to the schema would turn a wish for 700 K into a valid 400 K, and hide it from the gate.
 _LIMITS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "ge", "le", "gt", "lt")
@@ -16,7 +16,7 @@ _NAMED = ("properties", "$defs", "patternProperties")
 _DATA = ("default", "const", "enum", "examples")
 
 
-def for_model(schema: Any) -> Any:
+def for_model(schema: Json) -> Json:
     if isinstance(schema, list):
         return [for_model(item) for item in schema]
     if not isinstance(schema, dict):
@@ -38,7 +38,7 @@ def for_model(schema: Any) -> Any:
     return {**({"anyOf": [text, {"type": "null"}]} if is_optional else text), **named}
 
 
-def without_units(schema: Schema, value: Any, dotted: str = "") -> Iterator[str]:
+def without_units(schema: Schema, value: object, dotted: str = "") -> Iterator[str]:
     """A complaint for each number that the schema gives a unit and the model gave none."""
     if isinstance(value, dict):
         for name, item in value.items():
@@ -50,7 +50,7 @@ def without_units(schema: Schema, value: Any, dotted: str = "") -> Iterator[str]
         yield f"{dotted}: name the unit, as in '{value} {unit}'"
 
 
-def _is_bare(value: Any) -> bool:
+def _is_bare(value: Json) -> bool:
     try:
         float(value)
     except (TypeError, ValueError, OverflowError):

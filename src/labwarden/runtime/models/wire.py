@@ -12,7 +12,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, ModelRequestParameters
@@ -23,6 +23,7 @@ from labwarden.runtime.models.messages import reply_of
 from labwarden.runtime.models.state import PATH
 from labwarden.trust.actions import Schema
 
+_Part = TypeVar("_Part", bound=ai.ToolCallPart | ai.ToolReturnPart | ai.RetryPromptPart)
 _OWN_SERVERS = ("openai", "ollama", "vllm")
 
 
@@ -32,11 +33,11 @@ def _fitted(name: str) -> str:
     return name if fitted == name and len(name) <= 64 else f"{fitted[:55]}_{zlib.crc32(name.encode()):08x}"
 
 
-def _renamed(part: Any, **more: str) -> Any:
-    return replace(part, tool_name=_fitted(part.tool_name), **more)
+def _renamed(part: _Part, **more: Any) -> _Part:
+    return replace(part, tool_name=_fitted(part.tool_name or ""), **more)
 
 
-def _has_open_object(schema: Any) -> bool:
+def _has_open_object(schema: object) -> bool:
     if isinstance(schema, dict) and schema.get("additionalProperties", False) is not False:
         return True
     parts = schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
@@ -102,7 +103,7 @@ class Wire:
                 said = (_renamed(p) if isinstance(p, ai.ToolCallPart) else p for p in message.parts)
                 yield replace(message, parts=list(said))
 
-    def _request_part(self, part: ai.ModelRequestPart) -> Any:
+    def _request_part(self, part: ai.ModelRequestPart) -> ai.ModelRequestPart | None:
         if isinstance(part, ai.ToolReturnPart | ai.RetryPromptPart) and part.tool_name:
             return _renamed(part, tool_call_id=self._call.state.id_as_sent(part.tool_call_id))
         if isinstance(part, ai.UserPromptPart):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.runtime.replay.matching import asked_in
 from labwarden.trust.actions import WORLD_CHANGING
 
 
-def changed_world(entry: Fields) -> bool:
+def changed_world(entry: ResultRecord) -> bool:
     return entry.get("effect") in WORLD_CHANGING and bool(entry.get("executed") or entry.get("origin"))
 
 
-def identity(entry: Fields) -> str:
+def identity(entry: ResultRecord) -> str:
     """Names the record that a result came from, through any number of forks."""
     return str(entry.get("origin") or f"{entry['chain']}:{entry['seq']}")
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from labwarden.define.agents import Agent
 from labwarden.define.caller import active_scope, current_caller
@@ -15,8 +14,17 @@ from labwarden.define.tools import Option, Tool
 from labwarden.define.unawaited import Unawaited
 from labwarden.errors import Refused, ToolFailed, Unencodable
 from labwarden.ledger.journal import Actor, Journal
+from labwarden.ledger.kinds.parts import Basis, Mixed, only
+from labwarden.ledger.kinds.run import (
+    CallExtras,
+    CallFields,
+    CallRecord,
+    IntentRecord,
+    Note,
+    OutcomeFields,
+    ResultRecord,
+)
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Store
 from labwarden.runtime.lifecycle import Lifecycle
 from labwarden.runtime.permissions import Permissions
@@ -40,6 +48,7 @@ from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
 from labwarden.values.files import File
+from labwarden.values.packing import LARGE
 
 R = TypeVar("R")
 
@@ -63,12 +72,13 @@ class SessionView(Protocol):
     mailboxes: Mailboxes
     #: The path of the result that agents were last given.
     last_delivered: str | None
-    success: Callable[[Json], Fields]
-    perform_tool: Callable[[ToolCall], Awaitable[Fields]]
+    perform_tool: Callable[[ToolCall], Awaitable[OutcomeFields]]
+
+    def success(self, encoded: Json) -> OutcomeFields: ...
 
     def submit(self, call: Call) -> None: ...
 
-    def note(self, fields: Fields, size: int = ...) -> None: ...
+    def note(self, fields: Note, size: int = ...) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ class Edit:
 
     path: str
     tool: str
-    changes: dict[str, Any]
+    changes: dict[str, Json]
     by: list[str]
     reason: str | None
 
@@ -122,9 +132,11 @@ class Scope:
         self.session.loop.check_loaded()
         return Unawaited(delegate(self.child(agent.actor(self.actor)), agent, args, kwargs), agent.name)
 
-    def note(self, name: str, fields: Fields) -> str:
-        path = self.next_path(name)
-        self.session.note({"path": path, "type": name, "agent": self.actor.name, **fields})
+    def note(self, note: Note, path: str | None = None, size: int = LARGE + 1) -> str:
+        """Record it as this agent's, at a path of its own unless one is given."""
+        path = path or self.next_path(note["type"])
+        placed: Json = {"path": path, "type": note["type"], "agent": self.actor.name, **note}
+        self.session.note(placed, size)
         return path
 
 
@@ -148,7 +160,7 @@ class Call:
         kind: str,
         name: str,
         args: Json,
-        perform: Callable[[Any], Awaitable[Fields | None]],
+        perform: Callable[[Self], Awaitable[OutcomeFields | None]],
     ) -> None:
         self.scope = scope
         self.session = scope.session
@@ -156,17 +168,17 @@ class Call:
         self.kind = kind
         self.name = name
         self.path = scope.next_path(name)
-        self.perform = perform
+        self.perform: Callable[[Any], Awaitable[OutcomeFields | None]] = perform
         self.set_args(args)
         #: The digest of what the agent asked for. An edit changes `inputs_hash`, but never this.
         self.asked = self.inputs_hash
         #: More fields for its records.
-        self.extra: Fields = {"after": self.session.last_delivered}
+        self.extra: CallExtras = {"after": self.session.last_delivered}
         if scope.reason:
             self.extra["why"] = scope.reason
         self.abandoned = False
         self.executing = False
-        self.future: asyncio.Future[Fields] | None = None
+        self.future: asyncio.Future[ResultRecord] | None = None
         self.interrupt: Callable[[], object] | None = None
 
     @property
@@ -174,7 +186,7 @@ class Call:
         return self.scope.label
 
     @property
-    def intent(self) -> Fields | None:
+    def intent(self) -> IntentRecord | None:
         """The record of the attempt that has begun and has no outcome yet."""
         begun = self.session.journal.begun.get(self.path)
         return begun.intent if begun else None
@@ -183,9 +195,9 @@ class Call:
         self.args = self.session.redact(args)
         self.inputs_hash, self.size = digest_and_size(self.args)
 
-    def header(self) -> Fields:
+    def header(self) -> CallFields:
         """Who asks for what: the start of each of the call's records."""
-        fields = {
+        fields: CallFields = {
             "path": self.path,
             "type": self.kind,
             "name": self.name,
@@ -198,13 +210,13 @@ class Call:
             fields["asked"] = self.asked
         return fields
 
-    def note(self, kind: str, fields: Fields) -> None:
-        self.session.note({"path": self.path, "type": kind, "agent": self.actor.name, **fields})
+    def note(self, note: Note) -> None:
+        self.scope.note(note, self.path)
 
-    def matches(self, recorded: Fields) -> bool:
+    def matches(self, recorded: CallRecord) -> bool:
         return self.asked == asked_in(recorded)
 
-    def deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: ResultRecord) -> None:
         if self.future is not None and not self.future.done():
             self.future.set_result(entry)
 
@@ -215,11 +227,11 @@ class Call:
             if self.interrupt is not None:
                 self.interrupt()
 
-    def wait(self) -> Coroutine[Any, Any, Any]:
+    def wait(self) -> Coroutine[object, None, Any]:
         """In the agent: hand the call to the run, and return or raise what was recorded for it."""
         return Unawaited(self._wait(), self.name)
 
-    async def _wait(self) -> Any:
+    async def _wait(self) -> object:
         self.future = self.session.loop.create_future()
         if not self.session.loop.unloading:
             self.session.submit(self)
@@ -230,7 +242,7 @@ class Call:
             raise
         return self.outcome(entry)
 
-    def outcome(self, entry: Fields) -> object:
+    def outcome(self, entry: ResultRecord) -> object:
         """The agent gets the decoded record on the first run too, so that replay cannot differ."""
         if edit := entry.get("edit"):
             self.scope.edits.append(Edit(self.path, entry["name"], **edit))
@@ -254,23 +266,23 @@ class ToolCall(Call):
     def __init__(
         self,
         scope: Scope,
-        tool: Tool[Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        tool: Tool[object],
+        args: tuple[object, ...],
+        kwargs: Mapping[str, object],
         options: Sequence[Option] = (),
     ) -> None:
         self.tool = tool
         #: Why the arguments cannot be taken. Such a call is recorded as refused.
         self.invalid: Refused | None = None
         #: The arguments as written, for messages.
-        self.typed: Mapping[str, Any] = {}
+        self.typed: Mapping[str, object] = {}
         self.options: list[tuple[Option, Json]] = []
         self.rehearsed = False
         #: Those that held when it last went through the gate.
         self.alarms: Sequence[Alarm] = ()
         self.estimate: dict[str, float] = {}
         #: What the approval that lets it start rests on.
-        self.basis: Fields | None = None
+        self.basis: Basis | None = None
         #: A fork's changes to the arguments, once applied.
         self.overridden = False
         try:
@@ -283,7 +295,7 @@ class ToolCall(Call):
         #: The turn of the model that asked for this call, if one did.
         self.turn = scope.turn if tool.kind == "tool" and scope.turn and scope.turn.claims(self.name) else None
 
-    def deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: ResultRecord) -> None:
         if self.kind == "model":
             self.scope.turn = self.scope.turn or Turn(self.session.journal)
             self.scope.turn.hear(entry)
@@ -291,7 +303,7 @@ class ToolCall(Call):
             self.turn.note(self.name, self.asked, entry)
         super().deliver(entry)
 
-    def _read(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Json:
+    def _read(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Json:
         self.typed = self.tool.signature.name_arguments(args, kwargs)
         return encode(self.tool.read_arguments(self.typed))
 
@@ -313,11 +325,6 @@ class ToolCall(Call):
                 for o, args in self.options
             ]
         }
-
-    @property
-    def key(self) -> str:
-        """The same for every attempt at this call, in every process."""
-        return hashlib.sha256(f"{self.session.journal.run}/{self.path}".encode()).hexdigest()[:32]
 
     @property
     def policy(self) -> Policy:
@@ -350,20 +357,20 @@ class ToolCall(Call):
     def is_irreversible(self) -> bool:
         return self.extra.get("effect") == "irreversible" and not self.rehearsed
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         """A fresh copy each time, so that a tool cannot change the agent's objects or the next attempt's."""
-        values: dict[str, Any] = decode(self.args, may_import=True)
+        values: dict[str, object] = decode(self.args, may_import=True)
         return values
 
     def has_prompt(self, among: Sequence[str]) -> bool:
         """Only a model's call has prompts."""
         return False
 
-    def become(self, tool: Tool[Any], args: Json) -> None:
+    def become(self, tool: Tool[object], args: Json) -> None:
         self.tool, self.name, self.extra["version"] = tool, tool.name, tool.version
         self.set_args(args)
 
-    def change(self, changes: Mapping[str, Any]) -> None:
+    def change(self, changes: Mapping[str, object]) -> None:
         try:
             self.become(self.tool, encode(self.tool.read_arguments({**self.values(), **changes})))
         except (ValueError, Unencodable) as error:
@@ -389,16 +396,14 @@ class ToolCall(Call):
         self.set_args(with_files(self.args, lambda file: encode(File(file["path"]))))
         return True
 
-    def restore(self, recorded: Fields) -> None:
+    def restore(self, recorded: Mixed) -> None:
         """Take up an attempt that an earlier process began, with the arguments that it really had."""
         tool = next((option.tool for option, _ in self.options if option.tool.name == recorded["name"]), self.tool)
         self.become(tool, self.session.journal.unpack(recorded["args"]))
-        self.extra |= {
-            name: recorded[name] for name in ("effect", "resource", "edit", "approved_by", "passed") if name in recorded
-        }
+        self.extra |= only(recorded, ("effect", "resource", "edit", "approved_by", "passed"))
         self.estimate = recorded.get("estimate", {})
 
-    def matches(self, recorded: Fields) -> bool:
+    def matches(self, recorded: CallRecord) -> bool:
         return super().matches(recorded) or (not self.options and asks_the_same(self, recorded))
 
 

@@ -11,6 +11,7 @@ from labwarden.define.caller import active_scope
 from labwarden.errors import Refused
 from labwarden.execute.outcome import describe_error
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import AgentNote, ReturnNote
 from labwarden.values.canonical import digest_and_size
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode_loosely
@@ -30,26 +31,28 @@ async def delegate(scope: Scope, agent: Agent[..., R], args: tuple[object, ...],
         raise Refused("arguments", f"{agent.name} refused: {error}. Correct the arguments.") from None
     given = session.redact(encode_loosely(dict(bound.arguments)))
     inputs_hash, size = digest_and_size(given)
-    about = {"path": scope.path, "agent": agent.name}
-    start = {"type": "agent", "role": agent.role, "version": agent.version, "after": session.last_delivered}
-    session.note({**about, **start, "args": given, "inputs_hash": inputs_hash}, size)
+    start: AgentNote = {"kind": "note", "type": "agent", "role": agent.role, "version": agent.version}
+    start |= {"after": session.last_delivered, "args": given, "inputs_hash": inputs_hash}
+    session.note({"path": scope.path, "agent": agent.name, **start}, size)
+    end: ReturnNote = {"kind": "note", "path": scope.path, "agent": agent.name, "type": "return"}
     outer = active_scope.get()
     active_scope.set(scope)
     try:
-        result: R = await _unless_edited(session.journal, scope.path, agent.function(*bound.args, **bound.kwargs))
+        work = agent.function(*bound.args, **bound.kwargs)
+        result: R = await _unless_edited(session.journal, scope.path, inputs_hash, work)
     except Exception as error:
-        session.note({**about, "type": "return", "error": describe_error(error)})
+        session.note({**end, "error": describe_error(error)})
         raise
     finally:
         active_scope.set(outer)
-    session.note({**about, "type": "return", "result": encode_loosely(result)})
+    session.note({**end, "result": encode_loosely(result)})
     return result
 
 
-async def _unless_edited(journal: Journal, path: str, work: Awaitable[R]) -> R:
+async def _unless_edited(journal: Journal, path: str, inputs_hash: str, work: Awaitable[R]) -> R:
     """An agent whose result a fork edits still runs, so what it did stays in the fork's record."""
-    edits, inputs_hash = journal.start.get("results", {}), journal.notes.get((path, "agent"), {}).get("inputs_hash")
-    if path not in edits or journal.start.get("kept", {}).get(path, inputs_hash) != inputs_hash:
+    edits, kept = journal.start.get("results", {}), journal.start.get("kept", {})
+    if path not in edits or (path in kept and kept[path] != inputs_hash):
         return await work
     with contextlib.suppress(Exception):
         await work

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterable
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import ErrorFields
+from labwarden.ledger.kinds.run import AgentNote, CallRecord, StatusFields
 from labwarden.runtime.replay.call import Call
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
@@ -17,8 +18,10 @@ def show_call(name: str, args: Json, widest: int = 300) -> str:
     return f"{name}({listed if len(listed) <= widest else listed[: widest - 1] + '…'})"
 
 
-def divergence(journal: Journal, recorded: Fields, now: str) -> Fields:
-    before = show_call(recorded.get("name") or recorded["agent"], journal.unpack(recorded["args"]))
+def divergence(journal: Journal, recorded: CallRecord | AgentNote, now: str) -> ErrorFields:
+    before = show_call(
+        recorded["agent"] if recorded["kind"] == "note" else recorded["name"], journal.unpack(recorded["args"])
+    )
     message = (
         f"The code no longer matches the record at {recorded['path']}.\n"
         f"  recorded: {before}\n  now:      {now}\n"
@@ -27,7 +30,9 @@ def divergence(journal: Journal, recorded: Fields, now: str) -> Fields:
     return {"kind": "Diverged", "message": message, "path": recorded["path"], "recorded": before, "now": now}
 
 
-def missing_call(journal: Journal, recorded: Fields, pending: Iterable[Call], ended: Fields | None) -> Fields:
+def missing_call(
+    journal: Journal, recorded: CallRecord, pending: Iterable[Call], ended: StatusFields | None
+) -> ErrorFields:
     """`ended` is the status that the root agent ended with, if it has."""
     ending = "the agent returns" if ended else "no such call is made"
     if ended and (error := ended.get("error")):

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.parts import Mixed, only
+from labwarden.ledger.kinds.run import EndedFields, Note, OutcomeFields, ResultRecord
 from labwarden.ledger.recorder import Recorder
-from labwarden.ledger.records import Fields
 from labwarden.runtime.replay.ancestry import changed_world, identity
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.matching import asked_in
@@ -23,7 +24,7 @@ _VOLATILE = frozenset(("format", "chain", "seq", "prev", "key", "at", "kind", "a
 _MOVABLE = ("tool", "model", "question")
 
 
-def _lasting(record: Fields) -> Fields:
+def _lasting(record: Mixed) -> Json:
     return {name: value for name, value in record.items() if name not in _VOLATILE}
 
 
@@ -37,7 +38,7 @@ class _History(defaultdict[str, int]):
     def __init__(self) -> None:
         super().__init__(int)
 
-    def add(self, entry: Fields) -> None:
+    def add(self, entry: ResultRecord) -> None:
         if changed_world(entry):
             self[entry["resource"]] = hash((self[entry["resource"]], identity(entry)))
 
@@ -51,6 +52,8 @@ class Fork:
         start = self._journal.start
         self._edits: dict[str, Json] = start.get("results", {})
         self._items = parent.items[: start["parent"]["items"]]
+        #: The results among them, by position.
+        self._results = {n: item for n, item in enumerate(self._items) if item["kind"] == "result"}
         self._at_path: dict[str, int] = {}
         self._notes: dict[tuple[str, str], int] = {}
         #: By position, the history of its resource that a result was recorded after.
@@ -67,7 +70,9 @@ class Fork:
         #: By path, the resource of each new world-changing call that has no result yet.
         self._changing: dict[str, str] = {}
         #: Nothing has run yet, so the parent's timers need not be waited out again.
-        self._in_step = not any(not item.get("reused") and item.get("executed") for item in self._journal.items)
+        self._in_step = not any(
+            not item.get("reused") and item.get("executed") for item in self._journal.results.values()
+        )
         #: By path, why a call could not be reused.
         self.misses: dict[str, str] = {}
 
@@ -89,13 +94,13 @@ class Fork:
         """By name and inputs, the results that a call may take from another path."""
         alike: dict[tuple[str, str], deque[int]] = {}
         for position in self._at_path.values():
-            item = self._items[position]
+            item = self._results[position]
             if item["type"] in _MOVABLE and not item.get("edited"):
                 key = _name_in(item["path"]), asked_in(item)
                 alike.setdefault(key, deque()).append(position)
         return alike
 
-    def same_note(self, fields: Fields) -> int | None:
+    def same_note(self, fields: Note) -> int | None:
         position = self._notes.get((fields["path"], fields["type"]))
         if position is None or fields["type"] == "deadline":
             return None
@@ -119,7 +124,7 @@ class Fork:
         if call.path not in self._edits:
             if position is None or position in self.taken:
                 return False
-            entry = self._items[position]
+            entry = self._results[position]
             if call.asked != asked_in(entry) or call.kind != entry["type"]:
                 self.misses[call.path] = "its inputs changed"
                 return False
@@ -141,7 +146,7 @@ class Fork:
                     self._changing[call.path] = call.tool.resource_for(call.values())
         return call
 
-    def next(self) -> tuple[Call | None, Fields | None] | None:
+    def next(self) -> tuple[Call | None, ResultRecord | None] | None:
         """The claimed call that came first in the parent, with its result, or with None if it must run."""
         upcoming = self._line[0][0] if self._line else len(self._items)
         while self._messages and self._messages[0] < upcoming:
@@ -153,28 +158,33 @@ class Fork:
         if call.abandoned:
             return call, None
         if call.path in self._edits:
-            return call, self._edit(call, self._items[position] if position >= 0 else {})
+            return call, self._edit(call, self._results.get(position))
         if why := self._world_objection(call, position):
             self.misses[call.path] = why
             self.taken.discard(position)
             return self._miss(call), None
-        return call, self._recorder.reuse(position, call.path)
+        return call, self._reuse(position, call.path)
 
     def unclaim(self) -> list[Call]:
         """The calls still in line when the agent has returned."""
         line, self._line = self._line, []
         return [call for _, _, call in line]
 
-    def _persons_message(self, position: int) -> Fields | None:
-        entry, recorder = self._items[position], self._recorder
+    def _persons_message(self, position: int) -> ResultRecord | None:
+        entry = self._results[position]
         if entry["path"] in self._journal.results:
             return None
         if entry["path"] in self._edits:
-            return recorder.add({"kind": "result", **_lasting(entry), **self._edited(entry["path"])})
-        return recorder.reuse(position, entry["path"])
+            lasting: EndedFields = _lasting(entry)
+            return self._recorder.add({"kind": "result", **lasting, **self._edited(entry["path"])})
+        return self._reuse(position, entry["path"])
+
+    def _reuse(self, position: int, path: str) -> ResultRecord:
+        self._recorder.reuse(position, path)
+        return self._journal.results[path]
 
     def _world_objection(self, call: Call, position: int) -> str | None:
-        entry = self._items[position]
+        entry = self._results[position]
         if call.kind == "timer" and not self._in_step:
             return "new calls have run, so its time must really pass"
         if entry["status"] == "cancelled":
@@ -197,16 +207,17 @@ class Fork:
 
     def _claimed_changes(self, resource: str) -> int:
         """A reading taken while the resource was being changed needs those changes under way here too."""
-        claimed = (self._items[position] for position, _, _ in self._line if position >= 0)
+        claimed = (self._results[position] for position, _, _ in self._line if position >= 0)
         return sum(changed_world(entry) and entry["resource"] == resource for entry in claimed)
 
-    def _edited(self, path: str) -> Fields:
+    def _edited(self, path: str) -> OutcomeFields:
         return {**self._recorder.success(self._journal.unpack(self._edits[path])), "edited": True}
 
-    def _edit(self, call: Call, entry: Fields) -> Fields:
+    def _edit(self, call: Call, entry: ResultRecord | None) -> ResultRecord:
         """An edit changes what the agent is told. What the parent did to the world still happened."""
-        fields = {**call.header(), **self._edited(call.path)}
-        fields |= {name: entry[name] for name in ("effect", "resource", "contract") if name in entry}
-        if changed_world(entry):
-            fields |= {"origin": identity(entry), **({"rehearsed": True} if entry.get("rehearsed") else {})}
-        return self._recorder.add({"kind": "result", **fields})
+        fields: ResultRecord = {"kind": "result", **call.header(), **self._edited(call.path)}
+        fields |= only(entry or {}, ("effect", "resource", "contract"))
+        if entry and changed_world(entry):
+            fields["origin"] = identity(entry)
+            fields |= only(entry, ["rehearsed"])
+        return self._recorder.add(fields)

@@ -17,7 +17,7 @@ def model_names(call: Call) -> tuple[str, ...]:
     return "*", call.name, call.actor.name
 
 
-def with_changes(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def with_changes(values: Mapping[str, object], changes: Mapping[str, object]) -> dict[str, object]:
     """A dotted name, such as `settings.cutoff`, changes one field of an argument."""
     changed = dict(values)
     for dotted, value in changes.items():
@@ -46,7 +46,7 @@ def apply_changes(call: ToolCall) -> None:
                 call.change(decode(changes))
     elif changes := start.get("set", {}).get(call.name):
         _set(call, changes)
-    if changes := start.get("confirms", {}).get("arguments", {}).get(call.path):
+    if "confirms" in start and (changes := start["confirms"]["arguments"].get(call.path)):
         _set(call, changes)
 
 

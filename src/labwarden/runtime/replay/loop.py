@@ -14,8 +14,9 @@ import contextvars
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from types import FrameType
+from typing import Any, NoReturn, Protocol
 
 from labwarden.errors import NotInAgent
 
@@ -43,10 +44,17 @@ class Unloaded(BaseException):
     """Unwinds the agents of a run that is leaving memory. They start afresh when it resumes."""
 
 
-class _Task(asyncio.Task[Any]):
+class _Task(asyncio.Task[object]):
     """Hashes by its number, so that sets of tasks iterate alike in every process."""
 
-    def __init__(self, coroutine: Any, loop: AgentLoop, number: int, context: contextvars.Context, name: Any) -> None:
+    def __init__(
+        self,
+        coroutine: Coroutine[object, None, object],
+        loop: AgentLoop,
+        number: int,
+        context: contextvars.Context,
+        name: str | None,
+    ) -> None:
         self._number = number
         self.own_context = context
         super().__init__(coroutine, loop=loop, name=name, context=context)
@@ -56,7 +64,7 @@ class _Task(asyncio.Task[Any]):
         return self._number
 
 
-def _keep_for_ever(task: asyncio.Task[Any]) -> None:
+def _keep_for_ever(task: asyncio.Task[object]) -> None:
     """Collecting an agent that will not close would run its code again, inside another run or at exit."""
     import ctypes
 
@@ -84,7 +92,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._clock = clock
         self._queue: deque[asyncio.Handle] = deque()
-        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._tasks: dict[asyncio.Task[object], None] = {}
         self._made = 0
         self._patience = 0
         self.now = now
@@ -144,7 +152,9 @@ class AgentLoop(asyncio.BaseEventLoop):
     def is_running(self) -> bool:
         return not self.unloading
 
-    def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+    def call_soon(
+        self, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
+    ) -> asyncio.Handle:  # type: ignore[override]
         handle = asyncio.Handle(callback, args, self, context)
         if not self.unloading:
             self._queue.append(handle)
@@ -152,13 +162,24 @@ class AgentLoop(asyncio.BaseEventLoop):
 
     call_soon_threadsafe = call_soon  # type: ignore[assignment]
 
-    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+    def call_later(
+        self, delay: float, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:  # type: ignore[override]
         return self._timer(self.now + delay, delay, callback, args, context)
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+    def call_at(
+        self, when: float, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:  # type: ignore[override]
         return self._timer(when, round(when - self.now, 6), callback, args, context)
 
-    def _timer(self, when: float, delay: float, callback: Any, args: Any, context: Any) -> asyncio.TimerHandle:
+    def _timer(
+        self,
+        when: float,
+        delay: float,
+        callback: Callable[..., object],
+        args: tuple[object, ...],
+        context: contextvars.Context | None,
+    ) -> asyncio.TimerHandle:
         self.check_loaded()
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if delay != float("inf") and not self.unloading:
@@ -176,7 +197,9 @@ class AgentLoop(asyncio.BaseEventLoop):
         self.check_loaded()
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> asyncio.Task[Any]:
+    def create_task(
+        self, coro: Any, *, name: Any = None, context: contextvars.Context | None = None, **_: Any
+    ) -> asyncio.Task[Any]:
         if self.unloading:
             coro.close()
             return self.create_future()  # type: ignore[return-value]
@@ -186,7 +209,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         task.add_done_callback(lambda done: self._tasks.pop(done, None))
         return task
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+    def run_in_executor(self, executor: object, func: Callable[..., object], *args: object) -> asyncio.Future[object]:  # type: ignore[override]
         """Runs at once: a thread would finish at a different moment on each replay."""
         future = self.create_future()
         try:
@@ -195,21 +218,23 @@ class AgentLoop(asyncio.BaseEventLoop):
             future.set_exception(error)
         return future
 
-    def call_exception_handler(self, context: dict[str, Any]) -> None:
+    def call_exception_handler(self, context: dict[str, object]) -> None:
         # A failure that nobody awaited is in the ledger already.
-        if not self.unloading and "never retrieved" not in context.get("message", ""):
+        if not self.unloading and "never retrieved" not in str(context.get("message")):
             super().call_exception_handler(context)
 
-    def _close_generator(self, generator: Any) -> None:
+    def _close_generator(self, generator: AsyncGenerator[object, object]) -> None:
         if not self.unloading:
             self.call_soon(self.create_task, generator.aclose())
-        elif close := getattr(generator.ag_await, "close", None):  # dropping it would not close what it awaits
+        elif close := getattr(
+            getattr(generator, "ag_await", None), "close", None
+        ):  # dropping it would not close what it awaits
             for _ in range(_MOST_TRIES):
                 with contextlib.suppress(BaseException):
                     close()
                     break
 
-    def _refuse_io(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse_io(self, *args: object, **kwargs: object) -> NoReturn:
         raise _use_a_tool("a socket or a subprocess")
 
     create_connection = create_server = create_unix_connection = create_unix_server = _refuse_io
@@ -239,10 +264,10 @@ class _Stepping:
             asyncio.tasks._enter_task(self._host, self._task)  # type: ignore[arg-type]
 
 
-def _audit(event: str, arguments: tuple[Any, ...], outside: frozenset[str] = _OUTSIDE_EVENTS) -> None:
+def _audit(event: str, arguments: tuple[object, ...], outside: frozenset[str] = _OUTSIDE_EVENTS) -> None:
     """It is still called at exit, after this module's names are gone."""
     if event in outside and isinstance(asyncio._get_running_loop(), AgentLoop):
-        frame: Any = sys._getframe(1)
+        frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame.f_code is not AgentLoop.step.__code__:
             if frame.f_code.co_filename.startswith("<frozen importlib"):
                 return  # libraries probe the machine as they load
@@ -250,14 +275,14 @@ def _audit(event: str, arguments: tuple[Any, ...], outside: frozenset[str] = _OU
         raise _use_a_tool("a socket" if event.startswith("socket") else "a subprocess")
 
 
-def _ordered_set(items: Iterable[Any] = ()) -> set[Any]:
+def _ordered_set(items: Iterable[Any] = ()) -> set[object]:
     """`as_completed` starts its coroutines in set order, which differs between processes."""
     if isinstance(asyncio._get_running_loop(), AgentLoop):
         return builtins.set(map(asyncio.ensure_future, dict.fromkeys(items)))
     return builtins.set(items)
 
 
-def _loop_of(primitive: Any, bind: Callable[[Any], Any] = asyncio.mixins._LoopBoundMixin._get_loop) -> Any:  # type: ignore[attr-defined]
+def _loop_of(primitive: Any, bind: Callable[[object], object] = asyncio.mixins._LoopBoundMixin._get_loop) -> object:  # type: ignore[attr-defined]
     """A semaphore made at a module's top level outlives the loop of the run that first used it."""
     if isinstance(primitive._loop, AgentLoop) and primitive._loop.unloading:
         primitive._loop = None

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields, Record
-from labwarden.runtime.requests import cite
+from labwarden.ledger.kinds.lab import MessageRecord
+from labwarden.ledger.kinds.parts import Cites
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.values.canonical import digest
 from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
@@ -31,14 +32,14 @@ class Message:
 fix_name(Message, "labwarden.runtime.messages:Message")
 
 
-def persons_message(journal: Journal, told: Record) -> Fields:
+def persons_message(journal: Journal, told: MessageRecord, cites: Cites) -> ResultRecord:
     """It has no call, so it is recorded as a result, to be delivered in its turn."""
-    data = told.data
-    args = {"group": EVERYONE} if data["to"] == EVERYONE else {"to": data["to"]}
-    about = {"path": f"{journal.start['agent']}/person#{told.seq}", "type": "message", "name": "person"}
-    fields = {"agent": f"person:{data['by']}", "args": args, "inputs_hash": digest(args), **cite(told)}
-    result = {"status": "ok", "result": data["body"], "outputs_digest": digest(data["body"]), "injected": True}
-    return {**about, **fields, **result}
+    args = {"group": EVERYONE} if told["to"] == EVERYONE else {"to": told["to"]}
+    return {
+        "kind": "result", "path": f"{journal.start['agent']}/person#{told['seq']}", "type": "message", "name": "person",
+        "agent": f"person:{told['by']}", "args": args, "inputs_hash": digest(args), **cites,
+        "status": "ok", "result": told["body"], "outputs_digest": digest(told["body"]), "injected": True,
+    }  # fmt: skip
 
 
 class Mailboxes:
@@ -53,7 +54,7 @@ class Mailboxes:
     def join(self, group: str, agent: str) -> None:
         self._groups[group][agent] = None
 
-    def deliver(self, entry: Fields) -> None:
+    def deliver(self, entry: ResultRecord) -> None:
         if entry["status"] != "ok":
             return
         journal = self._journal

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Container
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused, Unencodable
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.replay.ancestry import identity, lineage
 from labwarden.runtime.replay.call import Call, ToolCall
@@ -22,7 +22,7 @@ from labwarden.values.encoding import encode
 class Reuse(Protocol):
     """Who says which of a parent's results a fork takes over."""
 
-    def objection(self, call: Call, entry: Fields, usual: ReuseRules) -> str | None: ...
+    def objection(self, call: Call, entry: ResultRecord, usual: ReuseRules) -> str | None: ...
 
 
 class ReuseRules:
@@ -37,7 +37,7 @@ class ReuseRules:
         self._turned = start.get("turned", ())
         self._has_new_limits = any(name.startswith("limit.") for name in self._turned)
 
-    def objection(self, call: Call, entry: Fields) -> str | None:
+    def objection(self, call: Call, entry: ResultRecord) -> str | None:
         """None if the entry, whose inputs are the call's, may be taken over."""
         if entry["status"] in ("refused", "cancelled"):
             return f"the parent's call was {entry['status']}"
@@ -51,13 +51,13 @@ class ReuseRules:
             return "approvals never carry over"
         return "citations are checked again" if call.kind == "citation" else None
 
-    def _knob_objection(self, call: Call, entry: Fields) -> str | None:
+    def _knob_objection(self, call: Call, entry: ResultRecord) -> str | None:
         if call.name == "turn_knob" or str(entry.get("set_by")).startswith("agent:"):
             return "the overseer may turn the knob differently"
         name = call.args["name"]
         return "the knob is set in this fork" if name in self._turned or name in self._turned_since else None
 
-    def _tool_objection(self, call: ToolCall, entry: Fields) -> str | None:
+    def _tool_objection(self, call: ToolCall, entry: ResultRecord) -> str | None:
         tool = call.tool
         if call.options:
             tool = next((option.tool for option, _ in call.options if option.tool.name == entry["name"]), tool)
@@ -85,7 +85,7 @@ class ReuseRules:
                     return f"its output {file} is {state}"
         return self._gate_objection(call, tool, entry)
 
-    def _gate_objection(self, call: ToolCall, tool: Tool[Any], entry: Fields) -> str | None:
+    def _gate_objection(self, call: ToolCall, tool: Tool[object], entry: ResultRecord) -> str | None:
         gate = self._permissions.gate
         is_new_contract = gate.digest and entry.get("contract") != gate.digest[7:23]
         if call.kind == "tool" and (self._has_new_limits or is_new_contract):
@@ -95,11 +95,11 @@ class ReuseRules:
                 return "the contract now refuses it"
         return None
 
-    def _arguments(self, entry: Fields) -> dict[str, Any]:
-        values: dict[str, Any] = decode(self._parent.unpack(entry["args"]), may_import=True)
+    def _arguments(self, entry: ResultRecord) -> dict[str, object]:
+        values: dict[str, object] = decode(self._parent.unpack(entry["args"]), may_import=True)
         return values
 
-    def _set_changes(self, tool: Tool[Any], entry: Fields) -> bool:
+    def _set_changes(self, tool: Tool[object], entry: ResultRecord) -> bool:
         changes = decode(self._start["set"][tool.name], may_import=True)
         try:
             changed = encode(tool.read_arguments(with_changes(self._arguments(entry), changes)))
@@ -116,7 +116,8 @@ class ReuseRules:
             paths += [
                 request["path"]
                 for request_id, request in journal.requests.items()
-                if request["type"] == "pause" and journal.closed.get(request_id, {}).get("outcome") != "approved"
+                if request["type"] == "pause"
+                and not (request_id in journal.closed and journal.closed[request_id]["outcome"] == "approved")
             ]
             found |= {identity(journal.results[path]) for path in paths if path in journal.results}
         return found

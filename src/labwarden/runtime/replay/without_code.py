@@ -6,10 +6,12 @@ from collections.abc import Iterator
 
 from labwarden.define.tools import Tool
 from labwarden.ledger.journal import Begun
+from labwarden.ledger.kinds.parts import ErrorFields, only
+from labwarden.ledger.kinds.run import EndedFields
 from labwarden.ledger.recorder import Recorder
 from labwarden.runtime.replay.call import Scope, SessionView, ToolCall
 from labwarden.runtime.replay.matching import asked_in
-from labwarden.trust.actions import WORLD_CHANGING
+from labwarden.trust.actions import WORLD_CHANGING, Effect
 
 _HEADER = ("path", "type", "name", "agent", "args", "inputs_hash", "asked", "version", "effect", "resource")
 
@@ -24,14 +26,14 @@ def _gone(**args: object) -> object:
 
 
 def _write_off(recorder: Recorder, begun: Begun) -> None:
-    about = {name: begun.header[name] for name in _HEADER if name in begun.header}
+    about: EndedFields = only(begun.header, _HEADER)
     if begun.intent is not None:
         about |= {
             "intent": begun.intent["seq"],
             "campaign": recorder.journal.campaign,
             "cost": begun.intent["estimate"],
         }
-    error = {"kind": "Cancelled", "message": "the run was cancelled"}
+    error: ErrorFields = {"kind": "Cancelled", "message": "the run was cancelled"}
     recorder.add({"kind": "result", **about, "status": "cancelled", "error": error})
 
 
@@ -42,7 +44,8 @@ def calls_to_settle(session: SessionView) -> Iterator[ToolCall]:
         if intent is None or intent.get("effect") not in WORLD_CHANGING:
             _write_off(session.recorder, begun)
             continue
+        effect: Effect = "reversible" if intent["effect"] == "reversible" else "irreversible"
         scope = Scope(session, path.rpartition("/")[0], session.journal.actors(path)[-1])
-        call = ToolCall(scope, _GoneTool(_gone, name=intent["name"], effect=intent["effect"]), (), {})
+        call = ToolCall(scope, _GoneTool(_gone, name=intent["name"], effect=effect), (), {})
         call.path, call.asked = path, asked_in(intent)
         yield call
