@@ -1,8 +1,8 @@
 """Spares the tests' Python processes their imports, which take far longer than most of them then run.
 
-After `install()`, a `Popen` of `python -m labwarden ...`, of `python SCRIPT.py` or of a pytest-xdist worker is forked from
-an interpreter that has done those imports and nothing else. It is still a process of its own and a child of its caller,
-with the streams, folder and environment that it was given, so it can be signalled, killed and waited for.
+After `install()`, a `Popen` of `python -m labwarden ...`, of `python SCRIPT.py` or of a pytest-xdist worker is forked
+from an interpreter that has done those imports and nothing else. It is still a process of its own and its caller's
+child, with the streams, folder and environment that it was given, so it can be signalled, killed and waited for.
 
 Forks share a hash seed, and cannot show an import that is missing or circular. So a new interpreter still runs anything
 else, such as `python -c` or a shell's command; anything given another value of a variable that Python reads as it

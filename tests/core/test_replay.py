@@ -425,3 +425,22 @@ def test_a_semaphore_that_outlives_the_run_serves_its_resume(lab):
         assert len(run.waiting) == min(2, 4 - answer), run.error
         resume_with(lab, run, answer)
     assert run.result == [0, 1, 2, 3]
+
+
+def test_watch_ends_on_the_last_status_of_a_run_that_ends_while_it_looks(lab, monkeypatch):
+    @lw.agent
+    async def asks():
+        return await lw.ask("Which?")
+
+    run, read = lab.start(asks), lw.Run.to_json
+    until(lambda: run.waiting)
+
+    def read_and_then_let_it_end(self):
+        found = read(self)
+        if waiting := run.waiting:
+            lab.answer(waiting[0], "this")
+            run.wait()
+        return found
+
+    monkeypatch.setattr(lw.Run, "to_json", read_and_then_let_it_end)
+    assert list(run.watch(every=0.01))[-1]["status"] == "completed"

@@ -153,7 +153,8 @@ class Run:
 
     def progress(self) -> dict[str, Any]:
         """What the run is doing, and what it waits for."""
-        return {**self.to_json(), "live": self.live, **self._counts(), **self._calls.progress()}
+        live = self.live  # first, so that of a run which is not live the rest is its last word
+        return {**self.to_json(), "live": live, **self._counts(), **self._calls.progress()}
 
     def watch(self, every: float = 0.5) -> Iterator[dict[str, Any]]:
         """Yields `progress` each time it changes, until no process has the run in memory."""
