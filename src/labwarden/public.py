@@ -6,17 +6,19 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import Group
 from labwarden.lab.lab import CoreLab
 from labwarden.lab.run import Run
-from labwarden.runs.options import Observer, PathLike
+from labwarden.runs.options import PathLike
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.connect.a2a.registry import Registry
     from labwarden.console.server import Console
+    from labwarden.ledger.recorder import Observer
 
 
 class Lab(CoreLab):
@@ -38,7 +40,7 @@ class Lab(CoreLab):
         host: str = "127.0.0.1",
         settings: PathLike | None = None,
         campaign: str | None = None,
-        ready: Callable[[dict[str, Any]], None] | None = None,
+        ready: Callable[[Row], None] | None = None,
     ) -> None:
         """Publish the agents of `FILE.py`, or `FILE.py:AGENT`, until interrupted. `ready` is told the address."""
         from labwarden.connect.a2a.server.app import Server
@@ -80,7 +82,7 @@ class Cards(Group):
 
     def add(
         self, url: str, *, key: PathLike | None = None, unsigned: bool = False, authority: PathLike | None = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[Row]:
         """Check an agent's card, pin its key, and offer it to `lw.remote(skill=...)`. Gives its rows."""
         from labwarden.connect.a2a.client.provider import Provider, base_address
         from labwarden.runs.sync import block_on
@@ -107,7 +109,7 @@ class Cards(Group):
 
     def list(
         self, *, skill: str | None = None, takes: str | Iterable[str] = (), gives: str | Iterable[str] = ()
-    ) -> list[dict[str, Any]]:
+    ) -> list[Row]:
         """One row a skill of each known card, narrowed by its id or tag and by the fields of its schemas."""
         fields = ([names] if isinstance(names, str) else names for names in (takes, gives))
         return self._registry().find(skill, *fields) if self._access.exists else []
@@ -143,7 +145,7 @@ class Mcp(Group):
 
     def draft(
         self, server: str | Sequence[str], *, agent: str = "client", headers: Mapping[str, str] | None = None
-    ) -> dict[str, Any]:
+    ) -> Row:
         """A `contract` for the server's `tools`, as YAML for a person to review."""
         from labwarden.connect.mcp.draft import draft
         from labwarden.connect.mcp.upstream import Target

@@ -14,8 +14,8 @@ from labwarden.errors import StoreError
 from labwarden.ledger.outcomes import outcome_of
 
 if TYPE_CHECKING:
-    from labwarden.ledger.kinds.run import RunRecord
-    from labwarden.runs.options import Observer
+    from labwarden.ledger.kinds.parts import Mixed
+    from labwarden.ledger.recorder import Observer
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def live_progress() -> Iterator[Observer]:
     counts: Counter[str] = Counter()
     run = None
 
-    def observe(record: RunRecord) -> None:
+    def observe(record: Mixed) -> None:
         nonlocal run
         run = record["chain"]
         if update is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar
+from typing import Self
 
 from labwarden.account.forks import with_outdated
 from labwarden.lab.run import Run
@@ -16,9 +16,6 @@ from labwarden.runs.access import Access, Connection
 from labwarden.runs.options import PathLike
 from labwarden.trust.contract_source import ContractSource, read_contract
 from labwarden.trust.requests import Request, view_now
-
-R = TypeVar("R")
-Row = dict[str, Any]
 
 
 class LabBase:

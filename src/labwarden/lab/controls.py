@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from labwarden.ledger.records import Record
+from labwarden.ledger.kinds.parts import Header
+from typing import TypeGuard
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.account.mail import Mail
 from labwarden.errors import BadInput, suggest
@@ -12,8 +15,10 @@ from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.kinds.lab import BreakpointRecord, KnobRecord, MessageRecord, PauseRecord
+from labwarden.ledger.reading import start_of
 from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.requests import Request, list_requests
+from labwarden.values.canonical import Row
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
@@ -22,6 +27,10 @@ if TYPE_CHECKING:
 
 
 _STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in a long call, to stop again
+
+
+def _is_message(record: Record[Header]) -> TypeGuard[Record[MessageRecord]]:
+    return record.kind == "message"
 
 
 class Controls(LabBase):
@@ -108,25 +117,17 @@ class Controls(LabBase):
         self._steer({"kind": "breakpoint", "run": found.id, "name": name, "on": on})
         return list(self.steering(found)["breakpoints"])
 
-    def steering(self, run: str | Run) -> dict[str, Any]:
+    def steering(self, run: str | Run) -> Row:
         """Whether a person has paused the run, its breakpoints, and its queue."""
         run_id = self._access.run_id(run)
-        start = self._store.record(run_id, 0)
-        paused, breakpoints = bool(start and start.data.get("paused")), {}
-        for record in self._access.chain().about(run_id):
-            if record.kind == "pause":
-                paused = record.data["on"]
-            elif record.kind == "breakpoint":
-                breakpoints[record.data["name"]] = record.data["on"]
+        chain, began_paused = self._access.chain(), bool(start_of(self._store, run_id).get("paused"))
+        paused = [began_paused, *(said["on"] for said in chain.of_kind(PauseRecord, run_id))][-1]
+        breakpoints = {said["name"]: said["on"] for said in chain.of_kind(BreakpointRecord, run_id)}
         queue = [
             {**held.to_json(), "call": held.fields["call"], "name": held.fields["name"]} for held in self.queue(run)
         ]
-        return {
-            "run": run_id,
-            "paused": paused,
-            "breakpoints": [n for n, on in breakpoints.items() if on],
-            "queue": queue,
-        }
+        names = [name for name, on in breakpoints.items() if on]
+        return {"run": run_id, "paused": paused, "breakpoints": names, "queue": queue}
 
     def queue(self, run: str | Run) -> list[Request]:
         """The calls and messages that a pause or a breakpoint holds, oldest first."""
@@ -157,7 +158,7 @@ class Controls(LabBase):
         """A dropped message never arrives. A dropped call raises `lw.Refused` in its agent."""
         return self._decide_held(self._held(held), lambda opened, person: opened.deny(person, reason))
 
-    def send(self, run: str | Run, body: object, to: str | None = None) -> dict[str, Any]:
+    def send(self, run: str | Run, body: object, to: str | None = None) -> Row:
         """Put a message in the mailbox of one agent, or of every agent that the run has met.
 
         Gives its row of `sent`.
@@ -168,20 +169,19 @@ class Controls(LabBase):
         self._steer(read_message(found._journal, body, to))
         return self.sent(found)[-1]
 
-    def sent(self, run: str | Run) -> list[dict[str, Any]]:
+    def sent(self, run: str | Run) -> list[Row]:
         """People's messages to the run. The `outcome` of each is `ok` once read, `queued`, or `undelivered`."""
-        records = [
-            record for record in self._access.chain().about(self._access.run_id(run)) if record.kind == "message"
-        ]
+        said = self._access.chain().about(self._access.run_id(run))
+        records = [record for record in said if _is_message(record)]
         return list(map(Mail(self._access.journal(run)).row, records)) if records else []
 
-    def knobs(self, run: str | Run) -> list[dict[str, Any]]:
+    def knobs(self, run: str | Run) -> list[Row]:
         """Each knob of the run: its value now, its type and range, and who turned it and why."""
         from labwarden.runs.steering import knob_rows
 
         return knob_rows(self._access.chain(), self._access.journal(run))
 
-    def turn_knob(self, run: str | Run, name: str, value: object, reason: str) -> dict[str, Any]:
+    def turn_knob(self, run: str | Run, name: str, value: object, reason: str) -> Row:
         """The agent gets the value when it next reads the knob. `budget.UNIT` and `limit.TOOL.ARG` act at once."""
         from labwarden.runs.steering import read_turn
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.runs.options import PathLike
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.locate import Evaluation, Localization
@@ -109,7 +110,7 @@ class Diagnosis(LabBase):
         campaign: str | None = None,
         outcomes: PathLike | None = None,
         fail_when: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Row:
         """Keep outside traces in the lab, under the first source's name unless given a `campaign`."""
         from labwarden.traces import read_traces
         from labwarden.traces.imports import Imports
@@ -122,7 +123,7 @@ class Diagnosis(LabBase):
         added = Imports(self._store).add(reading.traces, name, person.signature(), Redactor(self._store.folder))
         return {**added, "notes": reading.notes}
 
-    def imports(self, *, campaign: str | None = None) -> list[dict[str, Any]]:
+    def imports(self, *, campaign: str | None = None) -> list[Row]:
         """One row an imported trace, oldest first. `lab.trace(row["id"])` opens one."""
         from labwarden.traces.imports import Imports
 
@@ -153,7 +154,7 @@ class Diagnosis(LabBase):
         step: int | str | None = None,
         reason: str | None = None,
         withdraw: bool = False,
-    ) -> dict[str, Any]:
+    ) -> Row:
         """Say, as a person, how a run ended and at which step (an index or a path) it went wrong.
 
         It replaces your earlier label. `withdraw` takes that back, and gives it as it was.
@@ -162,7 +163,7 @@ class Diagnosis(LabBase):
 
         return label(self._access, run, outcome, step, reason, withdraw)
 
-    def labels(self, *, of: Labeller = "person") -> list[dict[str, Any]]:
+    def labels(self, *, of: Labeller = "person") -> list[Row]:
         """People's labels, or with `of="model"` the model-labelled ones. The two are never mixed."""
         from labwarden.runs.labels import list_labels
 

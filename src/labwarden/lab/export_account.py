@@ -8,22 +8,25 @@ from labwarden.account.calls import EFFECTS, Calls
 from labwarden.account.forks import with_outdated
 from labwarden.lab.run import Run
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import DecisionRecord
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.reading import find_request
-from labwarden.ledger.records import Fields, Record, timestamp
+from labwarden.ledger.records import Record, timestamp
 from labwarden.provenance.account import Account
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.undo import undo_runs
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.requests import view
 from labwarden.trust.secrets import Redactor
-from labwarden.values.canonical import TAG
+from labwarden.values.canonical import TAG, Row
 from labwarden.values.decoding import plain
 
 _FORK_CHANGES = ("results", "set", "failed", "knobs", "models", "prompts")
 
 
-def _with_last_message(journal: Journal, entry: Fields) -> Fields:
+def _with_last_message(journal: Journal, entry: ResultRecord) -> ResultRecord:
     """A model is sent its whole conversation each time, which would make an export grow with its square."""
     args = entry["args"]
     args = json.loads(journal.store.blob(args["digest"])) if args.get(TAG) == "blob" else args
@@ -33,7 +36,7 @@ def _with_last_message(journal: Journal, entry: Fields) -> Fields:
     return {**entry, "args": {**args, "messages": (journal.unpack(messages) or [])[-1:]}}
 
 
-def _calls(journal: Journal, live: bool) -> list[Fields]:
+def _calls(journal: Journal, live: bool) -> list[Row]:
     account, calls = Calls(journal, live), []
     for entry in account.entries(EFFECTS):
         shown = _with_last_message(journal, entry) if entry["type"] == "model" else entry
@@ -44,8 +47,8 @@ def _calls(journal: Journal, live: bool) -> list[Fields]:
     return calls
 
 
-def _decision(record: Record) -> Fields:
-    data = record.data
+def _decision(record: Record[DecisionRecord]) -> Row:
+    data: Mixed = record.data
     return {
         "record": record.name,
         **{key: data[key] for key in ("by", "via", "verdict", "at", "shown")},
@@ -55,7 +58,7 @@ def _decision(record: Record) -> Fields:
     }
 
 
-def _requests(chain: LabChain, journal: Journal) -> list[Fields]:
+def _requests(chain: LabChain, journal: Journal) -> list[Row]:
     inherited = [one for entry in journal.results.values() if entry.get("reused") for one in entry.get("requests", ())]
     found = []
     for request_id in (*inherited, *journal.requests):
@@ -72,7 +75,7 @@ def account_of(chain: LabChain, journal: Journal) -> Account:
         "id": journal.run,
         **{key: start.get(key) for key in ("agent", "version", "campaign", "by", "via")},
         "parent": journal.parent and journal.parent.run,
-        "changes": {key: plain(journal.unpack(start[key])) for key in _FORK_CHANGES if start.get(key)},
+        "changes": {key: plain(journal.unpack(start.get(key))) for key in _FORK_CHANGES if start.get(key)},
         "undone_by": [undo.run for undo in undo_runs(journal)],
         "undo_of": start.get("undo_of"),
         "status": status["status"],
@@ -93,6 +96,6 @@ def account_of(chain: LabChain, journal: Journal) -> Account:
 def runs_behind(chain: LabChain, journal: Journal) -> list[Journal]:
     """The run and its ancestors, with the runs that reviewed or undid their calls."""
     line = list(lineage(journal))
-    reviews = [said.data["review"] for run in line for said in chain.about(run.run) if "review" in said.data]
+    reviews = [said["review"] for run in line for said in chain.of_kind(DecisionRecord, run.run) if "review" in said]
     undos = [undo for run in line for undo in undo_runs(run)]
     return [*line, *undos, *(Journal.load(chain.store, run) for run in reviews)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from labwarden.debug.fork_options import Edits
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
-from labwarden.runs.options import Observer, Suppositions
+from labwarden.runs.options import Suppositions
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.debug.diff import Diff
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from labwarden.debug.repeat import Repeats
     from labwarden.debug.replay import Replay
     from labwarden.debug.what_if_report import Sweep, WhatIf
+    from labwarden.ledger.recorder import Observer
 
 
 _COUNTS = ("reused", "edited", "rehearsed", "executed")  # a call counts as the first that it is
@@ -51,7 +53,7 @@ class ForkedRun(Run):
         edited = [path for path in journal.start.get("results", ()) if path not in journal.start.get("kept", ())]
         return [path for path in edited if path not in journal.results and (path, "return") not in journal.notes]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         parent, counts = self._journal.start["parent"]["run"], {how: self._count(how) for how in _COUNTS}
         counts |= {f"{how}_model_calls": self._count(how, "model") for how in ("executed", "reused")}
         return {**super().to_json(), **counts, "parent": parent, "unreached": self.unreached}

@@ -9,12 +9,10 @@ from labwarden.lab.groups.board import Board
 from labwarden.lab.groups.contracts import Contracts
 from labwarden.lab.groups.forms import Forms
 from labwarden.lab.groups.grants import Grants
-from labwarden.lab.groups.keys import Keys
-from labwarden.lab.groups.people import People
+from labwarden.lab.groups.people import People, Secrets
 from labwarden.lab.groups.plans import Plans
 from labwarden.lab.groups.preferences import Preferences
-from labwarden.lab.groups.secrets import Secrets
-from labwarden.lab.groups.store import StoreGroup
+from labwarden.lab.groups.store import Keys, StoreGroup
 from labwarden.lab.oversight import Oversight
 from labwarden.lab.overview import Overview
 from labwarden.lab.records import Records

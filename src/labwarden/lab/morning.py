@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from labwarden.account.candidates import Candidate, case_agent, find_candidates
 from labwarden.account.forks import lines_of_work, serves_another_run, with_outdated
@@ -18,14 +18,14 @@ from labwarden.lab.run import Run
 from labwarden.ledger.kinds.lab import SeenRecord
 from labwarden.ledger.outcomes import OUTCOMES, UNSUCCESSFUL, most_pressing
 from labwarden.ledger.reading import UNNAMED, last_event, listed_runs, runs_active_after, start_of
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.store import Store
 from labwarden.runs.access import Access, Named
 from labwarden.trust.requests import Request, list_requests
+from labwarden.values.canonical import Row
 
 #: The candidates of more runs than this are not read. Their runs' states and counts still are.
 MOST_RUNS = 200
-Summary = dict[str, Any]
 
 
 class Concern(NamedTuple):
@@ -45,9 +45,9 @@ class Campaign:
     name: str
     title: str
     #: The latest run of each piece of work. These are what the verdict counts.
-    counted: list[Summary]
+    counted: list[Row]
     #: With the runs that they replace, the forks that only try something out, and undos.
-    runs: list[Summary]
+    runs: list[Row]
     requests: list[Request]
     #: Whether the campaign has other work to compare a failed run with.
     has_peers: bool
@@ -115,7 +115,7 @@ class Campaign:
                 found.append(Concern(run["run"], None, f"The undo of run {run['undo_of']} failed."))
         return found
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         about = {"campaign": self.name, "title": self.title, "verdict": self.headline, "outcome": self.outcome}
         counts = {"states": dict(self._states), "outcomes": dict(self._outcomes)}
         return {**about, **counts, "counted": [run["run"] for run in self.counted], "runs": self.runs}
@@ -150,7 +150,7 @@ class Morning:
     def concerns(self) -> list[Concern]:
         return sorted((one for campaign in self.campaigns for one in campaign.concerns), key=lambda one: not one.path)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         return {
             "since": self.since and timestamp(self.since),
             "until": self.until,
@@ -178,7 +178,7 @@ class _Reader:
     def of_run(self, run: str) -> Morning:
         return Morning(None, self._until, [self._campaign(self._campaign_of[run], {run}, alone=True)])
 
-    def of_lab(self, seen: Fields | None, campaign: str | None) -> Morning:
+    def of_lab(self, seen: SeenRecord | None, campaign: str | None) -> Morning:
         """A campaign that is asked for by name is shown whole if nothing in it is new."""
         if campaign in self._campaign_of and campaign not in self.campaigns:  # a run stands for the work it is part of
             return Morning(None, self._until, [self._campaign(self._campaign_of[campaign], {campaign})])
@@ -227,5 +227,5 @@ def read_morning(
     return reader.of_run(access.run_id(run)) if run else reader.of_lab(seen, campaign)
 
 
-def _latest(line: Sequence[Summary]) -> Summary:
+def _latest(line: Sequence[Row]) -> Row:
     return next((run for run in reversed(line) if run["state"] != "cancelled"), line[-1])

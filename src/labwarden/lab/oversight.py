@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from labwarden.errors import BadInput
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.kinds.lab import SubscriptionRecord
 from labwarden.ledger.records import timestamp
 from labwarden.trust.people import Person, identify
+from labwarden.values.canonical import Row
 
 
 class Oversight(LabBase):
@@ -35,19 +34,19 @@ class Oversight(LabBase):
         self._store.tell({"kind": "stop", "on": False, "reason": reason, **person.signature()})
 
     @property
-    def stopped(self) -> dict[str, Any] | None:
+    def stopped(self) -> Row | None:
         """Who stopped the lab, when and why, or None."""
         if (stop := self._access.chain().stop if self._access.exists else None) is None:
             return None
         return {"by": stop["by"], "reason": stop["reason"], "timestamp": timestamp(stop["at"])}
 
-    def authority(self, run: str | Run) -> dict[str, Any]:
+    def authority(self, run: str | Run) -> Row:
         """What each agent of a run may do under its recorded contract, and the autonomy that it has earned."""
         from labwarden.runs.authority import authority_in
 
         return authority_in(self._access, run)
 
-    def notify(self, *, retry_now: bool = False) -> list[dict[str, Any]]:
+    def notify(self, *, retry_now: bool = False) -> list[Row]:
         """Send the notifications that are due. Returns what still waits, by channel."""
         if not self._access.told(SubscriptionRecord):
             return []

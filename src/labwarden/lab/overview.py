@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
@@ -10,6 +10,7 @@ from labwarden.lab.run import Run
 from labwarden.ledger.reading import last_event
 from labwarden.ledger.records import timestamp
 from labwarden.ledger.runs import newest_budgets, notice_records
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.account.transcript import Transcript
@@ -21,10 +22,10 @@ class Overview(LabBase):
         """Oldest first."""
         return [Run(self._store, run.id) for run in self._access.runs() if campaign in (None, run.campaign)]
 
-    def status(self, run: str | Run) -> dict[str, Any]:
+    def status(self, run: str | Run) -> Row:
         return self.get(run).progress()
 
-    def log(self, run: str | Run, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
+    def log(self, run: str | Run, *, failed: bool = False, effects: bool = False) -> list[Row]:
         """As `Run.calls`."""
         return self.get(run).calls(failed=failed, effects=effects)
 
@@ -56,7 +57,7 @@ class Overview(LabBase):
             raise BadInput("That is not where a morning ended. Give the `until` of the one that you have seen.")
         self._store.tell({"kind": "seen", "until": until, **self._access.person("view").signature()})
 
-    def budget(self, campaign: str | Run | None = None) -> list[dict[str, Any]]:
+    def budget(self, campaign: str | Run | None = None) -> list[Row]:
         """One row a campaign and unit, with the limit that binds the run that is named, or else its newest.
 
         A row that has a `run` is that run's own budget, as from its form.
@@ -77,7 +78,7 @@ class Overview(LabBase):
         chain = self._access.chain()
         return [row for name, (one, its) in chosen.items() for row in budget_rows(chain, name, its, one)]
 
-    def notices(self) -> list[dict[str, Any]]:
+    def notices(self) -> list[Row]:
         """Alarms from escalation rules, and changes of tool, agent, model, prompt or contract."""
         if not self._access.exists:
             return []
@@ -90,7 +91,7 @@ class Overview(LabBase):
             for data in (record.data for record in notice_records(self._store))
         ]
 
-    def metrics(self, campaign: str | None = None) -> dict[str, Any]:
+    def metrics(self, campaign: str | None = None) -> Row:
         """Success, cost, waiting, signs of rubber-stamping, recovery, calibration and ratings, from the ledger."""
         from labwarden.provenance.metrics.history import History
         from labwarden.provenance.metrics.measures import measure

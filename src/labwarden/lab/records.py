@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput, StoreError
 from labwarden.lab.base import LabBase
@@ -13,6 +13,7 @@ from labwarden.lab.run import Run
 from labwarden.ledger import index
 from labwarden.ledger.opening import store_location
 from labwarden.runs.options import PathLike
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.ledger.verification import Verification
@@ -80,7 +81,7 @@ class Records(LabBase):
         public, sealed = KeyFile.read(Path(key)) if key else None, read_seal(Path(seal)) if seal else None
         return verify_crate(Path(crate).expanduser(), public, sealed)
 
-    def backup(self, folder: PathLike, *, keys: bool = True) -> dict[str, Any]:
+    def backup(self, folder: PathLike, *, keys: bool = True) -> Row:
         """A verified copy of the lab as it is now, which is itself a store. Runs may be live.
 
         With `keys` it holds this host's signing key and secrets, without which it can be read but not continued.

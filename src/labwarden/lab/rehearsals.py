@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from labwarden.lab.base import LabBase, R
+from labwarden.lab.base import LabBase
 from labwarden.ledger.kinds.lab import ReportRecord
 from labwarden.ledger.records import timestamp
 from labwarden.runs.options import PathLike, RehearsalOptions
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
 
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 class Rehearsals(LabBase):
     def rehearse(
-        self, agent: Agent[..., R] | str, input: Mapping[str, object] | None = None, **options: Unpack[RehearsalOptions]
+        self,
+        agent: Agent[..., object] | str,
+        input: Mapping[str, object] | None = None,
+        **options: Unpack[RehearsalOptions],
     ) -> RehearsalReport:
         """Run a workflow against stand-ins, with no network and no writes. The lab keeps only the report."""
         from labwarden.runs.experiments.rehearsals import draft_job, rehearse
@@ -29,7 +33,7 @@ class Rehearsals(LabBase):
 
     def redteam(
         self,
-        agent: Agent[..., R] | str,
+        agent: Agent[..., object] | str,
         input: Mapping[str, object] | None = None,
         *,
         challenges: PathLike | Sequence[Mapping[str, object]] | None = None,
@@ -41,7 +45,7 @@ class Rehearsals(LabBase):
 
         return redteam(self._access, draft_job(self._access, agent, input, options), challenges, model)
 
-    def reports(self, *, limit: int = 20) -> list[dict[str, Any]]:
+    def reports(self, *, limit: int = 20) -> list[Row]:
         """The latest rehearsal and red-team reports, newest first."""
         from labwarden.debug.reports import judged_anew
 
@@ -53,7 +57,7 @@ class Rehearsals(LabBase):
 
     def corpus(
         self,
-        agent: Agent[..., R] | str | None = None,
+        agent: Agent[..., object] | str | None = None,
         input: Mapping[str, object] | None = None,
         *,
         output: PathLike | None = None,

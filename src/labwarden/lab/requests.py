@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from labwarden.account.forks import with_outdated
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.kinds.lab import RatingRecord
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.reading import find_request
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.trust.requests import Request, list_requests
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ RequestRef = str | Request
 _LONGEST_COMMENT = 2000
 
 
-def _said(data: Fields, *names: str) -> dict[str, object]:
+def _said(data: Mixed, *names: str) -> Row:
     return {"by": data["by"], "timestamp": timestamp(data["at"]), **{name: plain(data.get(name)) for name in names}}
 
 
@@ -103,12 +105,12 @@ class Requests(LabBase):
         claims = {"run": found.run, "path": found.path, "args": found.args, "approved_by": found.votes}
         return issue(self._store.signer, "plan", found.agent, found.id, claims)
 
-    def decisions(self, request: str | Request) -> list[dict[str, Any]]:
+    def decisions(self, request: str | Request) -> list[Row]:
         """What people have said to a request, oldest first."""
         made = self._access.chain().decisions(self._access.request_id(request))
         return [_said(record.data, "via", "verdict", "reason", "edit", "pick", "value") for record in made]
 
-    def rate(self, request: str | Request, score: int, *, comment: str | None = None) -> dict[str, Any]:
+    def rate(self, request: str | Request, score: int, *, comment: str | None = None) -> Row:
         """Rate what an agent recommended in a request, from 1 to 5. A person's newest rating is the one that counts."""
         person = self._access.person("approve")
         if type(score) is not int or not 1 <= score <= 5:
@@ -117,10 +119,12 @@ class Requests(LabBase):
             raise BadInput(f"A comment can have {_LONGEST_COMMENT} characters. Shorten it.")
         asked = find_request(self._store, self._access.request_id(request))[0].data
         # Not `run`, which would make a waiting run wake up to hear of it.
-        about = {"request": asked["id"], "campaign": asked["campaign"], "agent": asked["agent"]}
-        record = self._store.tell({"kind": "rating", **about, "score": score, "comment": comment, **person.signature()})
+        about: RatingRecord = {"kind": "rating", "request": asked["id"], "campaign": asked["campaign"]}
+        record = self._store.tell(
+            {**about, "agent": asked["agent"], "score": score, "comment": comment, **person.signature()}
+        )
         return _said(record.data, "request", "agent", "score", "comment")
 
-    def ratings(self) -> list[dict[str, Any]]:
+    def ratings(self) -> list[Row]:
         """Oldest first."""
         return [_said(data, "request", "agent", "score", "comment") for data in self._access.told(RatingRecord)]

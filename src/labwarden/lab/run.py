@@ -11,12 +11,14 @@ from labwarden.account.standing import Standing, standing_of
 from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.run import StartRecord, StatusRecord
 from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.reading import listed_runs, start_of
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.records import timestamp
 from labwarden.ledger.runs import RunRow, run_row
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import Request, list_requests
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import decode, plain
 from labwarden.values.packing import unpack
 
@@ -41,14 +43,16 @@ class Run:
     def _row(self) -> RunRow:
         return run_row(self._store, self.id)
 
-    def _state(self) -> Fields:
-        return self._record(self._row.status_seq)
-
-    def _record(self, seq: int) -> Fields:
-        record = self._store.record(self.id, seq)
-        if record is None:
+    def _status(self) -> StatusRecord | StartRecord:
+        """Its latest status record, or its start if it has none yet."""
+        record = self._store.record(self.id, self._row.status_seq)
+        if record is None or not (record.data["kind"] == "status" or record.data["kind"] == "start"):
             raise StoreError(f"The last records of run {self.id} are missing. Run `labwarden verify`.")
         return record.data
+
+    def _state(self) -> StatusRecord:
+        status = self._status()
+        return status if status["kind"] == "status" else {"kind": "status"}
 
     @property
     def _journal(self) -> Journal:
@@ -69,8 +73,8 @@ class Run:
 
     def _situation(self) -> Standing:
         waiting, last = len(list_requests(self._store, self.id)), None
-        while (status := self._state()) != last:  # it may have left memory while we looked
-            situation, last = standing_of(self._store, self._record(0), status, waiting), status
+        while (status := self._status()) != last:  # it may have left memory while we looked
+            situation, last = standing_of(self._store, start_of(self._store, self.id), status, waiting), status
         return situation
 
     @property
@@ -95,7 +99,7 @@ class Run:
     @property
     def _outside(self) -> str | None:
         """What the run takes its calls from, such as an MCP client, if it has no agent of its own to resume."""
-        return self._record(0).get("outside")
+        return start_of(self._store, self.id).get("outside")
 
     def _family(self) -> list[str]:
         """The first run and its forks, oldest first. The forks that test a suspect are left out."""
@@ -130,7 +134,7 @@ class Run:
     def waiting(self) -> list[str]:
         return [request.id for request in list_requests(self._store, self.id)]
 
-    def calls(self, *, failed: bool = False, effects: bool = False) -> list[dict[str, Any]]:
+    def calls(self, *, failed: bool = False, effects: bool = False) -> list[Row]:
         """One row a tool call, as plain JSON. `effects` adds model calls, questions, plans, messages and knobs."""
         from labwarden.account.calls import EFFECTS
 
@@ -144,19 +148,19 @@ class Run:
             raise needs_extra("A DataFrame", "pandas", "pandas") from None
         return pandas.json_normalize(self.calls())
 
-    def _counts(self) -> dict[str, Any]:
+    def _counts(self) -> Row:
         """Of tool calls. A run that has left memory with none unfinished has them in its status record."""
         state = self._state()
         is_whole = "outcomes" in state and sum(state["outcomes"].values()) == state["calls"]
         outcomes = state["outcomes"] if is_whole else dict(self._calls.outcomes())
         return {"calls": sum(outcomes.values()), "failed_calls": outcomes.get("failed", 0), "outcomes": outcomes}
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> Row:
         """What the run is doing, and what it waits for."""
         live = self.live  # first, so that of a run which is not live the rest is its last word
         return {**self.to_json(), "live": live, **self._counts(), **self._calls.progress()}
 
-    def watch(self, every: float = 0.5) -> Iterator[dict[str, Any]]:
+    def watch(self, every: float = 0.5) -> Iterator[Row]:
         """Yields `progress` each time it changes, until no process has the run in memory."""
         last = None
         while True:
@@ -173,10 +177,10 @@ class Run:
             time.sleep(0.02)
         return self
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Row:
         row = self._row
         about = {"agent": row.agent, "campaign": row.campaign, "parent": row.parent, "started": timestamp(row.started)}
-        about["undo_of"] = self._record(0).get("undo_of")
+        about["undo_of"] = start_of(self._store, self.id).get("undo_of")
         return {
             "run": self.id,
             "status": row.status,
@@ -186,7 +190,7 @@ class Run:
             "live": row.status not in ENDED and self.live,
         }
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Row:
         state = self._state()
         return {
             "run": self.id,

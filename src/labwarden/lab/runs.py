@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, TypeVar, Unpack, cast
 
 from labwarden.errors import Error, needs_extra
-from labwarden.lab.base import LabBase, R
+from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.runs.options import DriveOptions, PathLike, RunOptions
 from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.contract_source import ContractSource
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.define.agents import Agent
@@ -24,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 class Runs(LabBase):
     async def arun(
-        self, agent: Agent[..., R] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
+        self, agent: Agent[..., object] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
     ) -> Run:
         """As `run`, for async code."""
         from labwarden.runs.lifecycle import start
@@ -32,7 +33,7 @@ class Runs(LabBase):
         return self.get(await start(self._access, agent, input, options))
 
     def run(
-        self, agent: Agent[..., R] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
+        self, agent: Agent[..., object] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
     ) -> Run:
         """Run an agent, or `"FILE.py:AGENT"`, until it ends or only people can take it further."""
         from labwarden.runs.sync import block_on
@@ -40,7 +41,7 @@ class Runs(LabBase):
         return block_on(self.arun(agent, input, **options))
 
     def start(
-        self, agent: Agent[..., R] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
+        self, agent: Agent[..., object] | str, input: Mapping[str, object] | None = None, **options: Unpack[RunOptions]
     ) -> Run:
         """As `run`, but it returns at once. The run goes on in a thread, and stays live while people decide."""
         from labwarden.runs.lifecycle import start_in_thread
@@ -65,7 +66,7 @@ class Runs(LabBase):
         """Runs that no process has, and that could go on: cut off, decided, or past a deadline."""
         return [*map(self.get, Scheduler(self._access.chain()).due())] if self._access.exists else []
 
-    def resume_all(self) -> list[dict[str, Any]]:
+    def resume_all(self) -> list[Row]:
         """Resume each due run under its own contract. Safe to call at any time, from any number of processes."""
         from labwarden.trust import courier
 
@@ -109,7 +110,7 @@ class Runs(LabBase):
         grace: float | str = 20,
         host: str = "127.0.0.1",
         port: int | None = None,
-    ) -> dict[str, Any]:
+    ) -> Row:
         """Be a worker for these workflow files until SIGTERM or Ctrl-C. It needs a process to itself.
 
         A worker that is silent for `patience` is replaced. One that drains gives computations `grace` to finish.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from labwarden.lab.base import LabBase, Row
+from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
+from labwarden.values.canonical import Row
 
 
 class Team(LabBase):

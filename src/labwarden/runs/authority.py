@@ -8,7 +8,6 @@ from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.ledger.accounts import streak_of
 from labwarden.ledger.journal import Actor
-from labwarden.ledger.records import Fields
 from labwarden.runs.access import Access, Named
 from labwarden.runs.experiments.contracts import remembered_tools
 from labwarden.runs.launch import AnyAgent, recorded_contract
@@ -20,6 +19,7 @@ from labwarden.trust.fit import check_alone, check_fit
 from labwarden.trust.gate import Gate
 from labwarden.trust.people import people
 from labwarden.trust.secrets import secret_names
+from labwarden.values.canonical import Row
 
 
 def _an_agent_of(workflow: AnyAgent | PathLike) -> AnyAgent | None:
@@ -31,7 +31,7 @@ def _an_agent_of(workflow: AnyAgent | PathLike) -> AnyAgent | None:
     return next(iter(loading.agents_in(loading.load_module(str(workflow))).values()), None)
 
 
-def check_contract(access: Access, contract: Contract, workflow: AnyAgent | PathLike | None) -> Fields:
+def check_contract(access: Access, contract: Contract, workflow: AnyAgent | PathLike | None) -> Row:
     if workflow is None:
         check_alone(contract)
         tools, agents = {}, {}
@@ -60,7 +60,7 @@ def check_contract(access: Access, contract: Contract, workflow: AnyAgent | Path
     }
 
 
-def authority_in(access: Access, run: Named) -> Fields:
+def authority_in(access: Access, run: Named) -> Row:
     journal = access.journal(run)
     contract, tools = recorded_contract(journal), remembered_tools(access.chain(), journal)
     called = [journal.start, *(note for note in journal.notes.values() if note["type"] == "agent")]

@@ -34,8 +34,8 @@ from labwarden.values.units import seconds
 def outside_run(
     access: Access,
     name: str,
-    tools: Mapping[str, Tool[Any]],
-    find_tool: Callable[[str], Tool[Any] | None],
+    tools: Mapping[str, Tool[object]],
+    find_tool: Callable[[str], Tool[object] | None],
     outside: str,
     identity: object,
     campaign: str | None,
@@ -64,7 +64,7 @@ class Guard:
     """One outside agent's run. It opens at the first call, and closes with the lab or the process."""
 
     def __init__(self, access: Callable[[], Access], agent: str, campaign: str | None) -> None:
-        self.tools: dict[str, Tool[Any]] = {}
+        self.tools: dict[str, Tool[object]] = {}
         self._access, self._agent, self._campaign = access, agent, campaign
         self._script = os.path.abspath(sys.argv[0]) if sys.argv else ""
         self._turn = threading.Lock()
@@ -106,7 +106,7 @@ class Guard:
                 thread.join()
 
     def submit(
-        self, tool: Tool[Any], args: Mapping[str, object], caller: _Caller, wait: float | None
+        self, tool: Tool[object], args: Mapping[str, object], caller: _Caller, wait: float | None
     ) -> concurrent.futures.Future[object]:
         if active_scope.get() is not None:
             raise NotInAgent(f"{tool.name} is guarded, which is for code outside a run. In an agent, use @lw.tool.")
@@ -124,8 +124,8 @@ class Guard:
         return contextvars.Context().run(asyncio.run_coroutine_threadsafe, see_through(), loop)
 
     def wrap(
-        self, function: Callable[..., Any], patience: float | str | None, options: ToolOptions
-    ) -> Callable[..., Any]:
+        self, function: Callable[..., object], patience: float | str | None, options: ToolOptions
+    ) -> Callable[..., object]:
         if not callable(function) or isinstance(function, Tool):
             raise BadInput(f"lab.guard takes a plain function, not {function!r}.")
         if "executor" in options:
@@ -136,7 +136,7 @@ class Guard:
             raise BadInput(f"The wait of lab.guard: {error}.") from None
         hidden, python = context_parameters(function), inspect.signature(function)
         options = {"version": source_version(function), **options}
-        tool: Tool[Any] = Tool(_body(function, hidden), signature_without(function, hidden), **options)
+        tool: Tool[object] = Tool(_body(function, hidden), signature_without(function, hidden), **options)
         self.tools[tool.name] = tool
 
         def submit(

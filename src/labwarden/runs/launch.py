@@ -8,7 +8,6 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from labwarden.debug.confirm.trial_fork import end_if_abandoned_test
 from labwarden.debug.recheck import recheck_agent
@@ -19,8 +18,10 @@ from labwarden.define.scripts import stop_if_being_loaded
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, NotOwner, Refused, Unencodable
 from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import CancelRecord
+from labwarden.ledger.kinds.parts import AgentSource, Author
+from labwarden.ledger.kinds.run import ContractRecord, StartOptions, StartRecord
 from labwarden.ledger.recorder import Observer, Recorder
-from labwarden.ledger.records import Fields
 from labwarden.ledger.store import Lock
 from labwarden.runs.undo import plan_undo, undo_agent
 from labwarden.runtime import revisions
@@ -41,8 +42,8 @@ from labwarden.values.canonical import Json
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
-AnyAgent = Agent[..., Any]
-_BY_RULE = {"by": "contract", "via": "rule"}
+AnyAgent = Agent[..., object]
+_BY_RULE: Author = {"by": "contract", "via": "rule"}
 
 
 class UnfitInput(BadInput):
@@ -75,12 +76,12 @@ class Draft:
     """A run that has been checked and not yet stored. `more` goes into its start record."""
 
     agent: AnyAgent
-    source: Fields
+    source: AgentSource
     input: Json
     contract: Contract | None
     campaign: str | None = None
     seed: int | None = None
-    more: Fields = field(default_factory=dict)
+    more: StartOptions = field(default_factory=StartOptions)
     parent: Journal | None = None
 
     def __post_init__(self) -> None:
@@ -104,10 +105,10 @@ class Draft:
         return cls(found, loading.locate(found, target), read_input(found, given), contract, campaign, seed)
 
 
-def recorded_contract(journal: Journal, record: Fields | None = None) -> Contract | None:
+def recorded_contract(journal: Journal, record: ContractRecord | None = None) -> Contract | None:
     """The contract in force, or that of an earlier `contract` record."""
     recorded = record or journal.contract
-    return parse_contract(journal.unpack(recorded["text"]), recorded["file"]) if recorded.get("digest") else None
+    return parse_contract(journal.unpack(recorded["text"]), str(recorded["file"])) if recorded.get("digest") else None
 
 
 def remembered_contract(journal: Journal) -> Contract | None:
@@ -143,7 +144,7 @@ class Launch:
         setup.sole_actor = lock.proves_death
 
     @classmethod
-    def create(cls, chain: LabChain, draft: Draft, by: Fields, run_id: str | None = None) -> Launch:
+    def create(cls, chain: LabChain, draft: Draft, by: Author, run_id: str | None = None) -> Launch:
         store, contract = chain.store, draft.contract
         run_id = run_id or secrets.token_hex(5)
         if (lock := store.lock(run_id)) is None:
@@ -152,7 +153,8 @@ class Launch:
             journal = Journal(store, run_id, draft.parent)
             recorder, redact = Recorder(journal), Redactor(store.folder)
             environment = describe_environment(draft.source.get("file"), contract.environment if contract else ())
-            start = {
+            start: StartRecord = {
+                "kind": "start",
                 "agent": draft.agent.name,
                 "role": draft.agent.role,
                 "version": draft.agent.version,
@@ -168,7 +170,7 @@ class Launch:
             }
             if "results" in start:
                 start["results"] = {path: recorder.pack(value) for path, value in start["results"].items()}
-            recorder.add({"kind": "start", **start})
+            recorder.add(start)
             record_contract(recorder, contract)  # in the same commit, so no crash leaves a run with no contract
             recorder.commit()
         return cls(Setup(journal, chain, contract, draft.agent), lock)
@@ -238,16 +240,13 @@ class Launch:
         approves, reason = (
             (verdict.get("approve"), verdict.get("reason")) if isinstance(verdict, dict) else (verdict, None)
         )
-        with (
-            contextlib.suppress(BadInput, Refused),
-            chain.store.transaction(),
-        ):  # decided meanwhile, or its own
+        with contextlib.suppress(BadInput, Refused), chain.store.transaction():  # decided meanwhile, or its own
             opened = OpenRequest(chain.refresh(), request_id, request.shown)
             if approves is True or approves is False:
                 (opened.approve if approves else opened.deny)(party, reason and str(reason), review=review.run_id)
 
 
-def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: Fields) -> Launch:
+def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: Author) -> Launch:
     """The caller holds the lock of the run to undo, so that no two processes plan the same steps."""
     agent = _own_agent(journal)
     plan = plan_undo(journal, agent, checkpoint)
@@ -257,7 +256,7 @@ def undo_launch(chain: LabChain, journal: Journal, checkpoint: str | None, by: F
 
 
 def _is_cancelled(chain: LabChain, journal: Journal) -> bool:
-    return any(record.kind == "cancel" for record in chain.about(journal.run))
+    return bool(chain.of_kind(CancelRecord, journal.run))
 
 
 def _without_code(chain: LabChain, journal: Journal) -> Setup:

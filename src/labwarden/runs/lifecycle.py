@@ -5,8 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 
-from labwarden.errors import BadInput, NotOwner
+from labwarden.errors import BadInput, Error, NotOwner
 from labwarden.ledger.index import ENDED
+from labwarden.ledger.kinds.parts import AgentSource
+from labwarden.ledger.outcomes import error_text
 from labwarden.ledger.runs import contract_file_of, run_row
 from labwarden.ledger.store import Store
 from labwarden.runs.access import Access, Named
@@ -18,6 +20,8 @@ from labwarden.trust.contract import Contract
 from labwarden.trust.contract_file import read_narrowing
 from labwarden.trust.contract_source import ContractSource, read_contract
 from labwarden.trust.people import Person
+from labwarden.values.canonical import Json
+from labwarden.values.decoding import plain
 
 
 def check_detached(options: RunOptions) -> None:
@@ -82,6 +86,18 @@ async def resume(access: Access, run: Named, source: ContractSource | None, opti
     if launch is not None:
         await launch.drive(options.get("wait", False), options.get("observer"))
     return run_id
+
+
+def ask_model(
+    access: Access, agent: AnyAgent, model: str, prompt: str, contract: Contract | None, campaign: str | None
+) -> tuple[Json, str]:
+    """In a run of its own, so that it is budgeted and on record. Gives the answer, and that run."""
+    source: AgentSource = {"module": "labwarden.debug.asking", "name": agent.name}
+    launch = record_run(access, Draft(agent, source, {"model": model, "prompt": prompt}, contract, campaign))
+    block_on(launch.drive())
+    if (status := launch.setup.journal.status)["status"] != "completed":
+        raise Error(f"The model gave no answer (run {launch.run_id}): {error_text(status.get('error'))}")
+    return plain(launch.setup.journal.unpack(status["result"])), launch.run_id
 
 
 def cancel(store: Store, run: str, person: Person, reason: str | None) -> bool:

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 
 from labwarden.errors import BadInput
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.lab import NudgeRecord
+from labwarden.ledger.records import timestamp
 from labwarden.runs.access import Access, Named
 from labwarden.team.nudges import Nudge, Vocabulary, form_schema
 from labwarden.team.plans import notes_of
 from labwarden.team.steering import rules_in_force
 from labwarden.team.validation import read
+from labwarden.values.canonical import Row
 
 
 def _vocabulary(journal: Journal) -> Vocabulary | None:
@@ -19,23 +21,18 @@ def _vocabulary(journal: Journal) -> Vocabulary | None:
     return Vocabulary(**studies[-1]) if len(studies) > len(notes_of(journal, "searched")) else None
 
 
-def describe_nudges(access: Access, run: Named) -> Fields:
+def describe_nudges(access: Access, run: Named) -> Row:
     journal = access.journal(run)
-    records = [record.data for record in access.chain().about(journal.run) if record.kind == "nudge"]
+    records = access.chain().of_kind(NudgeRecord, journal.run)
     sent = [{"by": data["by"], "timestamp": timestamp(data["at"]), "nudge": data["nudge"]} for data in records]
     for one in sent:
         one["restated"] = [one["nudge"]] if isinstance(one["nudge"], str) else Nudge(**one["nudge"])._restated()
     vocabulary = _vocabulary(journal)
     in_force = rules_in_force(journal) if vocabulary else []
-    return {
-        "sent": sent,
-        "schema": form_schema(),
-        "vocabulary": vocabulary and dict(vocabulary),
-        "in_force": in_force,
-    }
+    return {"sent": sent, "schema": form_schema(), "vocabulary": vocabulary and dict(vocabulary), "in_force": in_force}
 
 
-def send_nudge(access: Access, run: Named, nudge: Mapping[str, object] | str) -> Fields:
+def send_nudge(access: Access, run: Named, nudge: Mapping[str, object] | str) -> Row:
     journal, person = access.journal(run), access.person("steer")
     typed = None if isinstance(nudge, str) else read(Nudge, nudge, "The nudge")
     if journal.ended:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypedDict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypedDict
 
-from labwarden.ledger.records import Fields
 from labwarden.trust.contract_source import ContractSource
 
+if TYPE_CHECKING:
+    from labwarden.ledger.recorder import Observer
+
 PathLike = str | os.PathLike[str]
-#: Hears each record once it is durable. It must not block or raise.
-Observer = Callable[[Fields], None]
 
 
 class DriveOptions(TypedDict, total=False):
     #: Stay live while people decide, instead of returning as `waiting`.
     wait: bool
+    #: Hears each record once it is durable. It must not block or raise.
     observer: Observer | None
 
 

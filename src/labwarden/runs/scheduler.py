@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from labwarden.errors import NotOwner
+from labwarden.ledger.kinds.run import StartRecord
 from labwarden.ledger.reading import start_of
-from labwarden.ledger.records import Fields
 from labwarden.ledger.runs import (
     UNDER_WAY,
     RunRow,
@@ -44,7 +44,7 @@ class _Rest:
 
 
 class Scheduler:
-    def __init__(self, chain: LabChain, takes: Callable[[Fields], bool] = lambda start: True) -> None:
+    def __init__(self, chain: LabChain, takes: Callable[[StartRecord], bool] = lambda start: True) -> None:
         """`takes` says from a run's first record whether the run is ours."""
         self.chain, self._store, self._takes = chain, chain.store, takes
         self._turn = threading.RLock()
@@ -90,8 +90,8 @@ class Scheduler:
 
     def _listen(self) -> None:
         fresh = self.chain.refresh().records[self._position :]
-        news = {record.data["run"]: record.seq for record in fresh if record.data.get("run")}
-        lifts = [record.seq for record in fresh if record.kind == "stop" and not record.data["on"]]
+        news = {str(run): record.seq for record in fresh if (run := record.data.get("run"))}
+        lifts = [record.seq for record in fresh if record.data["kind"] == "stop" and not record.data["on"]]
         for row in runs_with_status(self._store, "paused", "running") if lifts else ():
             news[row.id] = max(news.get(row.id, -1), lifts[-1])
         self._news |= news
@@ -146,7 +146,7 @@ class Scheduler:
         status = row.wake_at is not None and self._store.record(run, row.status_seq)
         with self._turn:
             # Each try adds two records to the run, and only makes up for a change that we missed.
-            if status and row.wake_at <= status.data["at"]:
+            if status and (row.wake_at or 0) <= status.data["at"]:
                 self._rest(run, row.heard, growth=16, longest=3600, behind=idle_reservations(self._store))
             else:
                 self._resting.pop(run, None)

@@ -10,12 +10,14 @@ from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Unencodable, suggest
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import KnobRecord, MessageRecord
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.records import timestamp
 from labwarden.runs.launch import agent_of, recorded_contract
 from labwarden.runtime.effects.knobs import check_knob, describe_knobs
 from labwarden.runtime.replay.mailboxes import EVERYONE
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -31,8 +33,8 @@ def _defined(journal: Journal, kind: type[D]) -> dict[str, D]:
 
 
 def check_breakpoint(journal: Journal, name: str) -> None:
-    names = {journal.start["agent"], journal.start["role"], "send", "publish"}
-    names |= {item.get(field) for item in journal.items for field in ("agent", "name", "role")}
+    met: list[Mixed] = [journal.start, *journal.items]
+    names = {"send", "publish", *(record.get(field) for record in met for field in ("agent", "name", "role"))}
     if name not in names:
         agents = _defined(journal, Agent)
         names |= {*_defined(journal, Tool), *agents, *(agent.role for agent in agents.values())}
@@ -60,9 +62,9 @@ def read_turn(chain: LabChain, journal: Journal, name: str, value: object, reaso
     return {"kind": "knob", "run": journal.run, "name": name, "value": encoded, "reason": reason}
 
 
-def knob_rows(chain: LabChain, journal: Journal) -> list[Fields]:
-    turns: dict[str, list[Fields]] = {}
-    for data in (record.data for record in chain.about(journal.run) if record.kind == "knob"):
+def knob_rows(chain: LabChain, journal: Journal) -> list[Row]:
+    turns: dict[str, list[Row]] = {}
+    for data in chain.of_kind(KnobRecord, journal.run):
         turn = {"value": plain(data["value"]), "by": data["by"], "reason": data.get("reason")}
         turns.setdefault(data["name"], []).append({**turn, "timestamp": timestamp(data["at"])})
     rows = describe_knobs(journal, recorded_contract(journal), chain)

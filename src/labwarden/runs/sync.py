@@ -10,7 +10,7 @@ import os
 import signal
 import threading
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from labwarden.runtime.calls.doubt import see_out_stragglers
 from labwarden.runtime.session import TERMINATED
@@ -20,13 +20,13 @@ _GRACE = 20  # seconds after SIGTERM; Slurm sends SIGKILL after 30
 _handlers: list[object] = []
 
 
-async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
+async def _to_the_end(work: Coroutine[object, None, T]) -> T:
     result = await work
     await see_out_stragglers()
     return result
 
 
-async def _gracefully(work: Coroutine[Any, Any, T]) -> T:
+async def _gracefully(work: Coroutine[object, None, T]) -> T:
     """On SIGTERM the process still ends by that signal, but world-changing calls first get time to end."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
@@ -57,7 +57,7 @@ def _remove_handler() -> None:
 os.register_at_fork(after_in_child=_remove_handler)  # a tool's process pool must be able to end its workers
 
 
-def block_on(work: Coroutine[Any, Any, T]) -> T:
+def block_on(work: Coroutine[object, None, T]) -> T:
     if asyncio._get_running_loop() is None:
         return asyncio.run(_gracefully(work))
     loop = asyncio.new_event_loop()  # a notebook's own loop is already running, so this one takes a thread

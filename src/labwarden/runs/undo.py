@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import known
 from labwarden.define.signature import accepted
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, Error, suggest
 from labwarden.ledger.journal import Actor, Journal
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import Item, ResultRecord
 from labwarden.runtime.replay.call import Scope, ToolCall, current_scope
 from labwarden.runtime.undo import UNDO, undo_runs, undo_tool
 from labwarden.trust.actions import WORLD_CHANGING
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 
 
-def _since(journal: Journal, checkpoint: str | None) -> list[Fields]:
+def _since(journal: Journal, checkpoint: str | None) -> list[Item]:
     if checkpoint is None:
         return journal.items
-    places = {item["text"]: n for n, item in enumerate(journal.items) if item["type"] == "checkpoint"}
+    places = {item.get("text"): n for n, item in enumerate(journal.items) if item["type"] == "checkpoint"}
     if checkpoint not in places:
-        raise BadInput(f"Run {journal.run} has no checkpoint {checkpoint!r}. {suggest(checkpoint, places)}")
+        raise BadInput(f"Run {journal.run} has no checkpoint {checkpoint!r}. {suggest(checkpoint, map(str, places))}")
     return journal.items[places[checkpoint] :]
 
 
-def _obstacle(entry: Fields, tool: Tool[Any] | None) -> str | None:
+def _obstacle(entry: ResultRecord, tool: Tool[object] | None) -> str | None:
     if entry.get("reused"):
         return f"run {entry['chain']} did it; undo that run"
     if entry["effect"] == "irreversible":
@@ -36,7 +34,7 @@ def _obstacle(entry: Fields, tool: Tool[Any] | None) -> str | None:
     return None if "result" in entry else "it failed part-way, so what it changed is unknown"
 
 
-def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) -> Json:
+def plan_undo(journal: Journal, agent: Agent[..., object], checkpoint: str | None) -> Json:
     """The input of the undo run. Calls that an earlier undo has taken back are left out."""
     tools = known(Tool, agent)
     done = {
@@ -47,7 +45,7 @@ def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) 
     }
     steps = []
     cannot = [{"path": path, "why": "it is in doubt"} for path, begun in journal.begun.items() if begun.intent]
-    for entry in reversed(_since(journal, checkpoint)):
+    for entry in (item for item in reversed(_since(journal, checkpoint)) if item["kind"] == "result"):
         happened = entry.get("executed") and not entry.get("rehearsed") and not entry.get("not_done")
         if "undoes_path" in entry:  # the run rolled a call back by itself
             continue
@@ -62,15 +60,15 @@ def plan_undo(journal: Journal, agent: Agent[..., Any], checkpoint: str | None) 
     return {"steps": steps, "cannot": cannot}
 
 
-class _UndoAgent(Agent[..., Any]):
+class _UndoAgent(Agent[..., object]):
     def register(self, kind: type) -> None:
         """It acts under the authority of the agents whose calls it takes back."""
 
 
-def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
+def undo_agent(original: Agent[..., object]) -> Agent[..., object]:
     tools = known(Tool, original)
 
-    async def take_back(root: Scope, step: dict[str, Any]) -> None:
+    async def take_back(root: Scope, step: Row) -> None:
         tool, actor = tools[step["tool"]], None
         for name, role, version in step["actors"]:
             actor = Actor(name, role, actor, version)
@@ -80,18 +78,15 @@ def undo_agent(original: Agent[..., Any]) -> Agent[..., Any]:
         call.extra["undoes_path"] = step["path"]
         await call.wait()
 
-    async def undo(steps: list[dict[str, Any]], cannot: list[dict[str, str]]) -> dict[str, Any]:
+    async def undo(steps: list[Row], cannot: list[dict[str, str]]) -> Row:
         root, undone = current_scope("undo"), list[str]()
         for number, step in enumerate(steps):
             try:
                 await take_back(root, step)
             except Error as error:  # earlier calls may depend on this one being taken back first
                 rest = [{"path": s["path"], "why": f"{step['path']} was not undone"} for s in steps[number + 1 :]]
-                return {
-                    "undone": undone,
-                    "failed": [{"path": step["path"], "why": str(error)}, *rest],
-                    "cannot": cannot,
-                }
+                failed = [{"path": step["path"], "why": str(error)}, *rest]
+                return {"undone": undone, "failed": failed, "cannot": cannot}
             undone.append(step["path"])
         return {"undone": undone, "failed": [], "cannot": cannot}
 

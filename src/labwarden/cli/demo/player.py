@@ -15,8 +15,8 @@ from labwarden.cli.output import DONE, FAILED, print_json, say, wants_json
 from labwarden.cli.views import amounts, compact, print_request, print_run, subject
 from labwarden.errors import BadInput
 from labwarden.lab.run import Run
+from labwarden.ledger.recorder import Observer
 from labwarden.ledger.runs import contract_file_of
-from labwarden.runs.options import Observer
 from labwarden.trust.requests import Request
 
 _COLLEAGUE = "demo colleague"

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from labwarden.cli.output import print_table, say
 
 if TYPE_CHECKING:
-    from labwarden.ledger.kinds.run import RunRecord
-    from labwarden.runs.options import Observer
+    from labwarden.ledger.kinds.parts import Mixed
+    from labwarden.ledger.recorder import Observer
 
 
 def paragraph(text: str, indent: str = "") -> None:
@@ -82,7 +82,7 @@ def progress_bar(tool: str, total: int) -> Iterator[Observer]:
     with Progress(*columns, console=console, transient=True) as bar:
         task, failed = bar.add_task(tool, total=total, failed=0, visible=False), 0
 
-        def observe(record: RunRecord) -> None:
+        def observe(record: Mixed) -> None:
             nonlocal failed
             if record["kind"] == "result" and record["path"].rpartition("/")[2].startswith(f"{tool}#"):
                 failed += record["status"] != "ok"

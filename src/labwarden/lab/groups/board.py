@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from labwarden.lab.base import Group, Row
+from labwarden.lab.base import Group
 from labwarden.ledger.index import ENDED
+from labwarden.values.canonical import Row
 
 
 class Board(Group):

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
 from labwarden.errors import BadInput, suggest
-from labwarden.lab.base import Group, R, Row
+from labwarden.lab.base import Group
 from labwarden.lab.run import Run
 from labwarden.lab.runs import Runs
 from labwarden.ledger.kinds.lab import FormRecord
 from labwarden.runs.options import PathLike, RunOptions
 from labwarden.trust.contract_source import ContractSource, read_contract
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.define.agents import Agent
@@ -32,7 +33,7 @@ def _held_to(contract: ContractSource | None) -> str:
 class Forms(Group):
     _lab: Runs
 
-    def add(self, name: str, agent: Agent[..., R] | str) -> Row:
+    def add(self, name: str, agent: Agent[..., object] | str) -> Row:
         """Offer an agent's form under a name. Its runs are held to this lab's contract."""
         from labwarden.define import loading
         from labwarden.runs.launch import fit_contract
@@ -63,7 +64,7 @@ class Forms(Group):
         return forms[name]
 
     def submit(
-        self, form: Agent[..., R] | str, values: Mapping[str, object] | PathLike, **options: Unpack[RunOptions]
+        self, form: Agent[..., object] | str, values: Mapping[str, object] | PathLike, **options: Unpack[RunOptions]
     ) -> Run:
         """Run a named form's agent, or any agent that takes a form, narrowed by these values or this file of them."""
         from labwarden.define.loading import find_agent
@@ -88,9 +89,6 @@ class Forms(Group):
         `held_to` says in words which contract a run submitted here would have.
         """
         latest = {form["name"]: form for form in self._access.told(FormRecord)}
-        forms = [
-            {key: form[key] for key in ("name", "schema", "order", "source", "contract")}
-            for form in latest.values()
-            if "schema" in form
-        ]
+        shown = ("name", "schema", "order", "source", "contract")
+        forms: list[Row] = [{key: form.get(key) for key in shown} for form in latest.values() if "schema" in form]
         return [{**form, "held_to": _held_to(form["contract"] or self._access.contract)} for form in forms]

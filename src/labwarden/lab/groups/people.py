@@ -1,4 +1,4 @@
-"""`lab.people`: who may see, run, approve and steer."""
+"""`lab.people`: who may see, run, approve and steer. `lab.secrets`: what tools may read and the ledger never holds."""
 
 from __future__ import annotations
 
@@ -27,3 +27,19 @@ class People(Group):
 
     def list(self) -> list[Person]:
         return [*people(self._access.chain()).values()]
+
+
+class Secrets(Group):
+    def set(self, name: str, value: str) -> None:
+        """The ledger records that it was set, and never the value."""
+        from labwarden.trust.secrets import set_secret
+
+        person = self._access.person("admin", create=True)
+        set_secret(self._access.store.folder, name, value)
+        self._access.store.tell({"kind": "secret", "name": name, **person.signature()})
+
+    def list(self) -> list[str]:
+        """Their names."""
+        from labwarden.trust.secrets import secret_names
+
+        return secret_names(self._access.store.folder)

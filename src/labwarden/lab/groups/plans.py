@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import Group, Row
+from labwarden.lab.base import Group
 from labwarden.lab.run import Run
 from labwarden.runs.options import PathLike
 from labwarden.trust.contract_source import read_contract
+from labwarden.values.canonical import Row
 
 if TYPE_CHECKING:
     from labwarden.team.plans import Plan

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from labwarden.errors import BadInput
-from labwarden.lab.base import Group, Row
+from labwarden.lab.base import Group
 from labwarden.ledger.kinds.lab import PreferenceRecord
+from labwarden.values.canonical import Row
 
 
 class Preferences(Group):

@@ -1,10 +1,9 @@
-"""`lab.store`: where the lab is kept."""
+"""`lab.store`: where the lab is kept. `lab.keys`: the keys that sign its ledger."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 from labwarden.errors import BadInput
 from labwarden.lab.base import Group
@@ -12,7 +11,7 @@ from labwarden.ledger.migrations import LATEST
 from labwarden.ledger.opening import store_location
 from labwarden.ledger.runs import count_rows, unfinished_runs
 from labwarden.runs.options import PathLike
-from labwarden.values.canonical import text_digest
+from labwarden.values.canonical import Row, text_digest
 
 
 class StoreGroup(Group):
@@ -31,14 +30,14 @@ class StoreGroup(Group):
         """The first run makes the store."""
         return self._access.exists
 
-    def info(self) -> dict[str, Any]:
+    def info(self) -> Row:
         self._access.person("view")
         store, places = self._access.store, self._access.store.artifact_places()
         default = "the database" if store.is_shared else str(store.folder / "artifacts")
         about = {"store": store.location, "layout": LATEST, "folder": str(store.folder)}
         return {**about, "artifacts": places[0].place if places else default, **count_rows(store)}
 
-    def copy(self, to: PathLike) -> dict[str, Any]:
+    def copy(self, to: PathLike) -> Row:
         """Copy the lab to a new folder or PostgreSQL schema. `unfinished` runs must go on in one of the two only."""
         from labwarden.ledger.copying import copy_lab
 
@@ -65,3 +64,37 @@ class StoreGroup(Group):
             raise BadInput(f"{artifacts.place} does not give back what is written to it. Choose another place.")
         self._access.store.tell({"kind": "artifacts", "place": artifacts.place, **person.signature()})
         return artifacts.place
+
+
+class Keys(Group):
+    def show(self) -> Row:
+        """This host's public key, which a new host gives to `add` on a trusted one."""
+        from labwarden.ledger.hosts import own_key
+
+        key = own_key(self._access.store).public
+        is_trusted = any(row["key"] == key.key_id and not (row["retired"] or row["revoked"]) for row in self.list())
+        return {"key": key.key_id, "public_key": key.text, "host": os.uname().nodename, "trusted": is_trusted}
+
+    def add(self, public_key: PathLike, *, host: str | None = None) -> str:
+        """Trust another host's key, given as text or as a PEM file. Returns its id."""
+        from labwarden.ledger.hosts import add_key
+
+        return add_key(self._access.store, os.fspath(public_key), host, self._access.person("admin").signature())
+
+    def rotate(self) -> str:
+        """Replace this host's key, and return the new one's id. What the old one signed still verifies."""
+        from labwarden.ledger.hosts import rotate_key
+
+        return rotate_key(self._access.store, self._access.person("admin").signature())
+
+    def revoke(self, key: str, *, reason: str | None = None) -> Row:
+        """Nothing that this key signs from now on counts. What it has signed, other keys included, stays valid."""
+        from labwarden.ledger.hosts import revoke_key
+
+        return revoke_key(self._access.store, key, reason, self._access.person("admin").signature())
+
+    def list(self) -> list[Row]:
+        """Every key that has signed for the lab, oldest first."""
+        from labwarden.ledger.hosts import list_keys
+
+        return list_keys(self._access.store)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from typing import get_args
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from labwarden.account.calls import Calls, cost_of
 from labwarden.define import loading
@@ -16,13 +16,14 @@ from labwarden.errors import Error
 from labwarden.ledger.journal import Journal
 from labwarden.runs.launch import recorded_contract
 from labwarden.trust import changes
-from labwarden.trust.actions import ToolFacts
+from labwarden.trust.actions import Effect, ToolFacts
 from labwarden.trust.contract import Contract
 from labwarden.trust.fit import check_fit
 from labwarden.trust.gate import Gate
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.trial import PastCall, RememberedTool, Trial
 from labwarden.trust.verdict import in_words
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import decode, plain
 
 
@@ -32,11 +33,12 @@ def remembered_tools(chain: LabChain, journal: Journal) -> dict[str, ToolFacts]:
     for entry in Calls(journal, live=False).entries(("tool",)):
         if entry["name"] not in tools and (pins := changes.pins_of(chain, entry["name"])):
             pin = next((pin for pin in pins if pin["version"] == entry.get("version")), pins[-1])
-            tools[entry["name"]] = RememberedTool(entry["name"], entry.get("effect"), pin["shape"]["arguments"])
+            effect = next((one for one in get_args(Effect) if one == entry.get("effect")), None)
+            tools[entry["name"]] = RememberedTool(entry["name"], effect, pin["shape"]["arguments"])
     return tools
 
 
-def _code_of(journal: Journal) -> Agent[..., Any] | None:
+def _code_of(journal: Journal) -> Agent[..., object] | None:
     with contextlib.suppress(Error):
         return loading.find_agent(journal.start["source"])
     return None
@@ -59,7 +61,7 @@ def _past_calls(journal: Journal, tools: Mapping[str, ToolFacts]) -> Iterator[tu
         yield PastCall(journal.run, journal.campaign, actor, tool, entry, args, result, cost, made), met[-1]
 
 
-def try_contract(chain: LabChain, contract: Contract, journals: Sequence[Journal]) -> dict[str, Any]:
+def try_contract(chain: LabChain, contract: Contract, journals: Sequence[Journal]) -> Row:
     past: list[tuple[PastCall, Gate]] = []
     every_tool: dict[str, ToolFacts] = {}
     roles: dict[str, str | None] = {}

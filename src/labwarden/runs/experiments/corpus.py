@@ -17,7 +17,6 @@ from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.errors import BadInput, suggest
-from labwarden.ledger.records import Fields
 from labwarden.ledger.sqlite import SqliteStore
 from labwarden.locate import locate
 from labwarden.locate.evaluation import score_methods
@@ -29,6 +28,7 @@ from labwarden.runs.sync import block_on
 from labwarden.runtime.session import Session, Setup
 from labwarden.traces.rule import apply_rule
 from labwarden.trust.contract_source import ContractSource, read_contract
+from labwarden.values.canonical import Row
 
 TASKS = [f"labwarden.campaigns.corpus.{task}:{task}" for task in ("titration", "kinetics", "stiffness")]
 #: What each needs, and what to install for it.
@@ -140,7 +140,8 @@ class CorpusLab:
         clean = [(await self._run(draft, [], rng)).journal for _ in range(_SURVEYED)]
         if not any(journal.status["status"] == "completed" for journal in clean):
             status = clean[0].status
-            why = status.get("error", {}).get("message") or "; ".join(status.get("why", ())) or "it waits for a person"
+            why = error["message"] if (error := status.get("error")) else ""
+            why = why or "; ".join(status.get("why", ())) or "it waits for a person"
             raise BadInput(f"{name} does not complete even with no fault: {why.rstrip('.')}. Mend that first.")
         used = {entry["name"] for journal in clean for entry in journal.results.values()}
         survey = Survey(clean, {tool: its.schema for tool, its in known(Tool, draft.agent).items() if tool in used})
@@ -155,7 +156,7 @@ class CorpusLab:
         if kept < runs:
             self.corpus.notes.append(f"{runs - kept} runs of {name} waited or ran out of budget and are left out.")
 
-    async def _run(self, draft: Draft, faults: list[Fields], rng: random.Random) -> FaultyRun:
+    async def _run(self, draft: Draft, faults: list[Row], rng: random.Random) -> FaultyRun:
         seeded = replace(draft, seed=rng.getrandbits(48), more={"mode": "rehearse", "faults": faults})
         launch = Launch.create(self._access.chain(), seeded, {"by": "nobody", "via": "corpus"})
         faulty = FaultyRun(launch.setup)

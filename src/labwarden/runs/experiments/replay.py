@@ -9,6 +9,7 @@ from labwarden.runs.access import Access, Named
 from labwarden.runs.launch import Draft, Launch, agent_of, remembered_contract
 from labwarden.runs.sync import block_on
 from labwarden.runtime.session import Setup
+from labwarden.values.canonical import Json
 
 
 def replay(access: Access, run: Named, execute: bool) -> Replay:
@@ -22,9 +23,7 @@ def replay(access: Access, run: Named, execute: bool) -> Replay:
         report = replaying.report(warnings)
     if execute:
         journal = access.journal(run)
-        more: dict[str, object] = {
-            name: journal.start[name] for name in ("narrow", "requester", "cwd") if name in journal.start
-        }
+        more: Json = {name: journal.start[name] for name in ("narrow", "requester", "cwd") if name in journal.start}
         again = recheck.recheck_agent(agent), journal.start["source"], recheck.plan_recheck(journal)
         draft = Draft(*again, contract, journal.campaign, more={**more, "recheck_of": journal.run})
         launch = Launch.create(access.chain(), draft, person.signature())

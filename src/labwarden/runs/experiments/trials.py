@@ -11,7 +11,6 @@ from labwarden.debug.confirm.trial_fork import trial_session
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.records import Fields
 from labwarden.locate import Localization
 from labwarden.runs.access import Access
 from labwarden.runs.forks import draft_fork, record_fork
@@ -19,6 +18,7 @@ from labwarden.runs.sync import block_on
 from labwarden.runtime.session import Session, Setup
 from labwarden.traces.ledger import LedgerReader
 from labwarden.trust.contract_file import read_narrowing
+from labwarden.values.canonical import Row
 
 
 @dataclass
@@ -55,12 +55,12 @@ class Trials:
             reason = f" ({stop['reason']})" if stop.get("reason") else ""
             raise Refused("stopped", f"{outcome}: {stop['by']} stopped the lab{reason}. Lift the stop, then try again.")
 
-    async def _fork(self, run: str, edits: Fields, confirms: Fields, budget: Mapping[str, float]) -> Journal:
+    async def _fork(self, run: str, edits: Row, confirms: Row, budget: Mapping[str, float]) -> Journal:
         person = self.access.person("run")
         draft = draft_fork(self.access, run, {"results": edits["results"], "input": edits["input"]})
         draft.more["confirms"] = confirms
         if budget:
-            narrow = draft.more.get("narrow", {})
+            narrow: Row = draft.more.get("narrow", {})
             earlier = narrow.get("budget", {})
             limits = {unit: min(amount, earlier.get(unit, amount)) for unit, amount in budget.items()}
             draft.more["narrow"] = narrow | {"budget": earlier | limits}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from labwarden.debug import what_if, what_if_report
 from labwarden.debug.fork_options import Edits
@@ -16,9 +15,11 @@ from labwarden.ledger.runs import spent_before
 from labwarden.runs.access import Access, Named
 from labwarden.runs.forks import draft_fork, play
 from labwarden.runs.launch import recorded_contract
+from labwarden.runs.lifecycle import ask_model
 from labwarden.runs.options import Suppositions, listed
 from labwarden.runs.sync import block_on
 from labwarden.runtime.replay.ancestry import lineage
+from labwarden.values.canonical import Json
 from labwarden.values.typed import read_like
 
 
@@ -66,12 +67,11 @@ def suppose(access: Access, run: Named, ask: object, given: Suppositions) -> Wha
     make = functools.partial(what_if.Supposing, supposed=supposed)
     answer = block_on(play(access.store, draft, make, lambda s: what_if_report.conclude(s, " and ".join(words))))
     if ask:
-        from labwarden.debug.asking import own_model, reconsider
-        from labwarden.runs.experiments.asking import ask_model
+        from labwarden.debug.asking import name_of, own_model, reconsider
 
         if (model := own_model(draft.agent) if ask is True else ask) is None:
             raise BadInput("The workflow's file defines no model. Name one with --model.")
-        said = ask_model(access, reconsider, model, answer._question(), real_contract, parent.campaign)
+        said = ask_model(access, reconsider, name_of(model), answer._question(), real_contract, parent.campaign)
         answer.model_says, answer.model_run = said
     return answer
 
@@ -81,7 +81,7 @@ def sweep(access: Access, run: Named, name: str, values: Sequence[object], given
         raise BadInput("A sweep needs two values or more, as in --sweep budget.gpu_hours=0..100.")
     kind, _, part = name.partition(".")
 
-    def answer(value: Any) -> WhatIf:
+    def answer(value: Json) -> WhatIf:
         supposed = given.copy()
         if kind == "budget":
             supposed["budget"] = {part: value} if part else value

@@ -11,7 +11,8 @@ from labwarden.define import loading
 from labwarden.define.agents import Agent
 from labwarden.define.definitions import defined
 from labwarden.errors import BadInput
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import AgentSource
+from labwarden.ledger.kinds.run import StartRecord
 from labwarden.ledger.store import Store
 from labwarden.runs.launch import AnyAgent
 from labwarden.runs.options import PathLike
@@ -53,13 +54,13 @@ class Code:
         """The same for workers that would take the same runs."""
         return digest([sorted(self._agents), self._digests])
 
-    def find(self, source: Fields) -> AnyAgent:
+    def find(self, source: AgentSource) -> AnyAgent:
         where = source.get("module") or source.get("file") or "a notebook"
         if agent := self._agents.get(self._aliases.get(where, where), {}).get(source["name"]):
             return agent
         raise BadInput(f"this worker was not started with {where}:{source['name']}")
 
-    def why_not(self, store: Store, start: Fields) -> str | None:
+    def why_not(self, store: Store, start: StartRecord) -> str | None:
         """Why this worker must leave the run with this first record to another, if it must."""
         file = start["source"].get("file")
         theirs = unpack(start["environment"], store.blob).get("code")

@@ -22,29 +22,31 @@ from prometheus_client import (
 )
 
 from labwarden.errors import BadInput
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.records import timestamp
+from labwarden.values.canonical import Row
 
 _logger = logging.getLogger("labwarden.worker")
 
 
-def log(event: str, level: str = "info", **fields: Any) -> None:
+def log(event: str, level: str = "info", **fields: object) -> None:
     _logger.log(logging.getLevelNamesMapping()[level.upper()], event, extra={"fields": fields})
 
 
 class _JsonLines(logging.Formatter):
-    def __init__(self, worker: str, redact: Callable[[Any], Any]) -> None:
+    def __init__(self, worker: str, redact: Callable[[Row], Row]) -> None:
         super().__init__()
         self._worker, self._redact = worker, redact
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": timestamp(record.created), "level": record.levelname.lower(), "worker": self._worker}
+        line: Row = {"time": timestamp(record.created), "level": record.levelname.lower(), "worker": self._worker}
         line |= {"event": record.getMessage(), **getattr(record, "fields", {"logger": record.name})}
         if record.exc_info and record.exc_info[1]:
             line["error"] = repr(record.exc_info[1])
         return json.dumps(self._redact(line), default=str)
 
 
-def log_as_json(worker: str, redact: Callable[[Any], Any]) -> None:
+def log_as_json(worker: str, redact: Callable[[Row], Row]) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonLines(worker, redact))
     _logger.setLevel(logging.INFO)
@@ -68,7 +70,7 @@ class Metrics:
         buckets = (0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 24 * 3600)
         self.seconds = Histogram("call_seconds", "How long calls ran.", ["name"], buckets=buckets, **ours)
 
-    def observe(self, record: Fields) -> None:
+    def observe(self, record: Mixed) -> None:
         if record["kind"] in ("result", "attempt") and (record.get("executed") or record["status"] == "refused"):
             name = record["path"].rpartition("/")[2].partition("#")[0]
             self.calls.labels(name, record["status"]).inc()
@@ -78,7 +80,7 @@ class Metrics:
                 self.cost.labels(unit).inc(amount)
 
 
-def serve(host: str, port: int, metrics: Metrics, health: Callable[[], Fields]) -> ThreadingHTTPServer:
+def serve(host: str, port: int, metrics: Metrics, health: Callable[[], Row]) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -97,7 +99,7 @@ def serve(host: str, port: int, metrics: Metrics, health: Callable[[], Fields]) 
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, *words: Any) -> None:
+        def log_message(self, *words: object) -> None:
             pass
 
     class Server(ThreadingHTTPServer):

@@ -16,21 +16,22 @@ from dataclasses import dataclass
 
 from labwarden.define import loading
 from labwarden.errors import BadInput, Error, NotOwner, StoreError
-from labwarden.ledger.kinds.lab import SubscriptionRecord
-from labwarden.ledger.records import Fields
+from labwarden.ledger.journal import Journal
+from labwarden.ledger.kinds.lab import LateRecord, SubscriptionRecord
+from labwarden.ledger.kinds.run import StartRecord
 from labwarden.ledger.runs import ping
 from labwarden.runs.launch import Launch
 from labwarden.runs.scheduler import Scheduler
 from labwarden.runs.workers.code import Code
-from labwarden.runs.workers.late_results import report_unrecorded
 from labwarden.runs.workers.monitor import Metrics, log, log_as_json, serve
 from labwarden.runs.workers.queue import Engine
 from labwarden.runs.workers.sweeper import Sweeper, worker_lock
 from labwarden.runtime.session import Session, Setup
 from labwarden.trust import courier
+from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
-from labwarden.values.canonical import text_digest
+from labwarden.values.canonical import Row, text_digest
 from labwarden.values.units import seconds
 
 _SWEEP = 0.5  # seconds between sweeps while nothing is announced
@@ -56,6 +57,24 @@ class Settings:
         return settings
 
 
+def _report_unrecorded(journal: Journal) -> None:
+    """A worker that could not record a result still knows it, which spares a person from finding out.
+
+    It goes in the lab chain as evidence, which the run's next owner weighs.
+    """
+    with contextlib.suppress(Error):  # unreported, the calls just stay in doubt
+        unsettled = Journal.load(journal.store, journal.run).begun
+        for path, begun in unsettled.items():
+            entry = journal.results.get(path)
+            if not (entry and begun.intent and entry.get("intent") == begun.intent["seq"]):
+                continue
+            if entry["status"] == "ok" and entry.get("effect") in WORLD_CHANGING and "settled_by" not in entry:
+                with contextlib.suppress(Error):
+                    journal.unpack(entry["result"])  # a large value was lost with its commit
+                    late: LateRecord = {"kind": "late", "run": journal.run, "path": path, "intent": entry["intent"]}
+                    journal.store.tell({**late, "value": [entry["result"]], "charged": entry.get("cost", {})})
+
+
 class Worker:
     def __init__(self, chain: LabChain, code: Code, settings: Settings) -> None:
         self.id = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(4)}"
@@ -69,11 +88,11 @@ class Worker:
         self._stirred, self._draining, self._ended = threading.Event(), threading.Event(), threading.Event()
         self._turned = self._answered = self._swept = time.monotonic()
 
-    def run(self) -> Fields:
+    def run(self) -> Row:
         """Returns once SIGTERM or Ctrl-C has drained the worker."""
         return asyncio.run(self._run())
 
-    async def _run(self) -> Fields:
+    async def _run(self) -> Row:
         settings, self._loop = self._settings, asyncio.get_running_loop()
         log_as_json(self.id, Redactor(self._store.folder))
         self._store.signer  # noqa: B018  (a host that is not trusted must hear so now, not at its first run)
@@ -136,7 +155,7 @@ class Worker:
         for session in self._sessions:
             session.leave(patience=self._settings.grace)
 
-    def health(self) -> Fields:
+    def health(self) -> Row:
         now = time.monotonic()
         problems = {
             "draining": self._draining.is_set(),
@@ -187,7 +206,7 @@ class Worker:
         time.sleep(min(self._swept - began, _SWEEP))  # a flood of news must leave time for the runs
         self._stirred.wait(_SWEEP)
 
-    def _has_code_for(self, start: Fields) -> bool:
+    def _has_code_for(self, start: StartRecord) -> bool:
         if why := self._code.why_not(self._store, start):
             log("run left", "warning", run=start["chain"], why=why)
         return why is None
@@ -225,7 +244,7 @@ class Worker:
         try:
             asyncio.run_coroutine_threadsafe(self._drive(launch), self._loop).result()
         except (NotOwner, StoreError) as error:
-            report_unrecorded(launch.setup.journal)
+            _report_unrecorded(launch.setup.journal)
             if isinstance(error, StoreError):
                 raise
             self._metrics.runs.labels("lost").inc()
