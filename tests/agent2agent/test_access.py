@@ -267,4 +267,4 @@ def test_other_machines_are_not_served_in_clear(lab, monkeypatch):
 def test_a_port_in_use_is_bad_input(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ended = cli("serve", PROVIDER, "--port", taken.getsockname()[1])
-    assert ended.code == 2 and "Choose another --port" in ended.err
+    assert ended.code == 2 and "Choose another with --port" in ended.err

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 from labwarden.errors import BadInput
+from labwarden.values.wording import shortened, visible
 
 T = TypeVar("T")
 DONE, FAILED, BAD_INPUT, WAITING = 0, 1, 2, 3
 
 _json_stream: TextIO | None = None
-_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: object) -> str:
     """Text from agents may hold terminal escapes that could hide what a person is approving."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match.group())[1:-1], str(text))
+    return visible(str(text)).replace("\r", "\\r")
 
 
 def say(text: object = "") -> None:
@@ -68,7 +67,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], widest:
     """Aligned columns. All but the last are cut to `widest` characters."""
     cells = [list(header), *([" ".join(printable(cell).split()) for cell in row] for row in rows)]
     for row in cells:
-        row[:-1] = [cell if len(cell) <= widest else cell[: widest - 1] + "…" for cell in row[:-1]]
+        row[:-1] = [shortened(cell, widest) for cell in row[:-1]]
     widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

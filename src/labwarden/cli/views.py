@@ -13,6 +13,7 @@ import typer
 from labwarden.account.wording import tally
 from labwarden.cli.output import DONE, FAILED, WAITING, print_table, say, show
 from labwarden.ledger.outcomes import UNSUCCESSFUL
+from labwarden.values.wording import amounts, brief
 
 if TYPE_CHECKING:
     from labwarden.lab.run import Run
@@ -32,12 +33,7 @@ def compact(value: object, widest: int = 100) -> str:
             return [rounded(item) for item in part[:widest]]
         return float(f"{part:.6g}") if isinstance(part, float) else part
 
-    text = json.dumps(rounded(value), ensure_ascii=False)
-    return text if len(text) <= widest else text[: widest - 1] + "…"
-
-
-def amounts(cost: Mapping[str, float]) -> str:
-    return ", ".join(f"{amount:.6g} {unit}" for unit, amount in cost.items())
+    return brief(rounded(value), widest)
 
 
 def call_text(tool: str, args: Mapping[str, object], schema: Row | None = None) -> str:
@@ -94,12 +90,8 @@ def print_request(request: Request, hint: bool = True, person: str | None = None
     lines += [("limit", f"{b['field']}: {compact(b['allowed'])} {b['unit'] or ''}") for b in fields.get("bounds", ())]
     for number, option in enumerate(fields.get("options") or (), 1):
         odds = f"confidence {option['confidence']:g}, utility {option['utility']:g}"
-        lines.append(
-            (
-                f"{number}.",
-                f"{call_text(option['tool'], option['args'], option['schema'])}  {odds}  {option['why']}",
-            )
-        )
+        call = call_text(str(option["tool"]), option["args"], option["schema"])
+        lines.append((f"{number}.", f"{call}  {odds}  {option['why']}"))
     lines += [("", line) for line in prose or ()]
     optional = {
         "STALE": request.outdated and f"This is out of date. {request.outdated}",

@@ -1,13 +1,33 @@
-"""What the HTTP clients of every protocol share."""
+"""What the HTTP servers and clients of every front share."""
 
 from __future__ import annotations
 
 import contextlib
 import ipaddress
 import math
+import socket
 import time
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
+
+from labwarden.errors import BadInput
+
+
+def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
+    try:
+        with contextlib.ExitStack() as on_error:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            # The protocol is named, so that asyncio sets no-delay.
+            listener = on_error.enter_context(socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((host, port))
+            listener.listen(2048)
+            on_error.pop_all()
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        where, flags = ("", "--port") if host == "127.0.0.1" else (f" of {host}", "--port or --host")
+        raise BadInput(f"Cannot listen on port {port}{where}: {cause}. Choose another with {flags}.") from None
+    return listener
 
 
 def is_loopback(host: str | None) -> bool:

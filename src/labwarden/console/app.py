@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlencode
 
 from fastapi import FastAPI, Request, Response
@@ -23,11 +22,12 @@ from labwarden.console.safety import READS, Safety
 from labwarden.console.site import SignedOut, Site
 from labwarden.console.wording import on_page
 from labwarden.errors import BadInput, Error, NotOwner, Refused, Unencodable
+from labwarden.values.canonical import Row
 
 _STATUS = {SignedOut: 401, Refused: 403, NotOwner: 409, BadInput: 400, Unencodable: 400}
 
 
-def _describe(error: Exception) -> tuple[int, dict[str, Any]]:
+def _describe(error: Exception) -> tuple[int, Row]:
     if isinstance(error, RequestValidationError):
         fields = {".".join(map(str, problem["loc"][1:])) or "body": problem["msg"] for problem in error.errors()}
         said = "; ".join(f"{name}: {problem}" for name, problem in fields.items())

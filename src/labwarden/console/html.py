@@ -17,23 +17,24 @@ from labwarden.console.site import Visit
 from labwarden.console.views import fields, requests
 from labwarden.debug.diff import words_of
 from labwarden.debug.dry_fork import NewCall
+from labwarden.values.wording import visible
 
 _FILTERS = "ago amounts by_urgency duration exact glance number on_page percent plural tally typed unit_name utc"
 
 
-def url(*parts: str, **query: Any) -> str:
+def url(*parts: str, **query: object) -> str:
     """`url("runs", id, at=path)`. Parameters that are None or empty are left out."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, True, errors="replace")
     return "/" + "/".join(quote(part, safe="", errors="replace") for part in parts) + (f"?{given}" if given else "")
 
 
-def _finalize(value: Any) -> Any:
+def _finalize(value: object) -> object:
     if value is None:
         return ""
-    return wording.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     if not (isinstance(value, list) and value[1:] and all(isinstance(row, dict) for row in value)):
         return False
     alike = all(row.keys() == value[0].keys() for row in value) and 0 < len(value[0]) <= 10
@@ -75,12 +76,12 @@ def load_templates() -> jinja2.Environment:
     return environment
 
 
-def render(visit: Visit, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+def render(visit: Visit, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
     text = load_templates().get_template(f"{template}.html").render(visit=visit, pulse=visit.pulse, **values)
     return HTMLResponse(text, status)
 
 
-def render_alone(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+def render_alone(template: str, status: int = 200, **values: object) -> HTMLResponse:
     """With no lab behind it, for somebody who is not signed in."""
     return HTMLResponse(load_templates().get_template(f"{template}.html").render(**values), status)
 

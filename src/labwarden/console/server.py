@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import socket
 import tempfile
 import threading
 import time
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 import uvicorn
 
+from labwarden.connect.web import listen
 from labwarden.console.app import create_app
 from labwarden.console.resumer import Resumer
 from labwarden.console.site import Site
@@ -28,16 +28,6 @@ def _check_url(url: str) -> str:
     raise BadInput(f"{url!r} is not an address for the console. Give one with no path, as in https://lab.example.org.")
 
 
-def _listen(port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
-        raise BadInput(f"Cannot listen on port {port}: {cause}. Choose another with --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
 class Console:
     """It serves in a thread from the moment that it is made. `url` and `port` say where."""
 
@@ -46,7 +36,7 @@ class Console:
         if lab.store.exists:
             lab.whoami()  # a link must not promise more than its maker has
         self._leftovers = contextlib.ExitStack()
-        self._listener = _listen(port)
+        self._listener = listen(port)
         self.port: int = self._listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self._site = Site(lab, Resumer(lab._access), f"labwarden-{self.port}", public_url)

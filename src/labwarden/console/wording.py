@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeGuard
 
 from labwarden.account.wording import by_urgency as by_urgency
 from labwarden.account.wording import glance as glance
@@ -16,7 +16,6 @@ from labwarden.provenance.metrics.wording import duration as duration
 from labwarden.values.wording import exact as exact
 from labwarden.values.wording import plural as plural
 
-_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FOR_A_SHELL = re.compile(
     r" \(--[a-z][^()]*\)| To [a-z ]+: labwarden(?: [\w-]+)+\.?|; go on with `labwarden [^`]+` or `labwarden [^`]+`"
 )
@@ -27,16 +26,11 @@ def on_page(message: str | None) -> str:
     return _FOR_A_SHELL.sub("", message or "")
 
 
-def visible(text: str) -> str:
-    """Control and direction characters could make a page show something other than what would run."""
-    return _UNSEEN.sub(lambda match: ascii(match.group())[1:-1], text)
-
-
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, float) or (type(value) is int and abs(value) < 10**300)
 
 
-def number(value: Any, digits: int = 4) -> str:
+def number(value: object, digits: int = 4) -> str:
     if not is_number(value):
         return str(value)
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.{digits}g}"
@@ -69,7 +63,7 @@ def utc(at: float | str) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(_moment(at)))
 
 
-def typed(value: Any) -> str:
+def typed(value: object) -> str:
     """As a person would type it: text needs no quotes, unless it would be read as something else."""
     if isinstance(value, str):
         try:

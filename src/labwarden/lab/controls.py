@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from labwarden.ledger.records import Record
-from labwarden.ledger.kinds.parts import Header
-from typing import TypeGuard
 import time
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from labwarden.account.mail import Mail
 from labwarden.errors import BadInput, suggest
@@ -15,7 +12,9 @@ from labwarden.lab.base import LabBase
 from labwarden.lab.run import Run
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.kinds.lab import BreakpointRecord, KnobRecord, MessageRecord, PauseRecord
+from labwarden.ledger.kinds.parts import Header
 from labwarden.ledger.reading import start_of
+from labwarden.ledger.records import Record
 from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.requests import Request, list_requests
 from labwarden.values.canonical import Row

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping
+
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plural(count: int, noun: str, many: str | None = None) -> str:
@@ -17,6 +20,11 @@ def listed(parts: Iterable[object], last: str = "and") -> str:
 
 def amounts(by_unit: Mapping[str, float]) -> str:
     return ", ".join(f"{amount:.6g} {unit}" for unit, amount in by_unit.items())
+
+
+def visible(text: str) -> str:
+    """Control and direction characters could make a page or a terminal show something other than what would run."""
+    return _UNSEEN.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def shortened(text: str, widest: int) -> str:

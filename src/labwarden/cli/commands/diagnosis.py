@@ -10,6 +10,7 @@ import typer
 from labwarden.cli.common import open_lab, read_amounts
 from labwarden.cli.output import print_json, print_table, say, show, stream_json, wants_json, warn, write_file
 from labwarden.errors import BadInput
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.locate import Confirmation, Evaluation, Localization, StepSearch
@@ -187,7 +188,7 @@ def _print_localization(found: Localization) -> None:
 
 
 def _bill(test: Confirmation | StepSearch) -> str:
-    cost = ", ".join(f"{amount:g} {unit}" for unit, amount in test.cost.items()) or "nothing"
+    cost = amounts(test.cost) or "nothing"
     return f"Calls made again: {test.calls:,}. Spent: {cost}."
 
 

@@ -12,8 +12,9 @@ import typer
 
 from labwarden.cli.common import RunArgument, open_lab
 from labwarden.cli.output import DONE, FAILED, first_few, print_json, say, show, wants_json, write_file
-from labwarden.cli.views import amounts, compact
+from labwarden.cli.views import compact
 from labwarden.ledger.index import ENDED
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.diff import Step

@@ -11,8 +11,9 @@ import typer
 from labwarden.cli.common import RunArgument, open_lab, read_json, read_pairs, typed
 from labwarden.cli.output import print_table, say, show
 from labwarden.cli.progress import live_progress
-from labwarden.cli.views import amounts, command, exit_code, print_run
+from labwarden.cli.views import command, exit_code, print_run
 from labwarden.errors import BadInput
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.dry_fork import NewCall

@@ -11,8 +11,9 @@ from labwarden.account.wording import tally
 from labwarden.cli.common import RunArgument, open_lab
 from labwarden.cli.output import print_json, print_table, say, show, show_table, wants_json
 from labwarden.cli.transcript import print_transcript
-from labwarden.cli.views import amounts, command, compact, print_inbox, print_situation
+from labwarden.cli.views import command, compact, print_inbox, print_situation
 from labwarden.errors import BadInput
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.lab.morning import Morning

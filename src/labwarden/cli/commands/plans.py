@@ -8,7 +8,7 @@ import typer
 
 from labwarden.cli.common import ContractOption, RunArgument, open_lab, subcommands
 from labwarden.cli.output import DONE, FAILED, print_json, say, show, show_table, wants_json
-from labwarden.cli.views import amounts
+from labwarden.values.wording import amounts
 
 app = typer.Typer()
 plan = subcommands(app, "plan", "A run's plans and their versions, and the Critic's view of your own.")

@@ -12,7 +12,7 @@ import typer
 
 from labwarden.cli.common import ContractOption, open_lab, read_json, read_pairs, taking
 from labwarden.cli.output import DONE, FAILED, first_few, print_json, print_table, say, show, wants_json
-from labwarden.cli.views import amounts
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.debug.reports import RehearsalReport, Report

@@ -11,9 +11,10 @@ import typer
 
 from labwarden.cli.common import Reason, open_lab, read_amounts, read_json, subcommands, typed
 from labwarden.cli.output import print_json, print_table, say, show, show_table, wants_json
-from labwarden.cli.views import amounts, command, print_inbox, subject
+from labwarden.cli.views import command, print_inbox, subject
 from labwarden.errors import BadInput, Refused
 from labwarden.ledger.records import timestamp
+from labwarden.values.wording import amounts
 
 if TYPE_CHECKING:
     from labwarden.public import Lab

@@ -12,12 +12,13 @@ from labwarden.cli.common import open_lab
 from labwarden.cli.demo import story
 from labwarden.cli.demo.terminal import confirm, heading, paragraph, pasteable, pick, print_rows, progress_bar
 from labwarden.cli.output import DONE, FAILED, print_json, say, wants_json
-from labwarden.cli.views import amounts, compact, print_request, print_run, subject
+from labwarden.cli.views import compact, print_request, print_run, subject
 from labwarden.errors import BadInput
 from labwarden.lab.run import Run
 from labwarden.ledger.recorder import Observer
 from labwarden.ledger.runs import contract_file_of
 from labwarden.trust.requests import Request
+from labwarden.values.wording import amounts
 
 _COLLEAGUE = "demo colleague"
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from labwarden.cli.demo.terminal import heading, paragraph, progress_bar, prompt
 from labwarden.cli.output import say
 from labwarden.cli.sign_in import offer_link
-from labwarden.cli.views import amounts
 from labwarden.lab.run import Run
 from labwarden.public import Lab
+from labwarden.values.wording import amounts
 
 
 def open_morning(lab: Lab, run: Run) -> bool:

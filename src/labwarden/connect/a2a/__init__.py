@@ -6,7 +6,8 @@ This module holds what a served agent may use, and needs no extra.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+
+from labwarden.values.canonical import Json, Row
 
 __all__ = ["Incoming", "Question", "Reply"]
 
@@ -36,7 +37,7 @@ class Question:
     """What a provider asks in the middle of a remote call."""
 
     text: str
-    choices: list[Any] | None = None
+    choices: list[Json] | None = None
     #: The JSON Schema that the answer must fit.
-    schema: dict[str, Any] | None = None
-    details: Any = None
+    schema: Row | None = None
+    details: Json = None

@@ -8,14 +8,14 @@ from jwt.algorithms import OKPAlgorithm
 
 from labwarden.connect.web import is_loopback
 from labwarden.ledger.keys import PublicKey
-from labwarden.ledger.records import Fields
+from labwarden.values.canonical import Row
 
 KEYS_PATH = "/.well-known/jwks.json"
 #: Public-key algorithms only: with `none` or a shared secret, anyone who has the public key could sign.
 ALGORITHMS = ["EdDSA", "ES256", "ES384", "ES512", "PS256", "PS384", "PS512", "RS256", "RS384", "RS512"]
 
 
-def public_jwk(key: PublicKey) -> Fields:
+def public_jwk(key: PublicKey) -> Row:
     return {**OKPAlgorithm.to_jwk(key.key, as_dict=True), "kid": key.key_id, "alg": "EdDSA", "use": "sig"}
 
 

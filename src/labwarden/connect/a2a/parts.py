@@ -9,16 +9,17 @@ import json
 import mimetypes
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from a2a.types import Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from google.protobuf.json_format import MessageToDict, ParseDict
-from google.protobuf.struct_pb2 import Value
+from google.protobuf.message import Message
+from google.protobuf.struct_pb2 import Struct, Value
 
 from labwarden.connect.a2a import EXTENSION
 from labwarden.ledger.keys import write_durably
-from labwarden.values.canonical import TAG, Json, tagged
+from labwarden.values.canonical import TAG, Json, Row, tagged, with_files
 from labwarden.values.decoding import decode, plain
 from labwarden.values.files import File
 
@@ -35,6 +36,11 @@ _STARTS = {
 }
 
 
+class HasMetadata(Protocol):
+    @property
+    def metadata(self) -> Struct: ...
+
+
 def _whole_numbers(value: Json) -> Json:
     """Protobuf holds every number as a double, so 3 would arrive as 3.0. It also shuffles keys."""
     if isinstance(value, dict):
@@ -44,14 +50,14 @@ def _whole_numbers(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= _SAFE_INTEGER else value
 
 
-def read_struct(struct: Any) -> Json:
+def read_struct(struct: Message) -> Json:
     try:
         return _whole_numbers(MessageToDict(struct))
     except ValueError:
         raise InvalidParamsError('JSON has no NaN or infinity. Send them as text, as in "NaN".') from None
 
 
-def ours(holder: Any) -> dict[str, Any]:
+def ours(holder: HasMetadata) -> Row:
     """What our extension says in the metadata of a message, part, task or update."""
     if EXTENSION not in holder.metadata.fields:
         return {}
@@ -59,7 +65,7 @@ def ours(holder: Any) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def marked(**fields: Any) -> dict[str, Any]:
+def marked(**fields: object) -> Row:
     return {EXTENSION: _as_doubles({name: value for name, value in fields.items() if value is not None})}
 
 
@@ -164,20 +170,16 @@ def save(folder: Path, part: Part) -> File:
     return File(path)
 
 
-def file_part(file: File, **about: Any) -> Part:
+def file_part(file: File, **about: object) -> Part:
     part = Part(filename=_as_doubles(file.path.name), media_type=guess_type(file.path.name))
     part.metadata.update(marked(digest=file.digest, **about))
     return part
 
 
 def without_paths(encoded: Json) -> Json:
-    if isinstance(encoded, list):
-        return [without_paths(item) for item in encoded]
-    if type(encoded) is not dict:
-        return encoded
-    if encoded.get(TAG) == "file":
-        return {"file": Path(encoded["path"]).name, "digest": encoded["digest"], "size": encoded["size"]}
-    return {key: without_paths(item) for key, item in encoded.items()}
+    return with_files(
+        encoded, lambda its: {"file": Path(its["path"]).name, "digest": its["digest"], "size": its["size"]}
+    )
 
 
 def files_in(encoded: Json) -> dict[str, File]:
@@ -193,7 +195,7 @@ def to_parts(encoded: Json, attach: Callable[[File], Part]) -> list[Part]:
     return files if is_one_file else [data_part(plain(without_paths(encoded))), *files]
 
 
-def put_back(value: Json, files: dict[str, File]) -> Any:
+def put_back(value: Json, files: dict[str, File]) -> object:
     """The reverse of what `to_parts` does with files."""
     if isinstance(value, list):
         return [put_back(item, files) for item in value]

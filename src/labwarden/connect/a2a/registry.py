@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
 from labwarden.connect.a2a import EXTENSION
 from labwarden.ledger.kinds.lab import A2ACardRecord
-from labwarden.ledger.records import Fields, timestamp
+from labwarden.ledger.kinds.parts import Author
+from labwarden.ledger.records import timestamp
 from labwarden.trust.lab_chain import LabChain
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Row, digest
 
 
-def extension_of(card: Fields) -> Fields:
+def extension_of(card: Row) -> Row:
     declared = card.get("capabilities", {}).get("extensions", ())
     return next((one.get("params", {}) for one in declared if one.get("uri") == EXTENSION), {})
 
 
-def _object(value: Any) -> Fields:
+def _object(value: object) -> Row:
     return value if isinstance(value, dict) else {}
 
 
-def skills_of(card: Fields) -> dict[str, Fields]:
+def skills_of(card: Row) -> dict[str, Row]:
     """Each skill with what our extension adds. A card without it has empty schemas, which anything fits."""
     more, found = _object(extension_of(card).get("skills")), {}
     for skill in card.get("skills", ()):
@@ -32,7 +32,7 @@ def skills_of(card: Fields) -> dict[str, Fields]:
     return found
 
 
-def _outline(card: Fields) -> dict[str, Any]:
+def _outline(card: Row) -> Row:
     """What a change is looked for in. The count of past tasks moves all the time, and is left out."""
     outline = {name: value for name, value in card.items() if name not in ("signatures", "skills", "capabilities")}
     able = card.get("capabilities", {})
@@ -43,7 +43,7 @@ def _outline(card: Fields) -> dict[str, Any]:
     return outline
 
 
-def _differences(old: Fields, new: Fields) -> list[str]:
+def _differences(old: Row, new: Row) -> list[str]:
     found = []
     for name in (name for name in old | new if old.get(name) != new.get(name)):
         if name not in old or name not in new:
@@ -55,7 +55,7 @@ def _differences(old: Fields, new: Fields) -> list[str]:
     return found
 
 
-def _names(schema: Fields) -> set[str]:
+def _names(schema: Row) -> set[str]:
     if "$ref" in schema:
         schema = _object(_object(schema.get("$defs")).get(str(schema["$ref"]).rpartition("/")[2]))
     return set(_object(schema.get("properties")))
@@ -65,50 +65,43 @@ class Registry:
     def __init__(self, chain: LabChain) -> None:
         self._chain = chain
 
-    def entries(self) -> dict[str, Fields]:
+    def entries(self) -> dict[str, A2ACardRecord]:
         """By address, in the order that they were first met."""
         latest = {record["url"]: record for record in self._chain.refresh().of_kind(A2ACardRecord)}
         return {url: entry for url, entry in latest.items() if entry["card"] is not None}
 
-    def keep(self, url: str, card: Fields, key: Fields | None, by: Fields, listed: bool = False) -> None:
+    def keep(self, url: str, card: Row, key: Row | None, by: Author, listed: bool = False) -> None:
         """`listed` cards were added by a person, and only those are offered to agents that search by skill."""
         outline = _outline(card)
         with self._chain.store.transaction():
             before = self.entries().get(url)
-            fields = {"url": url, "digest": digest(outline), "key_pinned": key, "listed": listed}
-            fields["listed"] = listed or bool(before and before["listed"])
-            if before and not listed and all(before[name] == value for name, value in fields.items()):
+            entry: A2ACardRecord = {"kind": "a2a-card", "url": url, "digest": digest(outline), "key_pinned": key}
+            if before and not listed and (before["digest"], before["key_pinned"]) == (entry["digest"], key):
                 return
-            self._chain.tell({"kind": "a2a-card", **fields, "card": json.dumps(card), **by})
+            listed = listed or bool(before and before["listed"])
+            self._chain.tell({**entry, "listed": listed, "card": json.dumps(card), **by})
             if before:
-                old = _outline(json.loads(before["card"])) | {"signing key": before["key_pinned"]}
+                old = _outline(json.loads(before["card"] or "{}")) | {"signing key": before["key_pinned"]}
                 new = outline | {"signing key": key}
                 if changed := _differences(old, new):
                     text = f"The card of {url} changed: {', '.join(changed)[:500]}."
                     self._chain.tell({"kind": "notice", "topic": "change", "what": "card", "name": url, "text": text})
 
-    def forget(self, url: str, by: Fields) -> None:
+    def forget(self, url: str, by: Author) -> None:
         self._chain.tell({"kind": "a2a-card", "url": url, "card": None, **by})
 
-    def find(self, skill: str | None = None, takes: Iterable[str] = (), gives: Iterable[str] = ()) -> list[Fields]:
+    def find(self, skill: str | None = None, takes: Iterable[str] = (), gives: Iterable[str] = ()) -> list[Row]:
         """One row a skill. `skill` is an id or a tag; `takes` and `gives` name fields of its schemas."""
         rows, inputs, outputs = [], set(takes), set(gives)
         for url, entry in self.entries().items():
-            card = json.loads(entry["card"])
+            card = json.loads(entry["card"] or "{}")
             for name, found in skills_of(card).items():
                 is_named = skill in (None, name, *found["tags"])
                 if is_named and inputs <= _names(found["input_schema"]) and outputs <= _names(found["output_schema"]):
                     shown = ("description", "input_schema", "output_schema", "quality", "record", "limits")
+                    about = {"url": url, "agent": card.get("name"), "version": card.get("version"), "skill": name}
+                    trust = {"signed": entry["key_pinned"] is not None, "listed": entry["listed"]}
                     rows.append(
-                        {
-                            "url": url,
-                            "agent": card.get("name"),
-                            "version": card.get("version"),
-                            "skill": name,
-                            **{key: found.get(key) for key in shown},
-                            "signed": entry["key_pinned"] is not None,
-                            "listed": entry["listed"],
-                            "seen": timestamp(entry["at"]),
-                        }
+                        about | {key: found.get(key) for key in shown} | trust | {"seen": timestamp(entry["at"])}
                     )
         return rows

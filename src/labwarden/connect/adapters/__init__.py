@@ -12,6 +12,7 @@ from labwarden.connect.adapters.toolbox import Toolbox, ToolSpec
 from labwarden.define.agents import Agent
 from labwarden.errors import BadInput
 from labwarden.runtime.models.call import ModelOptions
+from labwarden.values.canonical import Json
 
 
 async def _shape(prompt):  # type: ignore[no-untyped-def]
@@ -19,13 +20,13 @@ async def _shape(prompt):  # type: ignore[no-untyped-def]
 
 
 def adopt(
-    existing: Any,
+    existing: object,
     *,
     name: str | None = None,
     role: str | None = None,
     tools: Mapping[str, ToolSpec] | None = None,
     model: ModelOptions | None = None,
-    run_options: Mapping[str, Any] | None = None,
+    run_options: Mapping[str, object] | None = None,
 ) -> Agent[..., Any]:
     """`tools` gives each tool's effect or options, and `model` the options of `lw.model`.
 
@@ -49,7 +50,7 @@ def adopt(
         )
     toolbox.check_names()
 
-    async def adopted(prompt: Any) -> Any:
+    async def adopted(prompt: Json) -> object:
         return await run(prompt)
 
     # A run finds its agent again through the function's module, which must be the user's and not this one.

@@ -18,7 +18,7 @@ class _Strand(greenlet):  # type: ignore[misc]
     pass
 
 
-def wait_for(work: Coroutine[Any, Any, T], what: str) -> T:
+def wait_for(work: Coroutine[object, None, T], what: str) -> T:
     strand = getcurrent()
     if not isinstance(strand, _Strand):
         work.close()
@@ -27,7 +27,7 @@ def wait_for(work: Coroutine[Any, Any, T], what: str) -> T:
     return result
 
 
-async def _run(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+async def _run(function: Callable[..., object], args: tuple[object, ...]) -> object:
     strand = _Strand(function)
     strand.gr_context = contextvars.copy_context()
     handed = strand.switch(*args)

@@ -24,13 +24,14 @@ from labwarden.errors import Refused, ToolFailed
 from labwarden.runtime.models.call import ModelOptions
 from labwarden.runtime.models.hooks import need_hooks
 from labwarden.runtime.replay.call import edit_just_delivered
+from labwarden.values.canonical import Json, Row
 
 _TOOL_HOOKS = ("_run", "_arun", "_to_args_and_kwargs", "_filter_injected_args")
 _MODEL_HOOKS = ("_generate_with_cache", "_agenerate_with_cache", "_should_stream", "_get_ls_params")
 _adoption: ContextVar[tuple[Toolbox, Models] | None] = ContextVar("adoption", default=None)
 
 
-def _twin(toolbox: Toolbox, tool: BaseTool) -> Tool[Any] | None:
+def _twin(toolbox: Toolbox, tool: BaseTool) -> Tool[object] | None:
     shape: Any = tool.tool_call_schema
     schema = shape if isinstance(shape, dict) else shape.model_json_schema()
     function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or type(tool)._run
@@ -46,8 +47,8 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None, edits: list
         return tool
     copy, names = tool.model_copy(), twin.signature.names
 
-    async def gated(*args: Any, **kwargs: Any) -> Any:
-        async def run(changed: dict[str, Any] | None) -> Any:
+    async def gated(*args: Json, **kwargs: Json) -> object:
+        async def run(changed: Row | None) -> object:
             given, named = args, kwargs
             if changed is not None:
                 fields = getattr(tool.get_input_schema(), "model_fields", ())
@@ -72,7 +73,7 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None, edits: list
         finally:
             edits.extend(filter(None, [edit_just_delivered()]))
 
-    def waited(*args: Any, **kwargs: Any) -> Any:
+    def waited(*args: object, **kwargs: object) -> object:
         return greenlets.wait_for(gated(*args, **kwargs), f"The tool {tool.name}")
 
     name, body = ("_arun", gated) if is_async else ("_run", waited)
@@ -80,7 +81,7 @@ def _gated_copy(tool: BaseTool, is_async: bool, call_id: str | None, edits: list
     return copy
 
 
-def _noted(output: Any, edits: list[str]) -> Any:
+def _noted(output: object, edits: list[str]) -> object:
     """Only a tool message is for the model. Code that called the tool gets the bare value."""
     for note in edits:
         update = getattr(output, "update", None)  # of LangGraph's Command
@@ -99,27 +100,29 @@ def _install_hooks() -> None:
     model = need_hooks("langchain-core", "langchain_core.language_models:BaseChatModel", *_MODEL_HOOKS)
     run, arun, generate, agenerate = tool.run, tool.arun, model._generate_with_cache, model._agenerate_with_cache
 
-    def hooked_run(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
+    def hooked_run(self: BaseTool, *args: object, **kwargs: Any) -> object:
         edits: list[str] = []
         return _noted(run(_gated_copy(self, False, kwargs.get("tool_call_id"), edits), *args, **kwargs), edits)
 
-    async def hooked_arun(self: BaseTool, *args: Any, **kwargs: Any) -> Any:
+    async def hooked_arun(self: BaseTool, *args: object, **kwargs: Any) -> object:
         edits: list[str] = []
         return _noted(await arun(_gated_copy(self, True, kwargs.get("tool_call_id"), edits), *args, **kwargs), edits)
 
     async def hooked_agenerate(
-        self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any
-    ) -> Any:
+        self: object, messages: list[BaseMessage], stop: object = None, run_manager: object = None, **kwargs: object
+    ) -> object:
         if (adoption := _adoption.get()) is None:
             return await agenerate(self, messages, stop, run_manager, **kwargs)
         return await adoption[1].generate(self, messages, stop, kwargs)
 
-    def hooked_generate(self: Any, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> Any:
+    def hooked_generate(
+        self: object, messages: list[BaseMessage], stop: object = None, run_manager: object = None, **kwargs: object
+    ) -> object:
         if _adoption.get() is None:
             return generate(self, messages, stop, run_manager, **kwargs)
         return greenlets.wait_for(hooked_agenerate(self, messages, stop, **kwargs), "A chat model")
 
-    def unless_adopted(should_stream: Any) -> Any:
+    def unless_adopted(should_stream: Callable[..., bool]) -> Callable[..., bool]:
         return lambda *args, **kwargs: _adoption.get() is None and should_stream(*args, **kwargs)
 
     tool.run, tool.arun = functools.wraps(run)(hooked_run), functools.wraps(arun)(hooked_arun)
@@ -127,7 +130,7 @@ def _install_hooks() -> None:
     model._should_stream = unless_adopted(model._should_stream)
 
 
-def _tools_in(thing: Any, depth: int = 0) -> Iterator[BaseTool]:
+def _tools_in(thing: object, depth: int = 0) -> Iterator[BaseTool]:
     if isinstance(thing, BaseTool):
         yield thing
     elif depth < 10:
@@ -136,7 +139,7 @@ def _tools_in(thing: Any, depth: int = 0) -> Iterator[BaseTool]:
             yield from _tools_in(part, depth + 1)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Messages carry random ids, which would differ on replay."""
     if isinstance(value, BaseMessage):
         return next(iter(describe_message(value)))
@@ -149,16 +152,16 @@ def runner(
     graph: Any,
     toolbox: Toolbox,
     model_options: ModelOptions,
-    run_options: Mapping[str, Any],
+    run_options: Mapping[str, object],
     home: Mapping[str, Any],
-) -> Callable[[Any], Awaitable[Any]]:
+) -> Callable[[str], Awaitable[object]]:
     _install_hooks()
     adoption = (toolbox, Models(model_options))
     for tool in (*(value for value in home.values() if issubclass(type(value), BaseTool)), *_tools_in(graph)):
         _twin(toolbox, tool)
     takes_messages = "messages" in getattr(graph, "channels", ())
 
-    async def invoke(prompt: Any) -> Any:
+    async def invoke(prompt: object) -> object:
         _adoption.set(adoption)
         greenlets.allow_waiting()
         is_chat = takes_messages and isinstance(prompt, str)
@@ -170,7 +173,7 @@ def runner(
             return str(state["messages"][-1].text) if answer is None else answer
         return _plain(state)
 
-    async def run(prompt: Any) -> Any:
+    async def run(prompt: object) -> object:
         return await asyncio.ensure_future(invoke(prompt))  # its own task, so the hooks end with it
 
     return run

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.exceptions import ModelError, ModelRateLimitError, ModelRefusalError
@@ -15,7 +15,6 @@ from labwarden.connect.web import seconds_to_wait
 from labwarden.define.foreign import jsonable
 from labwarden.errors import BadInput
 from labwarden.execute.lasting_loop import on_lasting_loop
-from labwarden.ledger.records import Fields
 from labwarden.runtime.models.call import (
     CORRECTIONS,
     RETRIES,
@@ -32,6 +31,7 @@ from labwarden.runtime.models.prices import Tariff, check_price
 from labwarden.runtime.models.schema import for_model, insist_on_units
 from labwarden.runtime.models.state import PATH
 from labwarden.runtime.replay.call import current_scope
+from labwarden.values.canonical import Json, Row
 
 # LangChain passes on each provider's own word for why a reply ended, and for what its tokens were.
 _CUT_OFF = {
@@ -50,7 +50,7 @@ _PRICED = {
 _NOT_SETTINGS = ("tools", "response_format", "timeout", "extra_headers", "ls_structured_output_format")
 
 
-def describe_message(message: BaseMessage) -> Iterator[Fields]:
+def describe_message(message: BaseMessage) -> Iterator[Row]:
     if isinstance(message, AIMessage):
         yield _reply_of(message).as_message()
     elif isinstance(message, ToolMessage):
@@ -60,7 +60,7 @@ def describe_message(message: BaseMessage) -> Iterator[Fields]:
         yield {"role": "user" if message.type == "human" else message.type, "content": _without_ids(message.content)}
 
 
-def _without_ids(content: Any) -> Any:
+def _without_ids(content: str | Sequence[object]) -> object:
     if isinstance(content, str):
         return content
     return [{k: v for k, v in block.items() if k != "id"} if isinstance(block, dict) else block for block in content]
@@ -86,7 +86,7 @@ def _live_reply(message: AIMessage, tariff: Tariff) -> Reply:
     said = {str(end).lower() for end in ends}
     reply.cut_off = next((finish for finish, words in _CUT_OFF.items() if said & set(words.split())), None)
     reply.provider = tariff.provider
-    used: Any = message.usage_metadata
+    used: Json = message.usage_metadata
     if used:
         reply.usage = {"input": used["input_tokens"], "output": used["output_tokens"]}
         counts = {
@@ -121,7 +121,7 @@ def _as_sent(call: ModelCall, messages: list[BaseMessage]) -> Iterator[BaseMessa
 
 
 def _message_of(reply: Reply, is_parsed: bool) -> AIMessage:
-    counts: Any = {f"{side}_tokens": (reply.usage or {}).get(side, 0) for side in ("input", "output")}
+    counts: Json = {f"{side}_tokens": (reply.usage or {}).get(side, 0) for side in ("input", "output")}
     finish = reply.cut_off or ("tool_calls" if reply.tool_calls else "stop")
     parsed = read_tool_arguments(reply.text) if is_parsed and reply.text else None
     return AIMessage(
@@ -134,7 +134,7 @@ def _message_of(reply: Reply, is_parsed: bool) -> AIMessage:
     )
 
 
-def _describe_tool(tool: Any) -> Fields:
+def _describe_tool(tool: object) -> Row:
     described = tool.get("function", tool) if isinstance(tool, dict) else {}
     schema = described.get("parameters", described.get("input_schema"))
     if schema is None:
@@ -145,7 +145,7 @@ def _describe_tool(tool: Any) -> Fields:
     return {"name": described["name"], "description": described.get("description"), "parameters": schema}
 
 
-def _as_schema(response_format: Any) -> Any:
+def _as_schema(response_format: Json) -> Json:
     if not isinstance(response_format, type):
         return response_format
     schema = response_format.model_json_schema()  # type: ignore[attr-defined]
@@ -190,7 +190,7 @@ class Models:
         self._tariff = functools.cache(lambda model, by, url, own: Tariff(model, by, url, price if own else None))
 
     async def generate(
-        self, model: Any, messages: list[BaseMessage], stop: Any, kwargs: Mapping[str, Any]
+        self, model: Any, messages: list[BaseMessage], stop: object, kwargs: Mapping[str, Any]
     ) -> ChatResult:
         scope, about = current_scope("A chat model"), model._get_ls_params(stop=stop, **kwargs)
         provider, name = about.get("ls_provider", ""), about.get("ls_model_name") or model._llm_type

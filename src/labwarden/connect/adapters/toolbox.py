@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
 
 from labwarden.define.definitions import source_version
 from labwarden.define.foreign import SchemaSignature, jsonable, path_name
@@ -13,15 +12,15 @@ from labwarden.runtime.calls import context
 from labwarden.runtime.calls.context import carried
 from labwarden.runtime.replay.call import ToolCall, current_scope
 from labwarden.trust.actions import Effect, Schema
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Row, digest
 
 #: An effect, the options of `@lw.tool`, or None for a tool that is only agent code, such as a hand-off.
 ToolSpec = Effect | ToolOptions | None
 #: Runs the framework's tool. It is given the arguments if a person or a fork changed them, and else None.
-Run = Callable[[dict[str, Any] | None], Awaitable[Any]]
+Run = Callable[[Row | None], Awaitable[object]]
 
 
-async def _run_carried(**arguments: Any) -> Any:
+async def _run_carried(**arguments: object) -> object:
     call = context.current_context().call
     return await carried()(None if call.inputs_hash == call.asked else arguments)
 
@@ -35,10 +34,10 @@ def is_for_the_model(error: Exception) -> bool:
 class Toolbox:
     def __init__(self, specs: Mapping[str, ToolSpec]) -> None:
         self._specs = specs
-        self._tools: dict[str, Tool[Any]] = {}
+        self._tools: dict[str, Tool[object]] = {}
         self._met: set[str] = set()
 
-    def twin(self, name: str, schema: Schema, function: Callable[..., Any] | None) -> Tool[Any] | None:
+    def twin(self, name: str, schema: Schema, function: Callable[..., object] | None) -> Tool[object] | None:
         self._met.add(name)
         if (spec := self._specs.get(name, {})) is None:
             return None
@@ -60,7 +59,7 @@ class Toolbox:
         return digest(sorted([name, tool.version] for name, tool in self._tools.items()))[7:19]
 
     @staticmethod
-    async def call(tool: Tool[Any], arguments: Mapping[str, Any], run: Run) -> Any:
+    async def call(tool: Tool[object], arguments: Mapping[str, object], run: Run) -> object:
         call = ToolCall(current_scope(f"The tool {tool.name}"), tool, (), jsonable(arguments))
         call.carried = run
         return await call.wait()

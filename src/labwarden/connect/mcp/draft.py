@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
 
 from mcp import types
 
@@ -12,12 +11,14 @@ from labwarden.connect.mcp.tools import READS
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.define.foreign import path_name
 from labwarden.runs.sync import block_on
+from labwarden.values.canonical import Row
+from labwarden.values.wording import shortened
 
 _NARROWED = {"resources/read": "    # uris: {uri: [URI]}", "prompts/get": "    # values: {name: [NAME]}"}
 _PATHS = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|source|destination)$", re.IGNORECASE)
 
 
-def draft(target: Target, agent: str) -> dict[str, Any]:
+def draft(target: Target, agent: str) -> Row:
     connection = Connection(target)
 
     async def list_tools() -> tuple[list[types.Tool], types.ServerCapabilities]:
@@ -74,15 +75,11 @@ def _entry(tool: types.Tool) -> list[str]:
 
 def _scalar(name: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII)
-    return (
-        name
-        if is_plain and name.lower() not in ("yes", "no", "on", "off", "true", "false", "null")
-        else json.dumps(name)
-    )
+    is_keyword = name.lower() in ("yes", "no", "on", "off", "true", "false", "null")
+    return name if is_plain and not is_keyword else json.dumps(name)
 
 
 def _comment(text: str) -> str:
     """The server's words stay on one line, so they cannot become rules."""
     words = "".join(letter if letter.isprintable() else " " for letter in text).split()
-    line = " ".join(words)
-    return line if len(line) <= 80 else line[:79] + "…"
+    return shortened(" ".join(words), 80)

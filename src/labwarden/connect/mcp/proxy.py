@@ -8,31 +8,36 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from mcp import MCPError, types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 from mcp.server.lowlevel import NotificationOptions
+from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import ConnectionClosedError
+from pydantic import BaseModel
 
 from labwarden import __version__
-from labwarden.connect.mcp.line import Line, is_stateless
+from labwarden.connect.mcp.line import Line, Request, is_stateless
 from labwarden.connect.mcp.relay import Relay
 from labwarden.connect.mcp.results import as_ours, read_result, tool_result
 from labwarden.connect.mcp.tools import READS, McpRead, McpTool, error_result, report_progress
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.define.foreign import path_name
 from labwarden.errors import Error, Refused, suggest
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.runs.gateway import Gateway, OutsideCall
 from labwarden.runtime.calls import context
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
-Request = ServerRequestContext[Any]
+Handler = Callable[..., Awaitable[Json]]
 _MOST_ROUNDS = 20
 _PASSED_ON = ("_meta", "inputResponses")
 _FRESH = {"ttlMs": 0, "cacheScope": "private"}
 
 
-class _Server(Server[Any]):
-    def create_initialization_options(self, notification_options: Any = None, *args: Any, **kwargs: Any) -> Any:
+class _Server(Server[object]):
+    def create_initialization_options(
+        self, notification_options: object = None, *args: Any, **kwargs: Any
+    ) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(True, True, True), *args, **kwargs)
 
 
@@ -47,7 +52,7 @@ class Proxy:
         self._tools: dict[str, McpTool] = {}
         self._reads = {method: McpRead(method, self._send) for method in READS}
         #: By the state given to a stateless client, the calls whose server waits for that client's answers.
-        self._asking: dict[str, tuple[OutsideCall, asyncio.Future[Fields | None]]] = {}
+        self._asking: dict[str, tuple[OutsideCall, asyncio.Future[Row | None]]] = {}
 
     async def _open(self) -> None:
         """Not before the first call: clients start a server just to ask what it speaks, and then kill it."""
@@ -65,7 +70,7 @@ class Proxy:
         known._described = described
         return known
 
-    async def server(self) -> Server[Any]:
+    async def server(self) -> Server[object]:
         """It offers what the server behind it offers."""
         client, relay = await self.relay.first.client(), self.relay
         offered, about = client.server_capabilities, client.server_info
@@ -76,8 +81,8 @@ class Proxy:
             get_tool_input_schema=lambda name: getattr(relay.first.tools.get(name), "input_schema", None),
         )
         server.middleware.clear()  # the ledger is the record, so no spans are made
-        paged = types.PaginatedRequestParams
-        handlers: list[tuple[Any, str, Any, Any]] = [
+        paged, completes = types.PaginatedRequestParams, offered.completions or offered.prompts or offered.resources
+        handlers: list[tuple[object, str, type[BaseModel], Handler]] = [
             (True, "tools/list", paged, self._list_tools),
             (True, "tools/call", types.CallToolRequestParams, self._call_tool),
             (True, "subscriptions/listen", types.SubscriptionsListenRequestParams, relay.listen),
@@ -88,12 +93,7 @@ class Proxy:
             (offered.resources, "resources/read", types.ReadResourceRequestParams, self._read),
             (offered.resources, "resources/subscribe", types.SubscribeRequestParams, relay.subscribe),
             (offered.resources, "resources/unsubscribe", types.UnsubscribeRequestParams, relay.subscribe),
-            (
-                offered.completions or offered.prompts or offered.resources,
-                "completion/complete",
-                types.CompleteRequestParams,
-                relay.forward,
-            ),
+            (completes, "completion/complete", types.CompleteRequestParams, relay.forward),
             (True, "logging/setLevel", types.SetLevelRequestParams, relay.set_log_level),
         ]
         for capability, method, params, handler in handlers:
@@ -106,21 +106,23 @@ class Proxy:
         self.relay.stale.discard(connection)
         await connection.refresh_tools()
 
-    async def _list_tools(self, request: Request, params: Any) -> Fields:
+    async def _list_tools(self, request: Request, params: object) -> Row:
         connection = await self.relay.connection(Line(request))
         await self._refresh(connection)
         return {
             "tools": [t.model_dump(mode="json", by_alias=True, exclude_none=True) for t in connection.tools.values()]
         }
 
-    async def _read(self, request: Request, params: Any) -> Fields:
+    async def _read(
+        self, request: Request, params: types.GetPromptRequestParams | types.ReadResourceRequestParams
+    ) -> Row:
         line, tool = Line(request), self._reads[request.method]
         asked = {
             name: value for name, value in line.params.items() if name in tool.signature.names and value is not None
         }
         return await self._see_to(line, tool, asked, params.request_state, read_result)
 
-    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Fields:
+    async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Row:
         line = Line(request)
         try:
             tool = await self._find(line, params.name)
@@ -141,8 +143,8 @@ class Proxy:
         return self._tool(connection.tools[name])
 
     async def _see_to(
-        self, line: Line, tool: McpTool, arguments: Fields, state: str | None, answer: Callable[[Fields, Any], Fields]
-    ) -> Fields:
+        self, line: Line, tool: McpTool, arguments: Row, state: str | None, answer: Callable[[ResultRecord, Json], Row]
+    ) -> Row:
         await self._open()
         try:
             call = self.gateway.call(tool, arguments, line) if state is None else self._go_on(line, tool, state)
@@ -158,7 +160,7 @@ class Proxy:
         finally:
             line.is_open = False
 
-    def _ask_client(self, call: OutsideCall, questions: Fields, answers: asyncio.Future[Fields | None]) -> Fields:
+    def _ask_client(self, call: OutsideCall, questions: Row, answers: asyncio.Future[Row | None]) -> Row:
         state = secrets.token_urlsafe(24)
         self._asking[state] = (call, answers)
         answers.add_done_callback(lambda _: self._asking.pop(state, None))
@@ -175,15 +177,15 @@ class Proxy:
         answers.set_result(line.params.get("inputResponses") or {})
         return call
 
-    async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
+    async def _send(self, tool: McpTool, arguments: Row) -> Row:
         """The body of each tool. The call's line changes when the client comes back, and is None after a restart."""
         running = context.current_context()
-        call: Any = running.call
+        call = running.call
 
-        async def progress(done: float, total: float | None, message: str | None) -> None:
-            report_progress(running, done, total, message)
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            report_progress(running, progress, total, message)
             if call.carried is not None:
-                await call.carried.progress(done, total, message)
+                await call.carried.progress(progress, total, message)
 
         line: Line | None = call.carried
         # Any other parameter, such as `task`, would have the server do what the gate has not seen.
@@ -195,7 +197,7 @@ class Proxy:
                 if "inputResponses" in params:
                     running.progress(note="The client answered the server.", partial=params["inputResponses"])
                 result = await tool._request(
-                    connection, arguments, params, progress, line.capabilities if line else None
+                    connection, arguments, params, report, line.capabilities if line else None
                 )
                 if result.get("resultType") != "input_required":
                     return as_ours({name: part for name, part in result.items() if name != "resultType"})
@@ -214,8 +216,8 @@ class Proxy:
                 answers.set_result(None)
 
 
-def _in_protocol_terms(handler: Any) -> Any:
-    async def handle(request: Request, params: Any) -> Any:
+def _in_protocol_terms(handler: Handler) -> Handler:
+    async def handle(request: Request, params: object) -> object:
         try:
             result = await handler(request, params)
         except Refused as refused:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 from mcp import types
-from mcp.server import ServerRequestContext
+from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.subscriptions import (
     ResourceUpdated,
@@ -17,12 +16,13 @@ from mcp.shared.subscriptions import (
     event_from_wire,
     event_to_notification,
 )
+from pydantic import BaseModel
 
-from labwarden.connect.mcp.line import Line, is_stateless
+from labwarden.connect.mcp.line import Line, Request, is_stateless
 from labwarden.connect.mcp.results import as_ours
 from labwarden.connect.mcp.upstream import Connection, Target
 from labwarden.errors import BadInput
-from labwarden.ledger.records import Fields
+from labwarden.values.canonical import Row
 
 
 class Relay:
@@ -39,7 +39,7 @@ class Relay:
         self._bus = InMemorySubscriptionBus()
         self._listen = ListenHandler(self._bus)
         #: Clients with a session, and the resources that each has subscribed to.
-        self._sessions: dict[int, tuple[Any, set[str]]] = {}
+        self._sessions: dict[int, tuple[ServerSession, set[str]]] = {}
         self._watching: dict[tuple[Connection, str | None], asyncio.Task[None]] = {}
 
     def _connect(self, mode: str) -> Connection:
@@ -82,7 +82,7 @@ class Relay:
 
     # From the client.
 
-    async def forward(self, request: ServerRequestContext[Any], params: Any) -> Fields:
+    async def forward(self, request: Request, params: object) -> Row:
         line = Line(request)
         connection = await self.connection(line)
         self.under_way.append(current := lambda: None if is_stateless(request) else line)
@@ -91,11 +91,11 @@ class Relay:
         finally:
             self.under_way.remove(current)
 
-    async def welcome(self, request: ServerRequestContext[Any], params: Any) -> None:
+    async def welcome(self, request: Request, params: object) -> None:
         self._sessions[id(request.session.client_params)] = (request.session, set())
         await self._watch(await self.connection(Line(request)), None)
 
-    async def subscribe(self, request: ServerRequestContext[Any], params: Any) -> Fields:
+    async def subscribe(self, request: Request, params: types.SubscribeRequestParams) -> Row:
         _, uris = self._sessions.setdefault(id(request.session.client_params), (request.session, set()))
         if request.method == "resources/subscribe":
             await self._watch(await self.connection(Line(request)), params.uri)
@@ -104,11 +104,11 @@ class Relay:
             uris.discard(params.uri)
         return {}
 
-    async def set_log_level(self, request: ServerRequestContext[Any], params: Any) -> Fields:
+    async def set_log_level(self, request: Request, params: object) -> Row:
         connection = await self.connection(Line(request))
         return {} if await connection.is_stateless() else await self.forward(request, params)
 
-    async def listen(self, request: ServerRequestContext[Any], params: Any) -> Any:
+    async def listen(self, request: Request, params: types.SubscriptionsListenRequestParams) -> object:
         connection = await self.connection(Line(request))
         for uri in (None, *(params.notifications.resource_subscriptions or ())):
             await self._watch(connection, uri)
@@ -135,7 +135,7 @@ class Relay:
 
     # From the server.
 
-    async def _hear(self, message: Any) -> None:
+    async def _hear(self, message: BaseModel | Exception) -> None:
         if not isinstance(message, Exception):
             said = message.model_dump(mode="json", by_alias=True, exclude_none=True)
             is_followed = any("subscriptionId" in key for key in said.get("params", {}).get("_meta", ()))
@@ -157,20 +157,20 @@ class Relay:
         """A server with a session does not say which request its question is for, so the newest is taken."""
         return next((line for find in reversed(self.under_way) if (line := find()) and line.is_open), None)
 
-    async def _log(self, params: Any) -> None:
+    async def _log(self, params: types.LoggingMessageNotificationParams) -> None:
         line = self._line()
         sessions = [line.request.session] if line else [session for session, _ in self._sessions.values()]
         for session in sessions if line is None or line.wants_logs else ():
             notification = types.LoggingMessageNotification(params=params)
             await session.send_notification(notification, line.request.request_id if line else None)
 
-    async def _sample(self, context: Any, params: Any) -> Any:
+    async def _sample(self, context: object, params: BaseModel) -> object:
         return await self._pass_on("sampling/createMessage", params)
 
-    async def _elicit(self, context: Any, params: Any) -> Any:
+    async def _elicit(self, context: object, params: BaseModel) -> object:
         return await self._pass_on("elicitation/create", params)
 
-    async def _pass_on(self, method: str, params: Any) -> Any:
+    async def _pass_on(self, method: str, params: BaseModel) -> object:
         question = {"method": method, "params": params.model_dump(mode="json", by_alias=True, exclude_none=True)}
         answers = await line.ask({"question": question}) if (line := self._line()) else None
         if not answers or "question" not in answers:

@@ -10,13 +10,15 @@ import signal
 import socket
 import sys
 import threading
-from typing import Any
+from collections.abc import Awaitable
 
 from mcp.server import Server
+from starlette.types import Receive, Scope, Send
 
 from labwarden.connect.mcp.proxy import Proxy
 from labwarden.connect.mcp.stdio import serve_stdio
 from labwarden.connect.mcp.upstream import Target
+from labwarden.connect.web import listen
 from labwarden.errors import BadInput, Error
 from labwarden.runs.access import Access
 from labwarden.runs.guard import outside_run
@@ -48,18 +50,11 @@ def serve(
             print(f"labwarden guards {len(proxy.relay.first.tools)} tools of {target}{where}", file=sys.stderr)
             await _until_signalled(_over_http(front, listener, token, access) if listener else serve_stdio(front))
 
-    with _listen(port) if port is not None else contextlib.nullcontext() as listener:
+    with listen(port) if port is not None else contextlib.nullcontext() as listener:
         block_on(run(listener))
 
 
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError) as error:
-        raise BadInput(f"Cannot listen on port {port}: {error}. Choose another with --port.") from None
-
-
-async def _until_signalled(work: Any) -> None:
+async def _until_signalled(work: Awaitable[None]) -> None:
     """Clients end their servers with SIGTERM, and a started action must still be recorded."""
     serving = asyncio.ensure_future(work)
     if threading.current_thread() is threading.main_thread():
@@ -70,19 +65,19 @@ async def _until_signalled(work: Any) -> None:
         serving.result()
 
 
-async def _over_http(server: Server[Any], listener: socket.socket, token: str | None, access: Access) -> None:
+async def _over_http(server: Server[object], listener: socket.socket, token: str | None, access: Access) -> None:
     import uvicorn
     from starlette.responses import PlainTextResponse
 
     app = server.streamable_http_app()
 
-    def is_allowed(scope: Any) -> bool:
+    def is_allowed(scope: Scope) -> bool:
         given = dict(scope["headers"]).get(b"authorization", b"")
         with contextlib.suppress(Error):  # it may have been revoked since the proxy started
             return secrets.compare_digest(given, f"Bearer {token}".encode()) and bool(access.person("run"))
         return False
 
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = PlainTextResponse("Send the proxy's token as a bearer token.", 401, {"WWW-Authenticate": "Bearer"})
         await (app if token is None or is_allowed(scope) else refusal)(scope, receive, send)
 

@@ -86,7 +86,7 @@ class _Output:
     async def __aexit__(self, *error: object) -> None: ...
 
 
-async def serve_stdio(server: Server[Any]) -> None:
+async def serve_stdio(server: Server[object]) -> None:
     lines: Any = _Input()
     output: Any = _Output()
     # Answers skip the SDK's writing task. It still has the replies to malformed lines.

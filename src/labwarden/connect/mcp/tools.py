@@ -7,15 +7,15 @@ from typing import Any, Unpack
 
 import httpx2
 from mcp import MCPError, types
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError
 
 from labwarden.connect.mcp.upstream import Connection
 from labwarden.define.foreign import SchemaSignature, path_name
 from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls import context
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Json, Row, digest
 from labwarden.values.encoding import encode
 
 #: Errors with which a server turns a request away before it acts. INVALID_REQUEST is not one: the SDK also makes
@@ -53,19 +53,19 @@ def version_of(described: types.Tool) -> str:
     return digest(encode(described.model_dump(mode="json", exclude_none=True)))[7:19]
 
 
-def text_of(result: Fields) -> str:
+def text_of(result: Row) -> str:
     return "\n".join(block["text"] for block in result.get("content", ()) if block.get("type") == "text")
 
 
-def error_result(text: str) -> Fields:
+def error_result(text: str) -> Row:
     return {"content": [{"type": "text", "text": text}], "isError": True}
 
 
-def is_protocol_error(result: Any) -> bool:
+def is_protocol_error(result: object) -> bool:
     return isinstance(result, dict) and result.keys() == {"error"}
 
 
-def _succeeded(result: Fields) -> bool:
+def _succeeded(result: Row) -> bool:
     if is_protocol_error(result) or result.get("isError"):
         said = result["error"]["message"] if is_protocol_error(result) else text_of(result)
         raise ValueError(f"the server says: {said}"[:2000])
@@ -78,10 +78,10 @@ class McpTool(Tool[Any]):
     def __init__(
         self,
         described: types.Tool,
-        send: Callable[[McpTool, Fields], Awaitable[Fields]],
+        send: Callable[[McpTool, Row], Awaitable[Row]],
         **options: Unpack[ToolOptions],
     ) -> None:
-        async def call_server(**arguments: Any) -> Fields:
+        async def call_server(**arguments: object) -> Row:
             return await send(self, arguments)
 
         self._described = described
@@ -94,15 +94,15 @@ class McpTool(Tool[Any]):
         )
         self.__doc__ = described.description
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        async def unwrap(call: Awaitable[Any]) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Coroutine[object, None, Json]:
+        async def unwrap(call: Awaitable[object]) -> object:
             return value_of(await call)
 
         return unwrap(super().__call__(*args, **kwargs))
 
     async def _request(
-        self, connection: Connection, arguments: Fields, more: Fields, progress: Any, capabilities: Fields | None
-    ) -> Fields:
+        self, connection: Connection, arguments: Row, more: Row, progress: ProgressFnT, capabilities: Row | None
+    ) -> Row:
         """Only a server that is lost or fails in mid-call leaves the outcome unknown."""
         changes_world = context.current_context().call.changes_world
         try:
@@ -121,7 +121,7 @@ class McpTool(Tool[Any]):
                 return {"error": error.error.model_dump(mode="json", exclude_none=True)}
             raise
 
-    def _wire_form(self, connection: Connection, arguments: Fields) -> tuple[str, Fields]:
+    def _wire_form(self, connection: Connection, arguments: Row) -> tuple[str, Row]:
         listed = connection.tools.get(self._described.name)
         if listed is None or listed.input_schema != self._described.input_schema:
             raise NotDone(f"The server has changed or dropped {self.name} since it was checked, so it was not called.")
@@ -131,15 +131,15 @@ class McpTool(Tool[Any]):
 class McpRead(McpTool):
     """One of `READS`. The protocol, and not the server, says that it only reads."""
 
-    def __init__(self, method: str, send: Callable[[McpTool, Fields], Awaitable[Fields]]) -> None:
+    def __init__(self, method: str, send: Callable[[McpTool, Row], Awaitable[Row]]) -> None:
         super().__init__(READS[method], send, effect="read", version="1")
         self._method = method
 
-    def _wire_form(self, connection: Connection, arguments: Fields) -> tuple[str, Fields]:
+    def _wire_form(self, connection: Connection, arguments: Row) -> tuple[str, Row]:
         return self._method, arguments
 
 
-def value_of(result: Any) -> Any:
+def value_of(result: object) -> object:
     """What an agent gets: the structured result, or else the text, or else the blocks. A fork's edit may be any."""
     if not (isinstance(result, dict) and isinstance(result.get("content"), list)):
         return result

@@ -15,8 +15,8 @@ from labwarden.define.foreign import path_name
 from labwarden.define.tools import Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone, NotInAgent, suggest
 from labwarden.execute.lasting_loop import lasting_loop, on_lasting_loop
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls import context
+from labwarden.values.canonical import Row
 
 
 class McpTools:
@@ -37,13 +37,13 @@ class McpTools:
                 self._tools[name] = McpTool(described, self._send, **own)
             on_error.pop_all()
 
-    async def _send(self, tool: McpTool, arguments: Fields) -> Fields:
+    async def _send(self, tool: McpTool, arguments: Row) -> Row:
         call, home = context.current_context(), asyncio.get_running_loop()
 
-        async def progress(done: float, total: float | None, message: str | None) -> None:
-            home.call_soon_threadsafe(report_progress, call, done, total, message)
+        async def report(progress: float, total: float | None, message: str | None) -> None:
+            home.call_soon_threadsafe(report_progress, call, progress, total, message)
 
-        work = tool._request(self._connection, arguments, {}, progress, None)
+        work = tool._request(self._connection, arguments, {}, report, None)
         result = await on_lasting_loop(work)
         if result.get("resultType") == "input_required":
             raise NotDone("The server asks its client for input, which only the proxy can pass on.")

@@ -16,21 +16,23 @@ import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
 from pydantic import TypeAdapter
 
 from labwarden.connect.web import may_use_proxy
 from labwarden.errors import BadInput
-from labwarden.ledger.records import Fields
+from labwarden.values.canonical import Json, Row
 
 FIRST_STATELESS = "2026-07-28"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-_RAW: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
-_Request = types.Request[Any, str]
+_RAW: TypeAdapter[Any] = TypeAdapter(Row)
+_Request = types.Request[Json, str]
 _START_PATIENCE = 120  # seconds: `npx` and `uvx` may have to install the server first
 _MOST_PAGES = 1000
 _TIMEOUT = httpx2.Timeout(30, read=None)  # a tool may take hours
-_capabilities: ContextVar[Fields | None] = ContextVar("capabilities", default=None)
+_capabilities: ContextVar[Row | None] = ContextVar("capabilities", default=None)
 
 
 class Target:
@@ -81,38 +83,38 @@ class Target:
 class _Tap:
     """Either of a transport's streams, with each message shown to `see`. The SDK's middleware costs far more a call."""
 
-    def __init__(self, stream: Any, see: Callable[[Any], None]) -> None:
+    def __init__(self, stream: Any, see: Callable[[object], None]) -> None:
         self._stream, self._see = stream, see
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
-    async def send(self, item: Any) -> None:
+    async def send(self, item: SessionMessage) -> None:
         self._see(item.message)
         await self._stream.send(item)
 
-    def _seen(self, item: Any) -> Any:
+    def _seen(self, item: object) -> object:
         self._see(getattr(item, "message", None))  # it may be an exception
         return item
 
-    async def receive(self) -> Any:
+    async def receive(self) -> object:
         return self._seen(await self._stream.receive())
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> object:
         return self._seen(await anext(self._stream))
 
     async def __aenter__(self) -> Self:
         await self._stream.__aenter__()
         return self
 
-    async def __aexit__(self, *error: object) -> Any:
+    async def __aexit__(self, *error: object) -> object:
         return await self._stream.__aexit__(*error)
 
 
-def _speak_for_client(message: Any) -> None:
+def _speak_for_client(message: object) -> None:
     """A stateless server is told with each request what the client behind the proxy can do."""
     if (stated := _capabilities.get()) is not None and isinstance(message, types.JSONRPCRequest) and message.params:
         message.params["_meta"][CAPABILITIES] = stated
@@ -148,7 +150,7 @@ class Connection:
         async with self.target.transport() as (incoming, outgoing):
             yield _Tap(incoming, self._default_type), _Tap(outgoing, _speak_for_client)
 
-    def _default_type(self, message: Any) -> None:
+    def _default_type(self, message: object) -> None:
         """The protocol reads a result with no type as complete, and the SDK rejects it."""
         is_stateless = self._client is not None and self._client.protocol_version >= FIRST_STATELESS
         if is_stateless and isinstance(message, types.JSONRPCResponse):
@@ -215,15 +217,15 @@ class Connection:
         return (await self.client()).protocol_version >= FIRST_STATELESS
 
     async def request(
-        self, method: str, params: Fields, progress: Any = None, capabilities: Fields | None = None
-    ) -> Fields:
+        self, method: str, params: Row, progress: ProgressFnT | None = None, capabilities: Row | None = None
+    ) -> Row:
         """A server may end a session at any time. It then does nothing with the request, which goes in a new one."""
         try:
             return await self._request(method, params, progress, capabilities)
         except SessionNotFoundError:
             return await self._request(method, params, progress, capabilities)
 
-    async def _request(self, method: str, params: Fields, progress: Any, capabilities: Fields | None) -> Fields:
+    async def _request(self, method: str, params: Row, progress: ProgressFnT | None, capabilities: Row | None) -> Row:
         client = await self.client()
         token = _capabilities.set(capabilities if client.protocol_version >= FIRST_STATELESS else None)
         try:

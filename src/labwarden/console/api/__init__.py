@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Any
 
 from fastapi import Response
 from pydantic import BaseModel, ConfigDict
@@ -20,7 +19,7 @@ class Why(Body):
     reason: str | None = None
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if hasattr(value, "to_json"):
         return value.to_json()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -30,6 +29,6 @@ def _plain(value: Any) -> Any:
     return sorted(value) if isinstance(value, set | frozenset) else str(value)
 
 
-def reply(value: Any = None) -> Response:
+def reply(value: object = None) -> Response:
     """What a `Lab` method gave, as JSON."""
     return Response(json.dumps({"ok": True} if value is None else value, default=_plain), media_type="application/json")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import cast
 
 from fastapi import APIRouter, Response
 
@@ -10,18 +10,19 @@ from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visit, Visiting
 from labwarden.debug.fork_options import Edits
 from labwarden.errors import BadInput
+from labwarden.values.canonical import Json, Row
 
 router = APIRouter(tags=["Rewind and steer"])
 
 
 class Fork(Body):
     at: str | None = None
-    result: Any = None
-    results: dict[str, Any] | None = None
-    input: dict[str, Any] | None = None
+    result: Json = None
+    results: Row | None = None
+    input: Row | None = None
     failed: bool = False
-    set: dict[str, Any] | None = None
-    knobs: dict[str, Any] | None = None
+    set: Row | None = None
+    knobs: Row | None = None
     seed: int | None = None
     prompt: str | dict[str, str] | None = None
     resample: bool = False
@@ -53,21 +54,21 @@ class Breakpoint(Body):
 
 
 class Edited(Why):
-    value: Any
+    value: Json
 
 
 class Letter(Body):
-    body: Any
+    body: Json
     to: str | None = None
 
 
 class Turn(Body):
     name: str
-    value: Any
+    value: Json
     reason: str
 
 
-def _steered(visit: Visit, run: str, value: Any) -> Response:
+def _steered(visit: Visit, run: str, value: object) -> Response:
     visit.site.resumer.follow(visit.lab.get(run).id)
     return reply(value)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastapi import APIRouter, Response
 from pydantic import Field
 
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visit, Visiting
 from labwarden.trust.requests import Request
+from labwarden.values.canonical import Json, Row
 
 router = APIRouter(tags=["Decide"])
 
@@ -24,20 +23,20 @@ class Batch(Why):
 
 
 class Approval(Batch):
-    edit: dict[str, Any] | None = None
+    edit: Row | None = None
     pick: int | None = None
     max_cost: dict[str, float] | None = None
 
 
 class Answer(Body):
     shown: str
-    value: Any
+    value: Json
 
 
 class Settlement(Why):
     shown: str
     outcome: str
-    value: Any = None
+    value: Json = None
 
 
 class Rating(Body):

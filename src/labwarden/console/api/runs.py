@@ -7,7 +7,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
@@ -17,31 +17,12 @@ from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visiting
 from labwarden.console.wording import exact
 from labwarden.lab.export_files import FORMATS, format_of
+from labwarden.values.wording import as_cell
 
 router = APIRouter(tags=["Run"])
-_COLUMNS: tuple[str, ...] = (
-    "path",
-    "label",
-    "agent",
-    "tool",
-    "status",
-    "args",
-    "result",
-    "error",
-    "cost",
-    "walltime_s",
-)
-_COLUMNS += (
-    "timestamp",
-    "kind",
-    "effect",
-    "outcome",
-    "reused",
-    "rehearsed",
-    "edited",
-    "changed",
-    "undone_by",
-    "undoes",
+_COLUMNS = (
+    "path label agent tool status args result error cost walltime_s timestamp"
+    " kind effect outcome reused rehearsed edited changed undone_by undoes"
 )
 
 
@@ -53,13 +34,11 @@ class Seen(Body):
     until: float
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):  # a spreadsheet would run these as formulas
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
-    return exact(value) if isinstance(value, dict | list) else value
+def _cell(value: object) -> object:
+    return as_cell(value) if isinstance(value, str) else exact(value) if isinstance(value, dict | list) else value
 
 
-def as_csv(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Response:
+def as_csv(name: str, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Response:
     text = io.StringIO()
     # Quoted throughout, so that a semicolon cannot start a cell where that is the separator.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
@@ -99,7 +78,7 @@ def log(
 ) -> Response:
     """One row a tool call; with `effects`, model calls, questions and the rest too."""
     rows = visit.lab.log(run, failed=failed, effects=effects)
-    return as_csv(visit.lab.get(run).id, _COLUMNS, rows) if format == "csv" else reply(rows)
+    return as_csv(visit.lab.get(run).id, _COLUMNS.split(), rows) if format == "csv" else reply(rows)
 
 
 @router.get("/runs/{run}/transcript")

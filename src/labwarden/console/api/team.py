@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastapi import APIRouter, Response
 from pydantic import Field
 
 from labwarden.console.api import Body, Why, reply
 from labwarden.console.site import Visiting
+from labwarden.values.canonical import Row
 
 router = APIRouter(tags=["Work with the team"])
 
@@ -18,7 +17,7 @@ class Card(Body):
     board: str = "main"
     why: str = ""
     tags: list[str] = Field(default_factory=list)
-    args: dict[str, Any] | None = None
+    args: Row | None = None
     score: float = 0.0
 
 
@@ -31,7 +30,7 @@ class Assignment(Body):
 
 
 class Filled(Body):
-    values: dict[str, Any] = Field(default_factory=dict)
+    values: Row = Field(default_factory=dict)
     campaign: str | None = None
 
 
@@ -45,8 +44,8 @@ class Removal(Why):
 
 class Correction(Why):
     tool: str
-    set: dict[str, Any]
-    when: dict[str, Any] | None = None
+    set: Row
+    when: Row | None = None
 
 
 class Freeze(Body):
@@ -55,7 +54,7 @@ class Freeze(Body):
 
 
 class Nudging(Body):
-    nudge: dict[str, Any] | str = Field(default_factory=dict)
+    nudge: Row | str = Field(default_factory=dict)
 
 
 @router.get("/board")

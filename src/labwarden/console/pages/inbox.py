@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastapi import APIRouter, Response
 
 from labwarden.console.html import render
@@ -20,7 +18,7 @@ def _words(request: Request) -> str:
     return " ".join(filter(None, about)).casefold()
 
 
-def _detail(visit: Visit, request: Request) -> dict[str, Any]:
+def _detail(visit: Visit, request: Request) -> dict[str, object]:
     mine = [one for one in visit.lab.ratings() if (one["request"], one["by"]) == (request.id, visit.person.name)]
     can_grant = request.state == "open" and request.fields.get("grantable") and request.tool
     alike = visit.lab.grants.waiting(str(request.tool), campaign=request.fields["campaign"]) if can_grant else []

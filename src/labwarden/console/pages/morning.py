@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from typing import Any
 
 from fastapi import APIRouter, Response
 
@@ -21,7 +20,7 @@ MOST_CELLS = 2000
 MOST_ROWS = 50
 
 
-def _details(visit: Visit, campaign: Campaign) -> dict[str, Any]:
+def _details(visit: Visit, campaign: Campaign) -> dict[str, object]:
     candidates, newest = campaign.candidates, visit.lab.get(campaign.counted[-1]["run"])
     diagnosis = None
     if about := campaign.to_diagnose:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Response
 
@@ -19,7 +19,7 @@ router = APIRouter()
 PAGE = 100
 
 
-def run_header(visit: Visit, outline: Outline) -> dict[str, Any]:
+def run_header(visit: Visit, outline: Outline) -> dict[str, object]:
     """What every tab of a run shows at its top."""
     run = visit.lab.get(outline.journal.run)
     situation = run._situation()

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from labwarden.account.forks import serves_another_run
 from labwarden.console.site import Visit
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.reading import start_of
 from labwarden.provenance.metrics.measures import share
+from labwarden.values.canonical import Row
 
 RECENT_RUNS = 20
 
@@ -20,7 +20,7 @@ RECENT_RUNS = 20
 class Record:
     """Of one run."""
 
-    authority: dict[str, Any]
+    authority: Row
     #: By agent, the statuses of the calls that it really made.
     statuses: dict[str, Counter[str]]
 
@@ -33,9 +33,9 @@ def _read(visit: Visit, run: str) -> Record:
     return Record(visit.lab.authority(run), statuses)
 
 
-def describe_team(visit: Visit) -> list[dict[str, Any]]:
+def describe_team(visit: Visit) -> list[Row]:
     """One entry a contract: its `file`, its `rules` for the lab, and its `agents` as their newest runs had them."""
-    teams: dict[str | None, dict[str, Any]] = {}
+    teams: dict[str | None, Row] = {}
     newest = (
         run.id for run in visit.lab._access.runs()[::-1] if not serves_another_run(start_of(visit.lab._store, run.id))
     )

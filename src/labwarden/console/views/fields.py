@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.console.wording import exact, typed
-from labwarden.values.typed import branches, schema_like
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.values.canonical import Json, Row
+from labwarden.values.typed import Schema, branches, referred, schema_like
 
 _DEEPEST = 4
 
@@ -35,32 +36,32 @@ class Field:
     parts: list[Field] = field(default_factory=list)
 
 
-def _resolve(shape: Any, root: Mapping[str, Any]) -> dict[str, Any]:
+def _resolve(shape: object, root: Schema) -> Row:
     if not isinstance(shape, Mapping):
         return {}
     kinds = [one for one in shape.get("anyOf", ()) if one != {"type": "null"}]
     if len(kinds) == 2 and kinds[1:] == [kinds[0].get("items")]:  # a list, or one item standing for it
         kinds = kinds[:1]
     merged = {**(kinds[0] if len(kinds) == 1 else {}), **shape}
-    named = root.get("$defs", {}).get(merged.get("$ref", "").rpartition("/")[2], {})
+    named = referred(merged, root)
     return {**{key: value for key, value in named.items() if key != "title"}, **merged}
 
 
-def _range(shape: Mapping[str, Any]) -> str:
+def _range(shape: Schema) -> str:
     words = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at most", "exclusiveMaximum": "below"}
     said = " and ".join(f"{word} {shape[key]:g}" for key, word in words.items() if key in shape)
     return said and f"{said.capitalize()}."
 
 
-def _takes_text(shape: Any, root: Mapping[str, Any]) -> bool:
+def _takes_text(shape: object, root: Schema) -> bool:
     return any(one.get("type") == "string" for one in branches(shape, root))
 
 
-def _is_text(value: Any) -> bool:
+def _is_text(value: object) -> bool:
     return isinstance(value, str)
 
 
-def _field(path: list[str], shape: dict[str, Any], value: Any, root: Mapping[str, Any], nest: bool) -> Field:
+def _field(path: list[str], shape: Row, value: Json, root: Schema, nest: bool) -> Field:
     value = shape.get("default") if value is None else value
     declared = {one.get("type") for one in branches(shape, root)} - {"null"}
     kind = shape.get("type") or ("number" if declared == {"number", "integer"} else schema_like(value).get("type"))
@@ -95,9 +96,7 @@ def _field(path: list[str], shape: dict[str, Any], value: Any, root: Mapping[str
     return made
 
 
-def _fields(
-    path: list[str], schema: Mapping[str, Any], values: Mapping[str, Any], root: Mapping[str, Any], nest: bool
-) -> list[Field]:
+def _fields(path: list[str], schema: Schema, values: Mixed, root: Schema, nest: bool) -> list[Field]:
     shapes = schema.get("properties") or dict.fromkeys(values, True)
     made = [
         _field([*path, name], _resolve(shape, root), values.get(name), root, nest) for name, shape in shapes.items()
@@ -107,23 +106,23 @@ def _fields(
     return made
 
 
-def of_schema(under: str, schema: Mapping[str, Any], values: Mapping[str, Any] | None = None) -> list[Field]:
+def of_schema(under: str, schema: Schema, values: Mixed | None = None) -> list[Field]:
     """For a whole new value, which the form sends under the name `under`."""
     return _fields([under], schema, values or {}, schema, nest=True)
 
 
-def of_edit(under: str, schema: Mapping[str, Any], values: Mapping[str, Any]) -> list[Field]:
+def of_edit(under: str, schema: Schema, values: Mixed) -> list[Field]:
     """An edit replaces whole arguments, so each is one field."""
     return _fields([under], schema, values, schema, nest=False)
 
 
-def of_value(name: str | list[str], schema: Mapping[str, Any] | None, label: str, value: Any = None) -> Field:
+def of_value(name: str | list[str], schema: Schema | None, label: str, value: Json = None) -> Field:
     """With no schema, the value that the field starts with shows its type."""
     shape = {**_resolve(schema, schema or {}), "title": label}
     return _field([name] if isinstance(name, str) else name, shape, value, schema or {}, nest=False)
 
 
-def of_knob(knob: Mapping[str, Any]) -> Field:
+def of_knob(knob: Mixed) -> Field:
     """It starts blank. The lab reads a range, or a limit with its unit, from the text."""
     if knob["choices"]:
         return of_value("value", {"enum": knob["choices"]}, "New value")

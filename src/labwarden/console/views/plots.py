@@ -8,7 +8,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from labwarden.account.candidates import Candidate
 from labwarden.console.wording import is_number
@@ -53,13 +52,13 @@ class Plot:
         return any(point.reading.doubt for point in self.points)
 
 
-def _measured(value: Any) -> tuple[float, str] | None:
+def _measured(value: object) -> tuple[float, str] | None:
     if isinstance(value, str) and (match := _QUANTITY.fullmatch(value)):
         return (float(match[1]), match[2]) if abs(float(match[1])) < 1e150 else None
     return (float(value), "") if is_number(value) and abs(value) < 1e150 else None
 
 
-def _readings(name: str, result: Any, prefix: str = "") -> Iterator[tuple[str, Reading]]:
+def _readings(name: str, result: object, prefix: str = "") -> Iterator[tuple[str, Reading]]:
     fields = result if isinstance(result, dict) else {"result": result}
     for key, value in fields.items():
         stem, _, suffix = key.rpartition("_")

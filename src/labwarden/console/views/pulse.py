@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.console.resumer import Resumer
 from labwarden.lab.lab import CoreLab
 from labwarden.ledger.runs import count_open_requests, ledger_version, runs_with_status
 from labwarden.trust.requests import list_requests
-from labwarden.values.canonical import text_digest
+from labwarden.values.canonical import Row, text_digest
 
 _MOST_CHECKED = 50  # open requests that are each looked at for expiry
 
@@ -18,7 +17,7 @@ _MOST_CHECKED = 50  # open requests that are each looked at for expiry
 class Pulse:
     version: str = "empty"
     waiting: int = 0
-    stopped: dict[str, Any] | None = None
+    stopped: Row | None = None
     #: By run, why the console could not make it go on.
     problems: dict[str, str] = field(default_factory=dict)
 

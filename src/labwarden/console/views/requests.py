@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from labwarden.console.wording import exact, glance, is_number
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.trust.actions import field_values
 from labwarden.trust.requests import Request
+from labwarden.values.canonical import Row
 
 _RULES = {"values": "one of", "paths": "inside", "uris": "under"}
 _REVERSIBILITY = {
@@ -31,7 +32,7 @@ _VERBS = {
 @dataclass
 class Argument:
     name: str
-    value: Any
+    value: object
     unit: str = ""
     rules: list[str] = field(default_factory=list)
     #: Where a number lies between its two limits, from 0 to 100.
@@ -65,7 +66,7 @@ def summary(request: Request) -> str:
     )
 
 
-def grounding(request: Request) -> Mapping[str, Any] | None:
+def grounding(request: Request) -> Mixed | None:
     """Of a plan that the science team recommends."""
     details = request.fields.get("details")
     found = details.get("grounding") if request.kind == "plan" and isinstance(details, dict) else None
@@ -79,7 +80,7 @@ def is_schedule(request: Request) -> bool:
     return request.kind == "plan" and has_parts and request.args.keys() >= {"budget", "reserve", "focus"}
 
 
-def step_columns(steps: Sequence[Mapping[str, Any]]) -> tuple[list[str], dict[str, Any]]:
+def step_columns(steps: Sequence[Mixed]) -> tuple[list[str], Row]:
     """The arguments in which a plan's steps differ, and those that they all share."""
     given = [step.get("args") or {} for step in steps]
     shared = {
@@ -90,7 +91,7 @@ def step_columns(steps: Sequence[Mapping[str, Any]]) -> tuple[list[str], dict[st
     return [name for name in dict.fromkeys(name for args in given for name in args) if name not in shared], shared
 
 
-def reversibility(offer: Mapping[str, Any]) -> str | None:
+def reversibility(offer: Mixed) -> str | None:
     if offer.get("effect") == "reversible" and offer.get("has_undo") is False:
         return "It is reversible, but only by hand: its tool has no undo."
     return _REVERSIBILITY.get(offer.get("effect", ""))
@@ -101,7 +102,7 @@ def can_batch(request: Request, person: str) -> bool:
     return request.state == "open" and is_plain and person not in request.votes
 
 
-def _rule(bound: Mapping[str, Any]) -> str:
+def _rule(bound: Mixed) -> str:
     if bound["kind"] != "limits":
         return f"{_RULES.get(bound['kind'], bound['kind'])} {', '.join(map(str, bound['allowed']))}"
     low, high = (end if end is None else f"{end:.12g}" for end in bound["allowed"])
@@ -109,7 +110,7 @@ def _rule(bound: Mapping[str, Any]) -> str:
     return f"{span} {bound['unit'] or ''}".rstrip()
 
 
-def arguments(offer: Mapping[str, Any], args: Mapping[str, Any]) -> Sequence[Argument]:
+def arguments(offer: Mixed, args: Mixed) -> Sequence[Argument]:
     """`offer` is a request's fields, or one of its options. A limit on part of an argument gets its own row."""
     shapes, asked = (offer.get("schema") or {}).get("properties", {}), offer.get("args", {})
     rows = {name: Argument(name, value, shapes.get(name, {}).get("unit", "")) for name, value in args.items()}

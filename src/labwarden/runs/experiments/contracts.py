@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import get_args
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
 from labwarden.account.calls import Calls, cost_of
 from labwarden.define import loading

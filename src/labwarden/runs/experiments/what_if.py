@@ -21,6 +21,7 @@ from labwarden.runs.sync import block_on
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.canonical import Json
 from labwarden.values.typed import read_like
+from labwarden.values.wording import amounts
 
 
 def _supposed_budget(parent: Journal, given: object) -> tuple[dict[str, float], dict[str, float]]:
@@ -61,7 +62,7 @@ def suppose(access: Access, run: Named, ask: object, given: Suppositions) -> Wha
     ceilings = (draft.contract.budget if draft.contract and contract else {}) | ceilings
     if (budget := given.get("budget")) is not None or ceilings:
         whole, supposed.budget = _supposed_budget(parent, ceilings if budget is None else budget)
-        words += [f"the budget is {', '.join(f'{amount:g} {unit}' for unit, amount in whole.items())}"]
+        words += [f"the budget is {amounts(whole)}"]
     if not words:
         raise BadInput("Say what to suppose: --budget, --without, --invalid, --knob, --input, --at or --sweep.")
     make = functools.partial(what_if.Supposing, supposed=supposed)

@@ -9,7 +9,6 @@ import json
 import threading
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
 
 import httpx
 import jsonschema
@@ -21,13 +20,13 @@ from google.protobuf.json_format import ParseError
 
 from labwarden.connect.a2a import EXTENSION, parts
 from labwarden.connect.a2a.client import failures, payloads
+from labwarden.connect.a2a.client.failures import asked_to_wait, never_arrived, refusal_in, status_of
 from labwarden.connect.a2a.client.provider import Provider, client_for
-from labwarden.connect.a2a.client.questions import get_answer
-from labwarden.connect.a2a.client.setbacks import asked_to_wait, never_arrived, refusal_in, status_of
+from labwarden.connect.a2a.client.questions import Asked, get_answer
 from labwarden.connect.a2a.registry import Registry, extension_of, skills_of
 from labwarden.errors import NotDone, suggest
-from labwarden.ledger.records import Fields
 from labwarden.runtime.calls.context import CallContext
+from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
@@ -60,7 +59,7 @@ class Exchange:
         self._settled_in = threading.Event()
         self._cancel_sent = threading.Event()
 
-    async def run(self, values: Mapping[str, Any]) -> Any:
+    async def run(self, values: Mapping[str, object]) -> object:
         if self._context.handle is None:
             self._save()
         try:
@@ -79,7 +78,7 @@ class Exchange:
         finally:
             self._settled_in.set()
 
-    async def _persist(self, values: Mapping[str, Any]) -> None:
+    async def _persist(self, values: Mapping[str, object]) -> None:
         """A provider that drops out is tried again for `patience` seconds."""
         pause = 0.05
         while True:
@@ -109,10 +108,9 @@ class Exchange:
                 raise failures.ProviderLost(f"Lost task {self._task.id or '(no id yet)'} at {self._url}: {problem}")
             await asyncio.sleep(wait or (pause := min(pause * 2, 2)))
 
-    async def _advance(self, values: Mapping[str, Any]) -> None:
+    async def _advance(self, values: Mapping[str, object]) -> None:
         if self._card is None:
-            await self._read_card()
-        assert self._card is not None
+            self._card = await self._read_card()
         client = client_for(self._http, self._card)
         if not self._task.id and self._reply is None:
             await self._start(client, values)
@@ -124,9 +122,12 @@ class Exchange:
             await (self._answer(client, question) if question else self._follow(client))
         self._result = await payloads.read_value(self._content(), self._provider, self._http, self._context.folder)
 
-    async def _read_card(self) -> None:
+    async def _fetch_card(self, http: httpx.AsyncClient) -> tuple[types.AgentCard, Row]:
         registry = Registry(self._context.call.session.chain)
-        card, described = await self._provider.card(self._http, registry, {"by": self._context.run, "via": "run"})
+        return await self._provider.card(http, registry, {"by": self._context.run, "via": "run"})
+
+    async def _read_card(self) -> types.AgentCard:
+        card, described = await self._fetch_card(self._http)
         offered = skills_of(described)
         tagged = [skill for skill in offered.values() if self._wanted in (None, *skill["tags"])]
         self._extension = extension_of(described)
@@ -137,9 +138,9 @@ class Exchange:
         else:
             problem = f"has no skill {self._wanted!r}" if self._wanted else "has several skills, so give `skill=`"
             raise failures.NotAccepted(f"{self._url} {problem}. {suggest(self._wanted or '', offered)}")
-        self._card = card
+        return card
 
-    def _message(self, key: str, content: list[types.Part], **about: Any) -> types.Message:
+    def _message(self, key: str, content: list[types.Part], **about: object) -> types.Message:
         message_id = hashlib.sha256(f"{self._context.key}/{self._turn}/{key}".encode()).hexdigest()[:32]
         message = types.Message(message_id=message_id, role=types.Role.ROLE_USER, parts=content)
         message.metadata.update(parts.marked(**about))
@@ -150,7 +151,7 @@ class Exchange:
         where = {"provider": self._url, "turn": self._turn}
         self._context.save_handle({**where, "sent": self._maybe_sent, "task": self._task.id or None})
 
-    async def _start(self, client: Client, values: Mapping[str, Any]) -> None:
+    async def _start(self, client: Client, values: Mapping[str, object]) -> None:
         call, was_sent = self._context.call, self._maybe_sent
         if self._context.cancelled:
             raise (failures.Cancelled if was_sent else failures.NotAccepted)("the agent stopped waiting for it")
@@ -220,7 +221,7 @@ class Exchange:
         if task.id:
             self._settled_in.set()
 
-    def _report(self, update: Any) -> None:
+    def _report(self, update: types.Task | types.TaskStatusUpdateEvent) -> None:
         progress, note = parts.ours(update).get("progress"), parts.text_of(update.status.message.parts)
         fraction = progress.get("fraction") if isinstance(progress, dict) else None
         if update.status.state not in TERMINAL_TASK_STATES and (note or fraction is not None):
@@ -250,7 +251,7 @@ class Exchange:
     async def _look(self, client: Client) -> None:
         self._hear(types.StreamResponse(task=await client.get_task(types.GetTaskRequest(id=self._task.id))))
 
-    def _open_question(self) -> Fields | None:
+    def _open_question(self) -> Asked | None:
         status = self._task.status
         key = f"{self._task.id}/{status.message.message_id or status.timestamp.ToNanoseconds()}"
         if status.state != State.TASK_STATE_INPUT_REQUIRED or key in self._answered:
@@ -270,7 +271,7 @@ class Exchange:
             "details": more.get("details"),
         }
 
-    async def _answer(self, client: Client, question: Fields) -> None:
+    async def _answer(self, client: Client, question: Asked) -> None:
         value = plain(encode(await get_answer(self._context, self._url, question)))
         content = parts.text_part(value) if isinstance(value, str) else parts.data_part(value)
         message = self._message(question["id"], [content], question=question["theirs"])
@@ -313,9 +314,7 @@ class Exchange:
     async def _cancel(self, patience: float) -> None:
         with contextlib.suppress(A2AError, failures.RemoteFailure, ParseError, TimeoutError):
             async with asyncio.timeout(patience), self._provider.http() as http:
-                if (card := self._card) is None:
-                    registry = Registry(self._context.call.session.chain)
-                    card, _ = await self._provider.card(http, registry, {"by": self._context.run, "via": "run"})
+                card = self._card if self._card is not None else (await self._fetch_card(http))[0]
                 while True:
                     try:
                         await client_for(http, card).cancel_task(types.CancelTaskRequest(id=self._task.id))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import httpx
 from a2a.types import Part
@@ -14,10 +13,9 @@ from a2a.utils.errors import A2AError
 from labwarden.connect.a2a import parts
 from labwarden.connect.a2a.client.failures import BadResult, NotAccepted
 from labwarden.connect.a2a.client.provider import Provider
-from labwarden.ledger.records import Fields
 from labwarden.trust.actions import Schema, unit_of
 from labwarden.trust.edits import schema_problem
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 from labwarden.values.files import File
@@ -30,7 +28,7 @@ def misfit(value: Json, schema: Schema) -> str | None:
         return f"the schema on the card cannot be used ({type(error).__name__})"
 
 
-def _as_named(value: Any) -> Any:
+def _as_named(value: object) -> object:
     """A schema describes a file as text."""
     if isinstance(value, dict):
         return {key: _as_named(item) for key, item in value.items()}
@@ -39,7 +37,7 @@ def _as_named(value: Any) -> Any:
     return value.path.name if isinstance(value, File) else value
 
 
-def request_parts(values: Mapping[str, Any], own: Schema, skill: Fields, url: str) -> list[Part]:
+def request_parts(values: Mixed, own: Schema, skill: Row, url: str) -> list[Part]:
     """`own` is the tool's schema, whose units go with the numbers in case the provider works in others."""
     schema, data, named, sent = skill["input_schema"], {}, {}, []
     for name, value in values.items():
@@ -85,9 +83,9 @@ async def _download(http: httpx.AsyncClient, part: Part, folder: Path) -> File:
     return File(path)
 
 
-async def read_value(content: Iterable[Part], provider: Provider, http: httpx.AsyncClient, folder: Path) -> Any:
+async def read_value(content: Iterable[Part], provider: Provider, http: httpx.AsyncClient, folder: Path) -> object:
     """One value, or a list of several. Files land in `folder`; an address on another server is only passed on."""
-    values: list[Any] = []
+    values: list[Json] = []
     files: dict[str, File] = {}
     try:
         for part in content:
@@ -116,7 +114,7 @@ class _Text(str):
     """From a text part, as opposed to a data part that holds a string."""
 
 
-def check_result(value: Any, skill: Fields, url: str) -> Any:
+def check_result(value: object, skill: Row, url: str) -> object:
     if problem := misfit(_as_named(value), skill["output_schema"]):
         raise BadResult(f"The result from {url} does not fit the schema on its card: {problem}.")
     return value

@@ -9,7 +9,6 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
@@ -29,7 +28,9 @@ from labwarden.connect.a2a.registry import Registry
 from labwarden.connect.web import may_use_proxy
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import PublicKey
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.lab import A2ACardRecord
+from labwarden.ledger.kinds.parts import Author
+from labwarden.values.canonical import Json, Row
 from labwarden.values.text import parse_json, read_text
 
 _LARGEST_CARD = 2 << 20
@@ -37,7 +38,7 @@ _LARGEST_CARD = 2 << 20
 _TIMEOUT = httpx.Timeout(60, connect=10)
 
 
-def _read_keys(path: str) -> list[Fields]:
+def _read_keys(path: str) -> list[Row]:
     """A lab's public.pem, or anyone's JWK or JWK set."""
     if not (text := read_text(path)).lstrip().startswith("{"):
         return [public_jwk(PublicKey.from_file(path))]
@@ -114,7 +115,7 @@ class Provider:
     def is_own(self, url: str) -> bool:
         return _origin(url) == _origin(self.url)
 
-    async def _get(self, http: httpx.AsyncClient, url: str) -> Any:
+    async def _get(self, http: httpx.AsyncClient, url: str) -> Json:
         """With no token, which goes only to a provider whose card has been checked."""
         request, body = http.build_request("GET", url), bytearray()
         try:
@@ -133,7 +134,7 @@ class Provider:
         except (ValueError, RecursionError):
             raise CardRefused(f"{url} is not JSON. Check the address.") from None
 
-    async def _offered_keys(self, http: httpx.AsyncClient, card: AgentCard) -> list[Fields]:
+    async def _offered_keys(self, http: httpx.AsyncClient, card: AgentCard) -> list[Row]:
         """Only the provider's own server is asked, whatever address its card gives for keys."""
         url = self.url + KEYS_PATH
         try:
@@ -143,8 +144,8 @@ class Provider:
         except (ValueError, AttributeError, LookupError, TypeError, Unreachable):
             raise CardRefused(f"The card of {self.url} is signed, but its key is not at {url}. Give `key`.") from None
 
-    async def _signer(self, http: httpx.AsyncClient, card: AgentCard, known: Fields | None) -> Fields | None:
-        pinned = known and known["key_pinned"]
+    async def _signer(self, http: httpx.AsyncClient, card: AgentCard, known: A2ACardRecord | None) -> Row | None:
+        pinned = known["key_pinned"] if known else None
         if not card.signatures:
             if self.key or pinned or not (self.unsigned or (known and known["listed"])):
                 remedy = (
@@ -164,8 +165,8 @@ class Provider:
         raise CardRefused(f"The card of {self.url} was altered, or signed by another key. Ask its owner.{renew}")
 
     async def card(
-        self, http: httpx.AsyncClient, registry: Registry, by: Fields, listed: bool = False
-    ) -> tuple[AgentCard, Fields]:
+        self, http: httpx.AsyncClient, registry: Registry, by: Author, listed: bool = False
+    ) -> tuple[AgentCard, Row]:
         """Fetched, checked and noted in the registry. It comes as the SDK's type and as plain JSON."""
         try:
             card = parse_agent_card(await self._get(http, self.url + AGENT_CARD_WELL_KNOWN_PATH))

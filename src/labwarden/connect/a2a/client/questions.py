@@ -10,43 +10,55 @@ import contextlib
 import inspect
 import weakref
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar
 
 from labwarden.connect.a2a import Question
 from labwarden.connect.a2a.client.failures import Cancelled, Declined
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.runtime.calls.context import CallContext
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.requests import refusal
 from labwarden.runtime.waits import Abandoned, Waiter
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
 T = TypeVar("T")
-Answerer = Callable[[Question], Any]
+Answerer = Callable[[Question], object]
+
+
+class Asked(TypedDict):
+    """A `Question`, with the provider's id for it and ours."""
+
+    id: str
+    theirs: Json
+    text: str
+    choices: list[Json] | None
+    schema: Row | None
+    details: Json
 
 
 class _Mailbox:
     def __init__(self) -> None:
-        self.open: Fields | None = None
-        self.answers: dict[str, Any] = {}
+        self.open: Asked | None = None
+        self.answers: dict[str, object] = {}
 
 
 _mailboxes: weakref.WeakKeyDictionary[Call, _Mailbox] = weakref.WeakKeyDictionary()
 
 
-async def attend(call: ToolCall, answerer: Answerer) -> Any:
+async def attend(call: ToolCall, answerer: Answerer) -> object:
     """In the agent: wait for the call, and answer its questions. Both are effects, so they replay."""
     mailbox = _mailboxes[call] = _Mailbox()
 
-    async def hear(hearing: Call) -> Fields | None:
+    async def hear(hearing: Call) -> OutcomeFields | None:
         with contextlib.suppress(Abandoned):
             while mailbox.open is None or mailbox.open["id"] in mailbox.answers:
                 await hearing.session.waits.park(hearing, mailbox)
             return hearing.session.success(encode(mailbox.open))
         return None
 
-    async def record(answering: Call) -> Fields:
+    async def record(answering: Call) -> OutcomeFields:
         return answering.session.success(answering.args["answer"])
 
     waits = [asyncio.ensure_future(call.wait())]
@@ -71,7 +83,7 @@ class _Place:
 
     kind = "question"
     abandoned = False
-    interrupt: Callable[[], Any] | None = None
+    interrupt: Callable[[], object] | None = None
 
     def leave(self) -> None:
         self.abandoned = True
@@ -109,11 +121,11 @@ async def _parked(context: CallContext, wait: Callable[[Waiter], Awaitable[T]]) 
             call.interrupt = earlier
 
 
-async def get_answer(context: CallContext, url: str, asked: Fields) -> Any:
+async def get_answer(context: CallContext, url: str, asked: Asked) -> object:
     """In the tool. After a restart the same question finds the same answer, or the same request."""
     call, session = context.call, context.call.session
 
-    async def from_agent(place: Waiter) -> Any:
+    async def from_agent(place: Waiter) -> object:
         mailbox.open = asked
         session.waits.wake(mailbox)
         while asked["id"] not in mailbox.answers:

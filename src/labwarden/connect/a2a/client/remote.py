@@ -18,7 +18,7 @@ from labwarden.errors import BadInput, NotDone
 from labwarden.runtime.calls.context import CallContext, current_context
 from labwarden.runtime.replay.call import ToolCall, current_scope
 from labwarden.values import units
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Json, digest
 
 Path = str | os.PathLike[str]
 #: One value for every provider, or one for each by its address.
@@ -46,7 +46,7 @@ class _Reach:
     certificate: tuple[Path, Path] | None
 
     def provider(self, context: CallContext, url: str) -> Provider:
-        def own(given: Any) -> str | None:
+        def own(given: PerProvider) -> str | None:
             if isinstance(given, Mapping):
                 given = {address.rstrip("/"): value for address, value in given.items()}.get(url)
             return os.fspath(given) if given else None
@@ -65,8 +65,10 @@ class _Reach:
 class Remote(Tool[Any]):
     """Each provider that is tried is one attempt at the call, so a failed one stays in the record."""
 
-    def __init__(self, reach: _Reach, like: Any, answer: questions.Answerer | None, options: ToolOptions) -> None:
-        async def delegate(**arguments: Any) -> Any:
+    def __init__(
+        self, reach: _Reach, like: Callable[..., object] | None, answer: questions.Answerer | None, options: ToolOptions
+    ) -> None:
+        async def delegate(**arguments: Json) -> Json:
             return await self._delegate(current_context(), arguments)
 
         if not isinstance(rounds := options.pop("retry", 0), int) or rounds < 0:
@@ -80,13 +82,13 @@ class Remote(Tool[Any]):
     def _allow_for(self, urls: list[str]) -> None:
         self.retry = _NextProvider(max(len(urls) * self._rounds - 1, 0), max_delay=1.0)
 
-    def _providers(self, context: CallContext, arguments: Mapping[str, Any]) -> list[str]:
+    def _providers(self, context: CallContext, arguments: Mapping[str, object]) -> list[str]:
         if self._reach.urls:
             return self._reach.urls
         rows = Registry(context.call.session.chain).find(self._reach.skill, takes=arguments.keys() - {"text"})
         return list(dict.fromkeys(row["url"] for row in rows if row["listed"]))
 
-    async def _delegate(self, context: CallContext, arguments: Mapping[str, Any]) -> Any:
+    async def _delegate(self, context: CallContext, arguments: Mapping[str, object]) -> object:
         reach, begun = self._reach, context.call.session.journal.begun.get(context.path)
         turn = sum("retry_at" in attempt for attempt in begun.attempts) if begun else 0
         urls, handle = self._providers(context, arguments), context.handle
@@ -103,13 +105,13 @@ class Remote(Tool[Any]):
                 raise Detached(f"Cannot get back to the task at {url}: {error}") from None
             raise error if isinstance(error, NotDone) else NotAccepted(str(error)) from None
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+    def __call__(self, /, *args: object, **kwargs: object) -> Coroutine[object, None, Any]:
         return self.answering(self._answer)(*args, **kwargs)
 
-    def answering(self, answer: questions.Answerer | None) -> Callable[..., Coroutine[Any, Any, Any]]:
+    def answering(self, answer: questions.Answerer | None) -> Callable[..., Coroutine[object, None, Any]]:
         """The same tool, with `answer` taking its questions. It runs in the agent; None passes one to a person."""
 
-        def start(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        def start(*args: object, **kwargs: object) -> Coroutine[object, None, Any]:
             if not self._is_typed and len(args) == 1 and isinstance(args[0], str | Mapping):
                 kwargs = {**({"text": args[0]} if isinstance(args[0], str) else args[0]), **kwargs}
                 args = ()
@@ -124,7 +126,7 @@ def remote(
     skill: str | None = None,
     *,
     fallback: str | Sequence[str] = (),
-    like: Callable[..., Any] | None = None,
+    like: Callable[..., object] | None = None,
     answer: questions.Answerer | None = None,
     token: PerProvider | Callable[[str], str] = None,
     secret: PerProvider = None,

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -22,6 +21,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from labwarden.connect.a2a.identity import KEYS_PATH, public_jwk
@@ -34,7 +34,7 @@ from labwarden.connect.a2a.server.push import Push
 from labwarden.connect.a2a.server.settings import SCOPES, Settings, load_settings
 from labwarden.connect.a2a.server.skills import publish
 from labwarden.connect.a2a.server.tasks import Tasks
-from labwarden.connect.web import is_loopback
+from labwarden.connect.web import is_loopback, listen
 from labwarden.errors import BadInput
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.kinds.lab import PersonRecord
@@ -44,6 +44,7 @@ from labwarden.runs.options import PathLike
 from labwarden.trust import people
 from labwarden.trust.contract_source import read_contract
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Row
 
 FIRST_CALLER = "a2a-client"
 
@@ -75,22 +76,6 @@ def _quieten_the_sdk() -> None:
     logger.propagate = False
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)  # named, so asyncio sets no-delay
-    except OSError as error:
-        raise BadInput(f"Cannot listen on {host}: {error}. Choose another --host.") from None
-    try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((host, port))
-        listener.listen(2048)
-    except (OSError, OverflowError) as error:
-        listener.close()
-        raise BadInput(f"Cannot listen on {host}:{port}: {error}. Choose another --port.") from None
-    return listener
-
-
 def _first_token(chain: LabChain, owner: people.Person) -> Path | None:
     """So that a new lab can be called with no set-up. Once revoked, it is not made again."""
     file = chain.store.folder / "a2a.token"
@@ -112,7 +97,7 @@ class Server:
         for skill in skills.values():
             fit_contract(self._contract, skill.agent)
         self._uvicorn = uvicorn.Server(self._configure())
-        self._listener = _bind(host, port)
+        self._listener = listen(port, host)
         at = f"{f'[{host}]' if ':' in host else host}:{self._listener.getsockname()[1]}"
         url = (chosen.url or f"{'https' if chosen.tls else 'http'}://{at}").rstrip("/")
         owner, chain = access.person("run", create=True), access.chain()
@@ -156,7 +141,7 @@ class Server:
             raise BadInput(f"The files under `tls:` cannot be used: {error}. Give PEM files that match.") from None
         return config
 
-    async def _serve_request(self, scope: Any, receive: Any, send: Any) -> None:
+    async def _serve_request(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)
 
     async def _card(self, earlier: AgentCard) -> AgentCard:
@@ -177,7 +162,7 @@ class Server:
             raise TaskNotFoundError("The task has no such file, or it is a folder, or it has changed or been removed.")
         return FileResponse(file.path, filename=file.path.name, headers={"X-Content-Type-Options": "nosniff"})
 
-    def serve(self, ready: Callable[[dict[str, Any]], None] | None = None) -> None:
+    def serve(self, ready: Callable[[Row], None] | None = None) -> None:
         @contextlib.asynccontextmanager
         async def lifespan(app: Starlette) -> AsyncIterator[None]:
             self._push.take_up()

@@ -7,7 +7,6 @@ import logging
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import Any
 
 import httpx
 import jwt
@@ -20,6 +19,7 @@ from labwarden.errors import Refused
 from labwarden.trust import people
 from labwarden.trust.contract import parse_rate
 from labwarden.trust.lab_chain import LabChain
+from labwarden.values.canonical import Row
 from labwarden.values.cel import Condition, ConditionError
 
 _KEYS_LAST = 300  # seconds, so that a key which the issuer withdraws stops working
@@ -32,7 +32,7 @@ log = logging.getLogger("labwarden.a2a")
 @dataclass(frozen=True)
 class Caller:
     person: people.Person
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: Row = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -91,9 +91,9 @@ class Callers:
     def _known(self, name: str) -> KnownCaller:
         return self._settings.callers.get(name) or KnownCaller()
 
-    async def identify(self, authorization: str | None, certificate: dict[str, Any] | None) -> Caller:
+    async def identify(self, authorization: str | None, certificate: Row | None) -> Caller:
         """`certificate` is one that the TLS handshake has verified. A colon keeps names of different kinds apart."""
-        claims: dict[str, Any] = {}
+        claims: Row = {}
         scheme, _, token = (authorization or "").partition(" ")
         if self._settings.authentication == "none":
             person = people.Person("anonymous:", frozenset(SCOPES), "none")
@@ -112,7 +112,7 @@ class Callers:
                 raise Unauthenticated(str(refusal)) from None
         return Caller(person, claims | self._known(person.name).attributes)
 
-    async def _read_jwt(self, token: str) -> tuple[people.Person, dict[str, Any]]:
+    async def _read_jwt(self, token: str) -> tuple[people.Person, Row]:
         try:
             claimed = jwt.decode(token, options={"verify_signature": False}).get("iss")
             name = next((name for name, one in self._settings.issuers.items() if one.issuer == claimed), None)
@@ -146,7 +146,7 @@ class Callers:
             raise TooOften(rate, recent[0] + window - now)
         recent.append(now)
 
-    def check_rules(self, caller: Caller, **facts: Any) -> None:
+    def check_rules(self, caller: Caller, **facts: object) -> None:
         """A rule that cannot be evaluated refuses."""
         person = caller.person
         who = {"name": person.name, "via": person.via, "scopes": sorted(person.scopes), "attributes": caller.attributes}

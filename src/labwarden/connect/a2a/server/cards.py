@@ -6,10 +6,9 @@ import inspect
 from collections import Counter
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
 
 from a2a.types import AgentCard
-from a2a.utils.signing import create_agent_card_signer
+from a2a.utils.signing import ProtectedHeader, create_agent_card_signer
 from google.protobuf.json_format import ParseDict
 from jwt import PyJWK
 from jwt.algorithms import OKPAlgorithm
@@ -21,22 +20,22 @@ from labwarden.connect.a2a.server.skills import Published
 from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.ledger.index import ENDED
 from labwarden.trust.contract import Contract
-from labwarden.values.canonical import digest
+from labwarden.values.canonical import Json, Row, digest
 
 
-def _security(settings: Settings) -> dict[str, Any]:
+def _security(settings: Settings) -> Row:
     if settings.authentication == "none":
         return {}
     issuers = "".join(f", or a JWT from {one.issuer} for {one.audience}" for one in settings.issuers.values())
     bearer = {"scheme": "Bearer", "description": f"A token from the lab's owner{issuers}."}
-    schemes: dict[str, Any] = {"bearer": {"httpAuthSecurityScheme": bearer}}
+    schemes: Row = {"bearer": {"httpAuthSecurityScheme": bearer}}
     if settings.tls and settings.tls.clients:
         schemes["certificate"] = {"mtlsSecurityScheme": {"description": "A certificate that the lab's owner lists."}}
     needs = [{"schemes": {name: {"list": list(SCOPES)}}} for name in schemes]
     return {"securitySchemes": schemes, "securityRequirements": needs}
 
 
-def _contract_limits(skill: Published, contract: Contract | None) -> dict[str, Any]:
+def _contract_limits(skill: Published, contract: Contract | None) -> Row:
     found = contract and contract.rules_for(skill.name, skill.agent.role)
     if contract is None or not found:
         return {}
@@ -45,7 +44,7 @@ def _contract_limits(skill: Published, contract: Contract | None) -> dict[str, A
     return {"autonomy": found[1].autonomy, "budget": contract.budget, "tool_limits": ranges}
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nulls(value: Json) -> Json:
     """Implementations differ on whether a signature covers nulls, so a card holds none."""
     if isinstance(value, dict):
         if value.get("const", 0) is None or None in (value["enum"] if isinstance(value.get("enum"), list) else ()):
@@ -79,11 +78,11 @@ class Cards:
             "skills": [self._skill(skill) for skill in skills.values()],
         }
         signer = tasks.store.signer
-        header: Any = {"alg": "EdDSA", "typ": "JOSE", "kid": signer.key_id, "jku": url + KEYS_PATH}
+        header: ProtectedHeader = {"alg": "EdDSA", "typ": "JOSE", "kid": signer.key_id, "jku": url + KEYS_PATH}
         self._sign = create_agent_card_signer(PyJWK(OKPAlgorithm.to_jwk(signer.private, as_dict=True)), header)
 
     @staticmethod
-    def _skill(skill: Published) -> dict[str, Any]:
+    def _skill(skill: Published) -> Row:
         return {
             "id": skill.name,
             "name": skill.name.replace("_", " "),

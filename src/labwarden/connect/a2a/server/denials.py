@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from a2a.utils.errors import A2AError
 from starlette.responses import JSONResponse
@@ -18,20 +17,15 @@ class Denial(A2AError):
     def headers(self) -> dict[str, str]:
         return {}
 
-    def response(self, is_rpc: bool, request_id: Any = None) -> JSONResponse:
+    def response(self, is_rpc: bool, request_id: object = None) -> JSONResponse:
         info = {
             "@type": "type.googleapis.com/google.rpc.ErrorInfo",
             "reason": self.reason,
             "domain": "a2a-protocol.org",
         }
-        body: dict[str, Any]
-        if is_rpc:
-            error = {"code": self.rpc_code, "message": self.message, "data": [info]}
-            body = {"jsonrpc": "2.0", "id": request_id, "error": error}
-        else:
-            body = {
-                "error": {"code": self.http_status, "status": self.status, "message": self.message, "details": [info]}
-            }
+        rest = {"code": self.http_status, "status": self.status, "message": self.message, "details": [info]}
+        rpc = {"code": self.rpc_code, "message": self.message, "data": [info]}
+        body = {"jsonrpc": "2.0", "id": request_id, "error": rpc} if is_rpc else {"error": rest}
         return JSONResponse(body, self.http_status, self.headers())
 
 

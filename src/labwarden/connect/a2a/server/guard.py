@@ -7,7 +7,6 @@ import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 from a2a.utils.constants import A2A_JSON_MEDIA_TYPE
@@ -42,7 +41,7 @@ class Visit:
             raise
 
 
-def _request_id(body: bytes) -> Any:
+def _request_id(body: bytes) -> object:
     try:
         found = json.loads(body)["id"]
     except (ValueError, RecursionError, LookupError, TypeError):

@@ -15,6 +15,8 @@ from a2a.utils import errors
 from a2a.utils import task as paging
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.proto_utils import validate_proto_required_fields
+from a2a.utils.task import HistoryLengthConfig
+from google.protobuf.message import Message
 
 from labwarden.connect.a2a.server.callers import Caller
 from labwarden.connect.a2a.server.guard import Visit
@@ -29,7 +31,7 @@ _CANCEL_PATIENCE = 20  # seconds; a started world-changing call may take longer,
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
 
 
-def _state_after(update: Update) -> Any:
+def _state_after(update: Update) -> int | None:
     return update.status.state if isinstance(update, types.TaskStatusUpdateEvent) else None
 
 
@@ -39,9 +41,9 @@ class Handler(RequestHandler):
         self._intake = intake
         self._push = push
         #: The context, state and time of tasks that have ended, so that a list need not read them again.
-        self._ended: dict[str, tuple[str, Any, int]] = {}
+        self._ended: dict[str, tuple[str, int, int]] = {}
 
-    def _caller(self, params: Any, context: ServerCallContext, scope: str) -> Caller:
+    def _caller(self, params: Message, context: ServerCallContext, scope: str) -> Caller:
         visit: Visit = context.state["auth"]
         with visit.noting_denials():
             visit.caller.require(scope)
@@ -73,20 +75,20 @@ class Handler(RequestHandler):
             self._push.add(caller, view, configuration.task_push_notification_config)
         return caller, view
 
-    def _shown(self, caller: Caller, view: TaskView, history: Any = None) -> types.Task:
+    def _shown(self, caller: Caller, view: TaskView, history: HistoryLengthConfig | None = None) -> types.Task:
         return paging.apply_history_length(view.task(caller.may("artifacts.read")), history)
 
-    async def _until(self, view: TaskView, states: Container[Any]) -> None:
+    async def _until(self, view: TaskView, states: Container[int]) -> None:
         with self._tasks.following(view) as updates:
             while view.status.state not in states:
                 await updates.get()
 
     async def _stream(
-        self, caller: Caller, view: TaskView, last: Container[Any], history: Any
+        self, caller: Caller, view: TaskView, last: Container[int], history: HistoryLengthConfig | None
     ) -> AsyncGenerator[Event]:
         """The task as it is now, then every update with no gap."""
         with self._tasks.following(view) as updates:
-            state = view.status.state
+            state: int | None = view.status.state
             yield self._shown(caller, view, history)
             while state not in last:
                 state = _state_after(update := await updates.get())
@@ -138,7 +140,7 @@ class Handler(RequestHandler):
             await asyncio.wait_for(self._until(view, TERMINAL_TASK_STATES), _CANCEL_PATIENCE)
         return self._shown(caller, view)
 
-    def _outline(self, run: str) -> tuple[str, Any, int]:
+    def _outline(self, run: str) -> tuple[str, int, int]:
         if run in self._ended:
             return self._ended[run]
         view = self._tasks.find(run)

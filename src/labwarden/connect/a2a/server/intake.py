@@ -7,7 +7,6 @@ import json
 import logging
 import secrets
 from collections.abc import Mapping
-from typing import Any
 
 from a2a.types import Message, Role, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError, UnsupportedOperationError
@@ -20,7 +19,9 @@ from labwarden.connect.a2a.server.settings import Settings
 from labwarden.connect.a2a.server.tasks import Tasks
 from labwarden.connect.a2a.server.view import TaskView, for_the_record
 from labwarden.errors import BadInput, NotOwner, Refused
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.lab import A2AAnswerRecord
+from labwarden.ledger.kinds.parts import Mixed
+from labwarden.ledger.kinds.run import RequestRecord
 from labwarden.runs.access import Access
 from labwarden.runs.decisions import decide
 from labwarden.runs.launch import Launch, UnfitInput
@@ -28,13 +29,14 @@ from labwarden.runs.lifecycle import draft_run
 from labwarden.trust.decisions import OpenRequest
 from labwarden.trust.edits import schema_problem
 from labwarden.trust.people import Person
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
 log = logging.getLogger("labwarden.a2a")
 
 
-def _stated(request: SendMessageRequest, name: str) -> Any:
+def _stated(request: SendMessageRequest, name: str) -> Json:
     """A client that knows nothing of our extension may use the plain key."""
     for holder in (request.message, request):
         for found in (parts.ours(holder), parts.read_struct(holder.metadata)):
@@ -49,7 +51,7 @@ def _digest(request: SendMessageRequest) -> str:
     return hashlib.sha256(json.dumps([content, _stated(request, "skill")]).encode()).hexdigest()
 
 
-def _refuse_another(earlier: Fields, request: SendMessageRequest) -> None:
+def _refuse_another(earlier: Mixed, request: SendMessageRequest) -> None:
     if earlier["digest"] != _digest(request):
         raise InvalidParamsError(
             f"You have used the id {request.message.message_id!r} for another message. Use a new one."
@@ -118,13 +120,12 @@ class Intake:
                 return _refuse_another(earlier, request)
         question = _question_meant(view, _stated(request, "question"))
         value = _read_answer(message, plain(view.unpack(question)))
-        kept = {"message": for_the_record(message), "message_id": message.message_id, "digest": _digest(request)}
+        kept: A2AAnswerRecord = {"kind": "a2a-answer", "run": view.id, "request": question["id"]}
+        kept.update({"message": for_the_record(message), "message_id": message.message_id, "digest": _digest(request)})
 
         def answer(opened: OpenRequest, person: Person) -> None:
             opened.answer(person, value)
-            self._tasks.store.tell(
-                {"kind": "a2a-answer", "run": view.id, "request": question["id"], **kept, **person.signature()}
-            )
+            self._tasks.store.tell({**kept, **person.signature()})
 
         try:
             decide(self._access, [question["id"]], lambda: caller.person, answer)
@@ -151,14 +152,14 @@ def _check_output_modes(skill: skills.Published, request: SendMessageRequest) ->
         raise ContentTypeNotSupportedError(f"{skill.name} gives {', '.join(skill.output_modes)}. Accept one of those.")
 
 
-def _use_and_delegation(request: SendMessageRequest) -> Fields:
+def _use_and_delegation(request: SendMessageRequest) -> Row:
     use, delegation = _stated(request, "use") or "", _stated(request, "delegation") or []
     if not (isinstance(use, str) and isinstance(delegation, list) and all(isinstance(n, str) for n in delegation)):
         raise InvalidParamsError("In the metadata, `use` is text and `delegation` is a list of names.")
     return {"use": use, "delegation": delegation}
 
 
-def _question_meant(view: TaskView, named: Any) -> Fields:
+def _question_meant(view: TaskView, named: object) -> RequestRecord:
     if view.ended:
         raise UnsupportedOperationError(f"Task {view.id} has ended. Send a message with no taskId to start another.")
     question = view.question if named is None else view.requests.get(str(named))
@@ -169,7 +170,7 @@ def _question_meant(view: TaskView, named: Any) -> Fields:
     return question
 
 
-def _read_answer(message: Message, question: Fields) -> Any:
+def _read_answer(message: Message, question: Row) -> object:
     """Text is read as JSON only where the question wants something other than text."""
     for part in message.parts:
         parts.check_content(part)

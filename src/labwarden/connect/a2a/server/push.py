@@ -22,7 +22,6 @@ from labwarden.connect.a2a.server.view import TaskView, Update
 from labwarden.connect.web import may_use_proxy
 from labwarden.ledger.keys import write_durably
 from labwarden.ledger.kinds.lab import A2APushRecord
-from labwarden.ledger.records import Fields
 from labwarden.trust.bounds import uri_is_under
 
 _MOST = 10  # addresses for one task
@@ -52,7 +51,7 @@ class Push:
         if not all(text.isascii() and text.isprintable() for text in _headers(config).values()):
             raise InvalidParamsError("A push token and its credentials must be printable ASCII.")
 
-    def _current(self) -> dict[tuple[str, str], Fields]:
+    def _current(self) -> dict[tuple[str, str], A2APushRecord]:
         records = self._tasks.chain.refresh().of_kind(A2APushRecord)
         return {key: data for key, data in {(d["task"], d["id"]): d for d in records}.items() if data["url"]}
 
@@ -60,11 +59,11 @@ class Push:
         name = hashlib.sha256(json.dumps([task, config_id]).encode()).hexdigest()
         return self._tasks.store.folder / "push" / name
 
-    def _read(self, data: Fields) -> TaskPushNotificationConfig:
+    def _read(self, data: A2APushRecord) -> TaskPushNotificationConfig:
         config = TaskPushNotificationConfig()
         with contextlib.suppress(OSError):
             Parse(self._file(data["task"], data["id"]).read_text(), config, ignore_unknown_fields=True)
-        config.task_id, config.id, config.url = data["task"], data["id"], data["url"]
+        config.task_id, config.id, config.url = data["task"], data["id"], data["url"] or ""
         return config
 
     def configs(self, view: TaskView) -> list[TaskPushNotificationConfig]:
@@ -78,8 +77,9 @@ class Push:
         if len([other for other in others if other.id != config.id]) >= _MOST:
             raise InvalidParamsError(f"A task may have {_MOST} push addresses. Delete one first.")
         write_durably(self._file(view.id, config.id), MessageToJson(config).encode())
-        about = {"task": view.id, "id": config.id, "url": config.url, "artifacts": caller.may("artifacts.read")}
-        self._begin(view, self._tasks.store.tell({"kind": "a2a-push", **about, **caller.person.signature()}).data)
+        asked: A2APushRecord = {"kind": "a2a-push", "task": view.id, "id": config.id, "url": config.url}
+        asked.update({"artifacts": caller.may("artifacts.read"), **caller.person.signature()})
+        self._begin(view, self._tasks.store.tell(asked).data)
         return config
 
     def remove(self, caller: Caller, view: TaskView, config_id: str) -> None:
@@ -100,10 +100,10 @@ class Push:
         if sender := self._senders.pop((task, config_id), None):
             sender.cancel()
 
-    def _begin(self, view: TaskView, data: Fields) -> None:
+    def _begin(self, view: TaskView, data: A2APushRecord) -> None:
         key = (view.id, data["id"])
         self._stop(*key)
-        if not uri_is_under(data["url"], self._allowed):  # the list may have changed since
+        if not uri_is_under(data["url"] or "", self._allowed):  # the list may have changed since
             return
         queue: asyncio.Queue[Update | Task] = asyncio.Queue()
         queue.put_nowait(view.task(data["artifacts"]))
@@ -111,7 +111,7 @@ class Push:
         self._senders[key] = asyncio.ensure_future(self._send_all(queue, data))
         self._senders[key].add_done_callback(lambda _: stop_listening())
 
-    async def _send_all(self, queue: asyncio.Queue[Update | Task], data: Fields) -> None:
+    async def _send_all(self, queue: asyncio.Queue[Update | Task], data: A2APushRecord) -> None:
         config = self._read(data)
         while True:
             event = await queue.get()
@@ -122,8 +122,7 @@ class Push:
                 await self._send(config, event)
             else:
                 if await self._send(config, event):
-                    about = {name: data[name] for name in ("task", "id", "url", "artifacts", "by", "via")}
-                    self._tasks.store.tell({"kind": "a2a-push", **about, "done": True})
+                    self._tasks.store.tell({**data, "done": True})  # it gets a header of its own
                 del self._senders[data["task"], data["id"]]
                 return
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -43,7 +43,7 @@ def _scopes(scopes: list[str]) -> list[str]:
     return scopes
 
 
-def _as_written(value: Any) -> Any:
+def _as_written(value: object) -> object:
     if type(value) is float:
         raise ValueError('put it in quotes, as in "2.10", since YAML reads that as the number 2.1')
     return str(value) if type(value) is int else value
@@ -71,7 +71,7 @@ class Issuer(Section):
 
 
 class KnownCaller(Section):
-    attributes: dict[str, Any] = {}
+    attributes: dict[str, object] = {}
     """For rules. They override a JWT's claims."""
     scopes: Annotated[Names, AfterValidator(_scopes)] = []
     """For a certificate, which carries none of its own."""

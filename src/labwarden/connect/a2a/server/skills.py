@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from a2a.types import Message, Part
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
@@ -18,12 +18,13 @@ from labwarden.connect.a2a.server.settings import Settings, Skill
 from labwarden.define import loading
 from labwarden.define.agents import Agent
 from labwarden.errors import BadInput, suggest
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.parts import AgentSource
 from labwarden.trust.actions import Schema, field_schemas
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode_loosely
 from labwarden.values.files import File
+from labwarden.values.typed import referred
 
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 
@@ -32,14 +33,14 @@ def _is_path(shape: Schema) -> bool:
     return shape.get("format") in _PATH_FORMATS
 
 
-def _paths_named(value: Json, shape: Any, root: Schema) -> Iterator[str]:
+def _paths_named(value: Json, shape: object, root: Schema) -> Iterator[str]:
     """Text that any reading of the schema would take as a path."""
     if not isinstance(shape, dict):
         return
     if isinstance(value, str) and _is_path(shape):
         yield value
     if "$ref" in shape:
-        yield from _paths_named(value, root.get("$defs", {}).get(shape["$ref"].rpartition("/")[2]), root)
+        yield from _paths_named(value, referred(shape, root), root)
     for other in (other for key in ("anyOf", "oneOf", "allOf") for other in shape.get(key, ())):
         yield from _paths_named(value, other, root)
     if isinstance(value, dict):
@@ -62,12 +63,12 @@ def refuse_paths(value: Json, schema: Schema) -> None:
 class Given:
     """What a message gives for an agent's arguments. Files are not yet on the disk."""
 
-    values: dict[str, Any]
+    values: Row
     files: dict[str, list[Part]] = field(default_factory=dict)
 
 
 class Published:
-    def __init__(self, agent: Agent[..., Any], source: Fields, declared: Skill) -> None:
+    def __init__(self, agent: Agent[..., object], source: AgentSource, declared: Skill) -> None:
         self.agent = agent
         self.name = agent.name
         self.source = source
@@ -160,7 +161,7 @@ class Published:
         elif len(needed) == 1:
             given.values[needed[0]] = data
 
-    def arguments(self, given: Given, incoming: Incoming, folder: Path) -> dict[str, Any]:
+    def arguments(self, given: Given, incoming: Incoming, folder: Path) -> dict[str, object]:
         """Files are named where `store_files` will put them, so that a refused message leaves nothing behind."""
         values = given.values | dict.fromkeys(self.told, incoming)
         for name, sent in given.files.items():
@@ -179,7 +180,7 @@ def store_files(given: Given, folder: Path) -> None:
         parts.save(folder, part)
 
 
-def publish(target: str, settings: Settings) -> tuple[Any, dict[str, Published]]:
+def publish(target: str, settings: Settings) -> tuple[ModuleType, dict[str, Published]]:
     """The module of `FILE.py` or `FILE.py:AGENT`, and the agents that it serves."""
     where, _, only = target.rpartition(":") if ":" in target else (target, "", "")
     module = loading.load_module(where)
@@ -197,7 +198,7 @@ def publish(target: str, settings: Settings) -> tuple[Any, dict[str, Published]]
     return module, found
 
 
-def choose(skills: Mapping[str, Published], named: Any, message: Message) -> Published:
+def choose(skills: Mapping[str, Published], named: object, message: Message) -> Published:
     """The skill that the message names, or else the only one whose arguments it gives."""
     if named is not None:
         if not isinstance(named, str) or named not in skills:

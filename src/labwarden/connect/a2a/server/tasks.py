@@ -5,20 +5,19 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from labwarden.connect.a2a.server.view import TaskView, Update
 from labwarden.errors import Error
+from labwarden.ledger.kinds.lab import A2AAnswerRecord
+from labwarden.ledger.kinds.run import RunRecord, StartRecord
 from labwarden.ledger.reading import listed_runs
-from labwarden.ledger.records import Fields
 from labwarden.runs.launch import Launch
 from labwarden.runs.scheduler import Scheduler
 from labwarden.trust.lab_chain import LabChain
 
 Listener = Callable[[Update], None]
-ANSWER = "a2a-answer"
 _SWEEP = 0.25  # seconds between looks at what other processes have done
 _RETRY = 10  # seconds before a store that failed is tried again
 _REMEMBERED = 500  # views kept in memory; the rest are read again when asked for
@@ -40,17 +39,17 @@ class Tasks:
         #: For each run in the store, its caller, skill and version if it is one of our tasks.
         self._owners: dict[str, tuple[str, str, str] | None] = {}
 
-    def _is_task(self, start: Fields) -> bool:
+    def _is_task(self, start: StartRecord) -> bool:
         return "a2a" in start and start["a2a"]["service"] == self.service
 
-    def _start_record(self, run: str) -> Fields | None:
+    def _start_record(self, run: str) -> StartRecord | None:
         record = self.store.record(run, 0)
-        return record.data if record and self._is_task(record.data) else None
+        return record.data if record and record.data["kind"] == "start" and self._is_task(record.data) else None
 
     def owner(self, run: str) -> tuple[str, str, str] | None:
         if run not in self._owners:
             start = self._start_record(run)
-            self._owners[run] = (start["requester"], start["agent"], start["version"]) if start else None
+            self._owners[run] = (str(start["requester"]), start["agent"], start["version"]) if start else None
         return self._owners[run]
 
     def all(self) -> list[tuple[str, str, tuple[str, str, str]]]:
@@ -60,10 +59,10 @@ class Tasks:
     def find(self, run: str) -> TaskView | None:
         """The task as the ledger has it now."""
         if (view := self._views.get(run)) is None:
-            if not run.isalnum() or self._start_record(run) is None:
+            if not run.isalnum() or (start := self._start_record(run)) is None:
                 return None
-            start, *rest = self.store.read_checked(run)
-            view = self._views[run] = TaskView(self.store, start.data, self._url)
+            _, *rest = self.store.read_checked(run)
+            view = self._views[run] = TaskView(self.store, start, self._url)
             self._answers_taken[run] = 0
             for record in rest:
                 view.apply(record.data)
@@ -86,8 +85,8 @@ class Tasks:
             self._answers_taken[view.id] += 1
             self._tell(view, view.take_answer(data))
 
-    def answers(self, run: str) -> list[Fields]:
-        return [record.data for record in self.chain.refresh().about(run) if record.kind == ANSWER]
+    def answers(self, run: str) -> list[A2AAnswerRecord]:
+        return self.chain.refresh().of_kind(A2AAnswerRecord, run)
 
     def _tell(self, view: TaskView, updates: list[Update]) -> None:
         for update in updates:
@@ -123,11 +122,11 @@ class Tasks:
     async def _drive(self, launch: Launch, view: TaskView) -> None:
         loop = asyncio.get_running_loop()
 
-        def hear(data: Fields) -> None:
+        def hear(data: RunRecord) -> None:
             if data["chain"] == view.id and data.get("seq", view.seq + 1) == view.seq + 1:
-                self._tell(view, view.apply({"at": time.time(), **data}))
+                self._tell(view, view.apply(data))
 
-        def observe(data: Fields) -> None:  # tools' threads call this too
+        def observe(data: RunRecord) -> None:  # tools' threads call this too
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(hear, data)
 

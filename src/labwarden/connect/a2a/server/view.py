@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterator
-from typing import Any
 
 from a2a.types import (
     Artifact,
@@ -21,9 +21,11 @@ from google.protobuf.json_format import MessageToDict, Parse
 
 from labwarden.connect.a2a import EXTENSION, Reply, parts
 from labwarden.ledger.index import ENDED
-from labwarden.ledger.records import Fields
+from labwarden.ledger.kinds.lab import A2AAnswerRecord
+from labwarden.ledger.kinds.parts import ErrorFields
+from labwarden.ledger.kinds.run import RequestRecord, RunRecord, StartRecord, StatusRecord
 from labwarden.ledger.store import Store
-from labwarden.values.canonical import Json
+from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 from labwarden.values.files import File
 from labwarden.values.packing import unpack
@@ -44,25 +46,25 @@ _LARGEST_INLINE = 1 << 20  # bytes; a larger file is given as an address
 
 
 class TaskView:
-    def __init__(self, store: Store, start: Fields, url: str) -> None:
+    def __init__(self, store: Store, start: StartRecord, url: str) -> None:
         self._store = store
         self._url = url
-        self.id: str = start["chain"]
-        self.skill: str = start["agent"]
-        self.caller: str = start["requester"]
-        self.about: Fields = start["a2a"]
+        self.id = start["chain"]
+        self.skill = start["agent"]
+        self.caller = start["requester"]
+        self.about = start["a2a"]
         self.context: str = self.about["context"]
         #: The last record of the run that has been applied.
         self.seq = 0
         self.ended = False
-        self.requests: dict[str, Fields] = {}
+        self.requests: dict[str, RequestRecord] = {}
         #: Set if the agent returned a `Reply`.
         self.reply: Message | None = None
         #: By digest, the files that the task has given out.
         self.files: dict[str, File] = {}
         self._history = [(start["at"], self._received(self.about["message"]))]
         self._artifacts: dict[str, Artifact] = {}
-        self._subtasks: dict[str, Fields] = {}
+        self._subtasks: dict[str, Row] = {}
         self._providers: dict[str, str] = {}
         self._held_by: str | None = None
         self._is_ending = False
@@ -74,7 +76,7 @@ class TaskView:
         message.task_id, message.context_id = self.id, self.context
         return message
 
-    def _said(self, key: object, *content: Part, **about: Any) -> Message:
+    def _said(self, key: object, *content: Part, **about: object) -> Message:
         message = Message(
             message_id=f"{self.id}-{key}", task_id=self.id, context_id=self.context, role=Role.ROLE_AGENT, parts=content
         )
@@ -83,7 +85,7 @@ class TaskView:
             message.extensions.append(EXTENSION)
         return message
 
-    def _status(self, state: Any, at: float, message: Message | None) -> TaskStatus:
+    def _status(self, state: TaskState, at: float, message: Message | None) -> TaskStatus:
         status = TaskStatus(state=state, message=message)
         status.timestamp.FromMicroseconds(int(at * 1e6))
         return status
@@ -92,11 +94,11 @@ class TaskView:
         return unpack(packed, self._store.blob)
 
     @property
-    def question(self) -> Fields | None:
+    def question(self) -> RequestRecord | None:
         """The oldest that is open."""
         return next((request for request in self.requests.values() if request["type"] == "question"), None)
 
-    def _state_now(self, note: str) -> tuple[Any, Message | None]:
+    def _state_now(self, note: str) -> tuple[TaskState, Message | None]:
         if question := self.question:
             return ASKING, self._ask(question)
         for request in self.requests.values():
@@ -109,13 +111,13 @@ class TaskView:
         self._updates += 1
         return WORKING, self._said(f"{self.seq}.{self._updates}", parts.text_part(note)) if note else None
 
-    def _ask(self, request: Fields) -> Message:
+    def _ask(self, request: RequestRecord) -> Message:
         asked = plain(self.unpack(request))
         about = {"id": asked["id"], "choices": asked.get("choices"), "details": asked.get("details")}
         question = {**about, "schema": asked.get("value_schema")}
         return self._said(asked["id"], parts.text_part(asked["question"]), question=question)
 
-    def _update(self, at: float, note: str = "", **about: Any) -> Iterator[Update]:
+    def _update(self, at: float, note: str = "", **about: object) -> Iterator[Update]:
         """A status update, if the state has changed or there is something to say."""
         state, message = self._state_now(note)
         before = self.status
@@ -129,58 +131,55 @@ class TaskView:
                 event.metadata.update(parts.marked(**about))
             yield event
 
-    def apply(self, data: Fields) -> list[Update]:
+    def apply(self, data: RunRecord) -> list[Update]:
         """Take the run's next record, or a report of progress that is not recorded."""
         self.seq = data.get("seq", self.seq)
         return [] if self.ended else list(self._apply(data))
 
-    def _apply(self, data: Fields) -> Iterator[Update]:
-        at = data["at"]
-        match data["kind"]:
-            case "progress":
-                if "partial" in data:
-                    yield self._artifact(f"partial:{data['path']}", "partial result", self.unpack(data["partial"]))
-                yield from self._update(at, data["note"], progress={k: data[k] for k in ("path", "fraction", "note")})
-            case "request":
-                self.requests[data["id"]] = data
-                if data["type"] == "question":
-                    self._history.append((at, self._ask(data)))
+    def _apply(self, data: RunRecord) -> Iterator[Update]:
+        at = data.get("at") or time.time()  # a report of progress has no header
+        if data["kind"] == "progress":
+            if "partial" in data:
+                yield self._artifact(f"partial:{data['path']}", "partial result", self.unpack(data["partial"]))
+            yield from self._update(at, data["note"], progress={k: data[k] for k in ("path", "fraction", "note")})
+        elif data["kind"] == "request":
+            self.requests[data["id"]] = data
+            if data["type"] == "question":
+                self._history.append((at, self._ask(data)))
+            yield from self._update(at)
+        elif data["kind"] == "closed":
+            self.requests.pop(data["request"], None)
+            if data["outcome"] != "withdrawn":
                 yield from self._update(at)
-            case "closed":
-                self.requests.pop(data["request"], None)
-                if data["outcome"] != "withdrawn":
-                    yield from self._update(at)
-            case "note" if data["type"] == "agent":
-                yield from self._subtask(at, data["path"], agent=data["agent"], state="working")
-            case "note" if data["type"] == "return":
-                yield from self._subtask_ended(at, data["path"], data.get("error"))
-            case "handle":
-                yield from self._remote_subtask(at, data["path"], self.unpack(data["handle"][0]))
-            case "attempt" | "result" if data["path"] in self._providers:
-                yield from self._subtask_ended(at, self._providers.pop(data["path"]), data.get("error"))
-            case "status" if data["status"] in ENDED:
-                yield from self._end(data)
-            case "status":
-                self._held_by = _why_held(data)
-                yield from self._update(at)
-            case "ending":
-                self._is_ending = True
-            case "result" if self.status.state != WORKING and not self._is_ending:  # a request may have been withdrawn
-                yield from self._update(at)
+        elif data["kind"] == "note" and data["type"] == "agent":
+            yield from self._subtask(at, data["path"], agent=data["agent"], state="working")
+        elif data["kind"] == "note" and data["type"] == "return":
+            yield from self._subtask_ended(at, data["path"], data.get("error"))
+        elif data["kind"] == "handle":
+            yield from self._remote_subtask(at, data["path"], self.unpack(data["handle"][0]))
+        elif (data["kind"] == "attempt" or data["kind"] == "result") and data["path"] in self._providers:
+            yield from self._subtask_ended(at, self._providers.pop(data["path"]), data.get("error"))
+        elif data["kind"] == "status":
+            self._held_by = _why_held(data)
+            yield from self._end(data) if data["status"] in ENDED else self._update(at)
+        elif data["kind"] == "ending":
+            self._is_ending = True
+        elif data["kind"] == "result" and self.status.state != WORKING and not self._is_ending:
+            yield from self._update(at)  # a request may have been withdrawn
 
-    def take_answer(self, data: Fields) -> list[Update]:
+    def take_answer(self, data: A2AAnswerRecord) -> list[Update]:
         """The caller's message is in the lab chain before the run has taken it in."""
         self._history.append((data["at"], self._received(data["message"])))
         if self.requests.pop(data["request"], None) is None or self.ended:
             return []
         return list(self._update(data["at"]))
 
-    def _subtask(self, at: float, key: str, **fields: Any) -> Iterator[Update]:
+    def _subtask(self, at: float, key: str, **fields: object) -> Iterator[Update]:
         subtask = self._subtasks.setdefault(key, {"id": key})
         subtask |= fields
         yield from self._update(at, f"{key}: {subtask['state']}", subtask=subtask)
 
-    def _subtask_ended(self, at: float, key: str, error: Fields | None) -> Iterator[Update]:
+    def _subtask_ended(self, at: float, key: str, error: ErrorFields | None) -> Iterator[Update]:
         ending = {"state": "failed", "error": error["message"]} if error else {"state": "completed"}
         yield from self._subtask(at, key, **ending)
 
@@ -209,7 +208,7 @@ class TaskView:
             task_id=self.id, context_id=self.context, artifact=piece, append=is_more, last_chunk=key == RESULT
         )
 
-    def _end(self, data: Fields) -> Iterator[Update]:
+    def _end(self, data: StatusRecord) -> Iterator[Update]:
         state, error, message = _ENDINGS[data["status"]], data.get("error"), None
         if error is None:
             result = self.unpack(data["result"])
@@ -235,7 +234,7 @@ class TaskView:
         return task
 
 
-def _why_held(status: Fields) -> str | None:
+def _why_held(status: StatusRecord) -> str | None:
     if status["status"] == "diverged":
         return "The agent's code has changed since this task began. A person at this lab must look at it."
     if status["status"] == "paused":
