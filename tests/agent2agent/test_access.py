@@ -258,7 +258,7 @@ def test_mistaken_settings_are_named_and_nothing_is_made(serve, lab, settings, w
 
 def test_other_machines_are_not_served_in_clear(lab, monkeypatch):
     monkeypatch.setattr(
-        "labwarden.connect.a2a.server.app._bind", lambda *address: pytest.fail("it would have listened")
+        "labwarden.connect.a2a.server.app.listen", lambda *address: pytest.fail("it would have listened")
     )
     with pytest.raises(lw.BadInput, match="in clear"):
         lab.serve(PROVIDER, host="lab.invalid")

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic, time
 from typing import TYPE_CHECKING
 
 from labwarden.errors import NotOwner
@@ -64,7 +64,7 @@ class Scheduler:
         """As `due`, without reading first records. So some may prove not to be ours."""
         with self._turn:
             self._listen()
-            rows = runs_to_wake(self._store, time.time())
+            rows = runs_to_wake(self._store, time())
             rows += runs_named(self._store, self._news.keys() - {row.id for row in rows})
             wanted = {row.id: row for row in rows if self._wants_to_go_on(row)}
             self._news = {run: seq for run, seq in self._news.items() if run in wanted}
@@ -100,7 +100,7 @@ class Scheduler:
     def _wants_to_go_on(self, row: RunRow) -> bool:
         if row.status == "running":
             return True
-        is_past = row.wake_at is not None and row.wake_at <= time.time()
+        is_past = row.wake_at is not None and row.wake_at <= time()
         has_news = (row.status in UNDER_WAY or row.has_reservations) and self._news.get(row.id, -1) > row.heard
         if not (is_past or has_news):
             return False
@@ -109,7 +109,7 @@ class Scheduler:
 
     def _rests(self, run: str, idle: Reservations | None) -> bool:
         rest = self._resting.get(run)
-        if rest is None or time.monotonic() >= rest.until or self._news.get(run, -1) > rest.news:
+        if rest is None or monotonic() >= rest.until or self._news.get(run, -1) > rest.news:
             return False
         return rest.behind is None or rest.behind == idle
 
@@ -132,6 +132,7 @@ class Scheduler:
         with contextlib.suppress(NotOwner):
             if launch := self.take(run):
                 block_on(launch.drive())
+                self.left(run)
                 return True
         return False
 
@@ -154,4 +155,4 @@ class Scheduler:
     def _rest(self, run: str, news: int, growth: int, longest: float, behind: Reservations | None) -> None:
         earlier = self._resting.get(run)
         delay = min(earlier.delay * growth, longest) if earlier and earlier.behind == behind else 1
-        self._resting[run] = _Rest(delay, time.monotonic() + delay, news, behind)
+        self._resting[run] = _Rest(delay, monotonic() + delay, news, behind)

@@ -196,9 +196,7 @@ class Proxy:
             for _ in range(_MOST_ROUNDS):
                 if "inputResponses" in params:
                     running.progress(note="The client answered the server.", partial=params["inputResponses"])
-                result = await tool._request(
-                    connection, arguments, params, report, line.capabilities if line else None
-                )
+                result = await tool._request(connection, arguments, params, report, line.capabilities if line else None)
                 if result.get("resultType") != "input_required":
                     return as_ours({name: part for name, part in result.items() if name != "resultType"})
                 answers = call.carried and await call.carried.ask(result.get("inputRequests") or {})

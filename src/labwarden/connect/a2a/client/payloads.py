@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import httpx
@@ -13,6 +13,7 @@ from a2a.utils.errors import A2AError
 from labwarden.connect.a2a import parts
 from labwarden.connect.a2a.client.failures import BadResult, NotAccepted
 from labwarden.connect.a2a.client.provider import Provider
+from labwarden.ledger.kinds.parts import Mixed
 from labwarden.trust.actions import Schema, unit_of
 from labwarden.trust.edits import schema_problem
 from labwarden.values.canonical import Json, Row
