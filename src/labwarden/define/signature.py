@@ -18,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from labwarden.errors import BadInput, suggest
 from labwarden.trust.actions import Schema
 from labwarden.values.annotated import holds_unit, in_units
+from labwarden.values.canonical import LEAVES
 from labwarden.values.encoding import can_encode
 
 T = TypeVar("T")
@@ -79,6 +80,8 @@ class Signature:
         self._defaults = {p.name: p.default for p in self._named if p.default is not p.empty and can_encode(p.default)}
         self.takes_more = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.names = [p.name for p in self._named]
+        self._name_set = set(self.names)
+        self._optional = [name for name, default in self._defaults.items() if default is None]
         self.takes_unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters)
 
     def _resolve(self, annotation: object) -> object:
@@ -142,25 +145,28 @@ class Signature:
 
     def name_arguments(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> dict[str, object]:
         named = dict(zip(self._order, args, strict=False))
-        if len(args) > len(self._order) or not named.keys().isdisjoint(kwargs):
+        named.update(kwargs)
+        if len(named) < len(args) + len(kwargs):
             raise ValueError(f"too many arguments; it takes {', '.join(self.names) or 'none'}")
-        return {**named, **kwargs}
+        return named
 
     def read_arguments(self, given: Mapping[str, object]) -> dict[str, object]:
         """Checked, in the function's own units, and with defaults filled in so that limits see them too."""
         complete = {**self._defaults, **given}
-        for name in () if self.takes_more else given:
-            if name not in self.names:
-                raise ValueError(f"there is no argument {name!r}. {suggest(name, self.names).rstrip('.')}")
-        if missing := [name for name in self._required if name not in complete]:
-            raise ValueError(f"{', '.join(missing)} is missing")
+        if complete.keys() != self._name_set:
+            for name in () if self.takes_more else given:
+                if name not in self.names:
+                    raise ValueError(f"there is no argument {name!r}. {suggest(name, self.names).rstrip('.')}")
+            if missing := [name for name in self._required if name not in complete]:
+                raise ValueError(f"{', '.join(missing)} is missing")
         # `x: float = None` is common, and is no mistake of the caller's.
-        unset = {name for name, value in self._defaults.items() if value is None and complete[name] is None}
+        unset = self._optional and [name for name in self._optional if complete[name] is None]
         try:
-            read = self._validate({k: v for k, v in complete.items() if k not in unset})
+            read = self._validate({k: v for k, v in complete.items() if k not in unset} if unset else complete)
         except ValidationError as error:
             raise ValueError(_describe(error)) from None
-        return {name: read.get(name) for name in self.names if name in complete} | read
+        # Pydantic gives the named arguments in their order, and then any others.
+        return {name: read.get(name) for name in self.names if name in complete} | read if unset else read
 
     def _validate(self, given: dict[str, object]) -> dict[str, object]:
         try:
@@ -175,7 +181,10 @@ class Signature:
                 elif value is not None and hasattr(value, "tolist"):
                     given[name] = value.tolist()
             read = self._arguments.validate_python(given)
-        read |= self.convert_units(read)  # Pydantic takes an instance of a dataclass on trust
+        if self._with_units:
+            read |= self.convert_units(read)  # Pydantic takes an instance of a dataclass on trust
+        if LEAVES.issuperset(map(type, read.values())):
+            return read
         return {
             name: list(value) if type(value).__name__ == "ValidatorIterator" else value for name, value in read.items()
         }

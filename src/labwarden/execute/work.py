@@ -49,8 +49,8 @@ class Work:
 
     def start(self, tool: Tool[object] | None = None) -> asyncio.Future[Outcome]:
         """`tool` is given when the function is the tool's own, which its executor may then take."""
-        if not (tool and tool.executor) and is_async(self._function):
-            return asyncio.ensure_future(self.inline())
+        if tool.is_async and not tool.executor if tool else is_async(self._function):
+            return asyncio.create_task(self.inline())
         outside = self.outside = concurrent.futures.Future()
         outside.set_running_or_notify_cancel()
         try:

@@ -113,7 +113,7 @@ _UPDATES: dict[str, Callable[[Store, Any], None]] = {
 
 def touches_index(record: Unchecked) -> bool:
     if record.kind == "result":
-        return "intent" in record.data or "cost" in record.data or "streaks" in record.data
+        return not record.data.keys().isdisjoint(("intent", "cost", "streaks"))
     return record.kind in _UPDATES
 
 

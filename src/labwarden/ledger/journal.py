@@ -222,8 +222,9 @@ class Journal:
         return data
 
     def count_outcome(self, result: ResultRecord) -> None:
-        self.outcomes[result["name"]].append(result["status"] == "ok")
-        self.failures[result["name"]] += result["status"] != "ok"
+        self.outcomes[result["name"]].append(is_ok := result["status"] == "ok")
+        if not is_ok:
+            self.failures[result["name"]] += 1
 
     def note(self, path: str, kind: type[_Noted]) -> _Noted | None:
         found = self.notes.get((path, tags_of(kind, "type")[0]))

@@ -36,8 +36,7 @@ class Recorder:
         self._failure: BaseException | None = None
 
     def pack(self, encoded: Json, size: int = LARGE + 1) -> Json:
-        holds_conversation = type(encoded) is dict and EncodedConversation in map(type, encoded.values())
-        if size <= LARGE and not holds_conversation:
+        if size <= LARGE and not (type(encoded) is dict and EncodedConversation in map(type, encoded.values())):
             return encoded
         with self._turn:
             return pack(encoded, self._blobs, self._stored.__contains__)
@@ -88,7 +87,9 @@ class Recorder:
 
     def commit(self) -> None:
         with self._turn:
-            self._announce(self._write())
+            written = self._write()
+            if self.observer is not None:
+                self._announce(written)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

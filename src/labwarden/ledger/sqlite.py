@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -140,12 +141,13 @@ class SqliteStore(Store):
         if self._turnstile:
             self._turnstile.leave()
 
+    def transaction(self) -> AbstractContextManager[object]:
+        with self._turn:  # so an open transaction is this thread's own
+            return self._turn if self._connection.in_transaction else self._new_transaction()
+
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
+    def _new_transaction(self) -> Iterator[None]:
         with self._turn:
-            if self._connection.in_transaction:
-                yield
-                return
             self._begin_writing()
             try:
                 self.query("BEGIN IMMEDIATE")

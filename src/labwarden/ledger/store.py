@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -74,7 +75,7 @@ class Store(abc.ABC):
         """Raises `NotOwner` if the statement would take a place in a chain that is already taken."""
 
     @abc.abstractmethod
-    def transaction(self) -> AbstractContextManager[None]:
+    def transaction(self) -> AbstractContextManager[object]:
         """Durable on exit. No two run at once in a lab, and a nested one joins the outer."""
 
     @abc.abstractmethod
@@ -151,7 +152,7 @@ class Store(abc.ABC):
         if len(records) == 1 and not blobs and not index.touches_index(records[0]):
             self._insert(records[0])  # one statement is its own transaction
             return
-        rows = [(name, self.place_blob(name, text)) for name, text in (blobs or {}).items()]
+        rows = [(name, self.place_blob(name, text)) for name, text in blobs.items()] if blobs else ()
         with self.transaction():
             for row in rows:
                 self.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", row)
@@ -179,7 +180,7 @@ class Store(abc.ABC):
 
     def _select(self, where: str, parameters: Sequence[object], order: str = "seq") -> list[Unchecked]:
         sql = f"SELECT chain, seq, kind, body, signature FROM records WHERE {where} ORDER BY {order}"
-        return [Record(*row) for row in self.query(sql, parameters)]
+        return list(itertools.starmap(Record, self.query(sql, parameters)))
 
     def read(self, chain: str, after: int = -1) -> list[Unchecked]:
         """Records as stored. Whatever acts on them uses `read_checked` or `read_lab`."""

@@ -78,7 +78,7 @@ class Requests:
     def __init__(
         self, recorder: Recorder, chain: LabChain, waits: Waits, permissions: Permissions, answerer: Answerer | None
     ) -> None:
-        self._recorder, self._journal, self.chain = recorder, recorder.journal, chain
+        self._recorder, self._journal, self._chain = recorder, recorder.journal, chain
         self._waits, self._permissions, self._answerer = waits, permissions, answerer
         self._uncovered = [*self._journal.open_requests]
 
@@ -127,7 +127,7 @@ class Requests:
             self.close(request_id, outcome, **more)
 
     def decision(self, request_id: str) -> Record[DecisionRecord] | None:
-        made = self.chain.decisions(request_id)
+        made = self._chain.decisions(request_id)
         return made[-1] if made and made[-1].data["outcome"] else None
 
     def take_in(self, request_id: str) -> ClosedRecord | None:
@@ -140,7 +140,11 @@ class Requests:
         data = decision.data
         assert data["outcome"]
         taken: Decided = only(data, _TAKEN_IN)
-        closing: Closing = {"by": data.get("parties", [data["by"]]), **taken, **cite(*self.chain.decisions(request_id))}
+        closing: Closing = {
+            "by": data.get("parties", [data["by"]]),
+            **taken,
+            **cite(*self._chain.decisions(request_id)),
+        }
         return self.close(request_id, data["outcome"], **closing)
 
     def close(self, request_id: str, outcome: str, **fields: Unpack[Closing]) -> ClosedRecord:
@@ -177,6 +181,7 @@ class Requests:
 
     def offer_to_grants(self) -> None:
         """Call after a commit, since a grant decides requests through the store as a person does."""
-        opened, self._uncovered, still_open = self._uncovered, [], self._journal.open_requests
-        if waiting := opened and [one for one in opened if one in still_open and still_open[one].get("grantable")]:
-            grants.cover(self.chain, waiting)
+        if self._uncovered:
+            opened, self._uncovered, still_open = self._uncovered, [], self._journal.open_requests
+            if waiting := [one for one in opened if one in still_open and still_open[one].get("grantable")]:
+                grants.cover(self._chain, waiting)

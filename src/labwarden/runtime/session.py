@@ -22,7 +22,7 @@ from labwarden.ledger.kinds.parts import ErrorFields
 from labwarden.ledger.kinds.run import Ending, Note, OutcomeFields, ResultRecord, StatusFields
 from labwarden.ledger.recorder import Observer, Recorder
 from labwarden.runtime.calls.alarms import Alarms
-from labwarden.runtime.calls.approvals import Review
+from labwarden.runtime.calls.approvals import Approvals, Review
 from labwarden.runtime.calls.delays import Delays
 from labwarden.runtime.calls.doubt import Doubt
 from labwarden.runtime.calls.intents import Intents
@@ -111,10 +111,11 @@ class Session:
         intents = self.intents = Intents(recorder, waits, permissions, requests, steering.listen)
         delays = Delays(journal, chain, waits, permissions, requests, steering)
         doubt = Doubt(recorder, chain, waits, lifecycle, requests, delays, setup.sole_actor)
+        approvals = Approvals(journal, chain, self.redact, requests, permissions, self._review)
+        alarms, stand_ins = Alarms(recorder, lifecycle, requests), variant.stand_ins or OwnStandIns(journal)
         self.pipeline = Pipeline(
-            recorder, waits, lifecycle, permissions, requests, delays, Alarms(recorder, lifecycle, requests), intents,
-            doubt, variant.stand_ins or OwnStandIns(journal), self._review, self._spawn,
-        )  # fmt: skip
+            recorder, waits, lifecycle, permissions, approvals, delays, alarms, intents, doubt, stand_ins, self._spawn
+        )
         self._status = Status(journal, waits, lifecycle, permissions, intents, self.mailboxes)
 
         self.nudge, self.leave = waits.nudge, lifecycle.leave
@@ -133,7 +134,7 @@ class Session:
         if recorded is not None and not call.matches(recorded):
             self.diverged = self.diverged or divergence(self.journal, recorded, show_call(call.name, call.args))
         self.pending[call.path] = call
-        if call.path not in self.journal.results:
+        if recorded is None or recorded["kind"] != "result":
             self._fresh.append(call)
 
     def note(self, fields: Note, size: int = LARGE + 1) -> None:
@@ -209,7 +210,7 @@ class Session:
 
     def _spawn(self, work: Coroutine[object, None, None]) -> None:
         """The run stays in memory while this goes on, unless it parks."""
-        self.waits.tasks.add(asyncio.ensure_future(self._guard(work)))
+        self.waits.tasks.add(asyncio.get_running_loop().create_task(self._guard(work)))
 
     async def _guard(self, work: Coroutine[object, None, None]) -> None:
         task, waits, lifecycle = asyncio.current_task(), self.waits, self.lifecycle

@@ -103,9 +103,13 @@ class Steering:
             await self.waits.park(call, "halt", why=why)
         return bool(why)
 
+    def may_stop(self, call: Asker) -> bool:
+        """Whether a person may have a say in the call before the gate does, or has had one."""
+        return bool(self.paused or self.breakpoints or call.path in self._journal.begun)
+
     async def stop_for_person(self, call: Asker, editable: Offer) -> ClosedRecord | None:
         """On a paused run or at a breakpoint, the call waits in the queue. Returns the decision, if one is made."""
-        if not (self.paused or self.breakpoints or call.path in self._journal.begun):
+        if not self.may_stop(call):
             return None
         request_id = self.requests.request_id(call.path, "breakpoint")
         if why := self._stops_at(call):

@@ -91,7 +91,9 @@ class Bound:
 
     def check(self, tool: str, args: Mapping[str, object], typed: Mapping[str, object] | None = None) -> None:
         """`typed` holds the arguments as they were written, before their units were converted."""
-        for value in field_values(args, self.field.split(".")):
+        simple = args.get(self.field)
+        is_simple = type(simple) in (int, float, str) and "." not in self.field
+        for value in (simple,) if is_simple else field_values(args, self.field.split(".")):
             if problem := self._problem(value, (typed or {}).get(self.field)):
                 raise Refused(
                     _CODES[self.kind],

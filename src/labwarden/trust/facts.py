@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from labwarden.ledger import accounts
 from labwarden.ledger.journal import Actor
+from labwarden.ledger.kinds.parts import Cost
 from labwarden.ledger.kinds.run import OutcomeFields
 from labwarden.ledger.outcomes import error_code
 from labwarden.ledger.store import Store
@@ -32,17 +33,17 @@ class Facts:
 
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._drawn: dict[tuple[str, str], tuple[Counter[str], Counter[str]]] = {}
+        self._drawn: dict[tuple[str, str], tuple[Cost, Cost]] = {}
         self._streaks: dict[tuple[str, str], int] = {}
         #: By tool, each supposed call's run, start and end.
         self._calls: defaultdict[str, list[tuple[str, float, float]]] = defaultdict(list)
 
-    def _account(self, whose: str, name: str) -> tuple[Counter[str], Counter[str]]:
+    def _account(self, whose: str, name: str) -> tuple[Cost, Cost]:
         if (found := self._drawn.get((whose, name))) is None:
-            found = self._drawn[whose, name] = Counter(), Counter()
-            if self._store is not None:
-                found[0].update(accounts.spent_by(self._store, whose, name))
-                found[1].update(accounts.reserved_by(self._store, whose, name))
+            store = self._store
+            found = self._drawn[whose, name] = (
+                (accounts.spent_by(store, whose, name), accounts.reserved_by(store, whose, name)) if store else ({}, {})
+            )
         return found
 
     def purse(self, whose: str, name: str, limits: Amounts) -> Purse:
@@ -73,7 +74,8 @@ class Facts:
         """Both are added, so a negative reservation lets go of one."""
         for purse in purses:
             for drawn, more in zip(self._account(purse.whose, purse.name), (spent, reserved), strict=True):
-                drawn.update(more)
+                for unit, amount in more.items():
+                    drawn[unit] = drawn.get(unit, 0) + amount
 
     def suppose_ending(self, earners: Sequence[tuple[Actor, int]], earned: bool | None) -> None:
         for actor, _ in earners if earned is not None else ():

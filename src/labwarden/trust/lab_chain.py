@@ -24,6 +24,8 @@ class LabChain:
         self.versions: dict[tuple[str, str], str] = {}
         #: By tool, the units that it has charged with no estimate.
         self.charges: defaultdict[str, set[str]] = defaultdict(set)
+        #: The record that halted the whole lab, until a person lifts it.
+        self.stop: StopRecord | None = None
 
     def refresh(self) -> LabChain:
         fresh = self.store.read_lab(self.records[-1] if self.records else None)
@@ -43,6 +45,8 @@ class LabChain:
             self._decisions[data["request"]].append(record)
         elif record.kind == "version":
             self.versions[data["what"], data["name"]] = data["version"]
+        elif record.kind == "stop":
+            self.stop = data if data["on"] else None
         elif record.kind == "charges":
             self.charges[data["tool"]] = self.charges[data["tool"]] | set(data["units"])
         self.records.append(record)
@@ -67,9 +71,3 @@ class LabChain:
     @property
     def owner(self) -> str:
         return self.of_kind(KeyRecord)[0]["owner"]
-
-    @property
-    def stop(self) -> StopRecord | None:
-        """The record that halted the whole lab, until a person lifts it."""
-        switches = self.of_kind(StopRecord)
-        return switches[-1] if switches and switches[-1]["on"] else None

@@ -136,10 +136,13 @@ def permit(call: Subject, facts: Facts) -> Verdict:
             problem = "the contract wants a person to pick between two options. Offer them with lw.choose"
             raise Refused("options", f"{call.name} refused: {problem}.")
         verdict.estimate = call.price()
-        call.gate.check_units(call.name, verdict.estimate)
-        verdict.alarms = alarms_of(policy.before, call, verdict.estimate, facts)
-        for alarm in (alarm for alarm in verdict.alarms if alarm.do.startswith("abort")):
-            raise Refused("aborted", f"{call.name} refused, and the run aborted: {alarm.why}.")
+        if verdict.estimate:
+            call.gate.check_units(call.name, verdict.estimate)
+        if policy.before is not None:
+            verdict.alarms = alarms_of(policy.before, call, verdict.estimate, facts)
+        for alarm in verdict.alarms:
+            if alarm.do.startswith("abort"):
+                raise Refused("aborted", f"{call.name} refused, and the run aborted: {alarm.why}.")
     except Refused as refused:
         verdict.refusal = refused
         return verdict
@@ -148,7 +151,8 @@ def permit(call: Subject, facts: Facts) -> Verdict:
         if policy.rules.canary and not all(call.outcomes[: policy.rules.canary]):
             problem = "its canary call failed. Mend the cause, then fork the run."
             verdict.late_refusal = Refused("canary", f"{call.name} refused: {problem}")
-        verdict.check_in = next((key for key, count in call.unseen.items() if count >= policy.check_ins[key]), None)
+        if call.unseen:
+            verdict.check_in = next((key for key, count in call.unseen.items() if count >= policy.check_ins[key]), None)
     return verdict
 
 
@@ -163,13 +167,14 @@ def unearned(policy: Policy, facts: Facts) -> list[str]:
 
 def _need(call: Subject, alarms: Sequence[Alarm], facts: Facts) -> Need:
     need = call.policy.need
-    for alarm in (alarm for alarm in alarms if alarm.do == "ask"):
-        need = need.plus(alarm.why, grantable=False)
-    for why in unearned(call.policy, facts):
+    for alarm in alarms:
+        if alarm.do == "ask":
+            need = need.plus(alarm.why, grantable=False)
+    for why in unearned(call.policy, facts) if call.policy.earners else ():
         need = need.plus(why, proposal=True)
-    if call.policy.effect in WORLD_CHANGING and call.repeats:
+    if call.repeats and call.policy.effect in WORLD_CHANGING:
         need = need.plus(f"run {call.repeats} has already called {call.name}, and this would do it again", False, False)
-    if call.policy.effect in WORLD_CHANGING and call.ask_each:
+    if call.ask_each and call.policy.effect in WORLD_CHANGING:
         need = need.plus("this fork asks before each call that changes the world", grantable=False)
     return need
 

@@ -14,6 +14,8 @@ Json = Any
 #: A JSON object, as fronts show it or as another program sends it.
 Row = dict[str, Json]
 TAG = "$"
+#: The encoded values that have no parts. Testing for them spares a walk one call for each.
+LEAVES = frozenset((str, int, float, bool, type(None)))
 
 # Digests rest on this text, so it comes from Python's own encoder, whose spelling of numbers is stable.
 canonical_text: Callable[[Json], str] = json.JSONEncoder(
@@ -68,8 +70,9 @@ def tagged(encoded: Json, tag: str) -> Iterator[dict[str, Json]]:
         if encoded.get(TAG) == tag:
             yield encoded
             return
-        encoded = list(encoded.values())
-    if isinstance(encoded, list):
-        for item in encoded:
-            if isinstance(item, dict | list):
-                yield from tagged(item, tag)
+        encoded = encoded.values()
+    elif not isinstance(encoded, list):
+        return
+    for item in encoded:
+        if type(item) not in LEAVES:
+            yield from tagged(item, tag)

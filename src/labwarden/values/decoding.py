@@ -15,7 +15,7 @@ from typing import Any
 
 from labwarden.errors import Unencodable
 from labwarden.values import classes, units
-from labwarden.values.canonical import TAG, Json
+from labwarden.values.canonical import LEAVES, TAG, Json
 from labwarden.values.files import File, Source
 from labwarden.values.imports import imported
 from labwarden.values.packing import EncodedConversation
@@ -41,11 +41,11 @@ _MALFORMED = (KeyError, TypeError, ValueError, ArithmeticError, AttributeError, 
 
 def decode(encoded: Json, may_import: bool = False) -> Any:
     """A fresh copy of the value. Only a run, which executes the user's code anyway, may import classes."""
-    if isinstance(encoded, list):
-        return [decode(item, may_import) for item in encoded]
     if not isinstance(encoded, dict):
-        return encoded
+        return [decode(item, may_import) for item in encoded] if isinstance(encoded, list) else encoded
     if TAG not in encoded:
+        if LEAVES.issuperset(map(type, encoded.values())):
+            return dict(encoded)
         return {key: decode(item, may_import) for key, item in encoded.items()}
     try:
         return _decode_tagged(encoded, may_import)

@@ -22,6 +22,7 @@ from labwarden.values.units import is_quantity
 
 _SAFE_INTEGER = 2**53
 _DEEPEST = 100
+_TEXT = frozenset([str])
 
 
 def encode(value: Any, depth: int = 0) -> Json:
@@ -40,7 +41,7 @@ def encode(value: Any, depth: int = 0) -> Json:
     if kind is list:
         return [encode(item, depth) for item in value]
     if kind is dict:
-        if TAG not in value and all(type(key) is str for key in value):
+        if TAG not in value and _TEXT.issuperset(map(type, value)):
             return {key: encode(item, depth) for key, item in value.items()}
         return {TAG: "dict", "v": [[encode(key, depth), encode(item, depth)] for key, item in value.items()]}
     return _encode_rare(value, depth)

@@ -49,7 +49,7 @@ class Delays:
     async def for_drift(self, call: ToolCall) -> bool:
         """Note the tool's version. Under a contract, a changed schema waits until a person accepts it."""
         chain, tool, pinned = self.chain, call.tool, self.permissions.pinned
-        if tool in pinned or tool.kind != "tool":  # a model's call notes its own versions
+        if tool.kind != "tool":  # a model's call notes its own versions
             return False
         changes.note_version(chain, tool.kind, tool.name, tool.version)
         pin = changes.make_pin(tool.name, tool.version, tool.schema, tool.signature.result_schema)

@@ -49,11 +49,23 @@ class Intents:
         #: Whether anything has happened that could let a waiting call start.
         self.stirred = False
 
-    async def admit(self, call: ToolCall, subject: Subject) -> bool:
-        tool = call.tool
-        if not (self._needs_intent(call, subject) or (not tool.is_async and len(self._threads) >= _MOST_THREADS)):
+    def lets_pass(self, call: ToolCall, subject: Subject) -> bool:
+        """True if the call may start with no intent: it costs nothing, has no limit, and changes nothing."""
+        tool, policy, gate = call.tool, subject.policy, subject.gate
+        if call.estimate or tool.reconcile or call.changes_world:
+            return False
+        if policy.rules.max_concurrent or policy.rules.rate or policy.windows:
+            return False
+        if subject.charges and any(unit in gate.budget or unit in gate.run_budget for unit in subject.charges):
+            return False
+        if not tool.is_async:
+            if len(self._threads) >= _MOST_THREADS:
+                return False
             self._count_thread(call)
-            return True
+        return True
+
+    async def admit(self, call: ToolCall, subject: Subject) -> bool:
+        """Wait in line for the intent's commit. False sends the call through the gate again."""
         ticket = _Ticket(call, subject)
         self._lines[call.name].append(ticket)
         self.stirred = True
@@ -70,13 +82,6 @@ class Intents:
         if isinstance(ticket.answer, Refused):
             raise ticket.answer
         return ticket.answer
-
-    @staticmethod
-    def _needs_intent(call: ToolCall, subject: Subject) -> bool:
-        rules, gate = subject.policy.rules, subject.gate
-        limited = rules.max_concurrent or rules.rate or subject.policy.windows
-        costs = call.estimate or any(unit in gate.budget or unit in gate.run_budget for unit in subject.charges)
-        return bool(call.changes_world or costs or call.tool.reconcile or limited)
 
     @property
     def has_line(self) -> bool:
@@ -165,7 +170,7 @@ class Intents:
                     bound.check(call.name, call.values())
         except Refused:
             return False
-        if "approved_by" not in call.extra and unearned(policy, facts):
+        if policy.earners and "approved_by" not in call.extra and unearned(policy, facts):
             return False
         if policy.before is not None and policy.before.follows_run:
             holding = alarms_of(policy.before, call.subject(), call.estimate, facts)

@@ -11,11 +11,11 @@ from functools import cached_property
 from labwarden.errors import NotDone, Refused
 from labwarden.execute.outcome import Outcome
 from labwarden.execute.work import Work
-from labwarden.ledger.kinds.run import AttemptRecord, EndedFields, OutcomeFields
+from labwarden.ledger.kinds.run import EndedFields, OutcomeFields
 from labwarden.ledger.recorder import Recorder
 from labwarden.runtime.calls import results, shadow
 from labwarden.runtime.calls.alarms import Alarms
-from labwarden.runtime.calls.approvals import Approvals, Review, estimate
+from labwarden.runtime.calls.approvals import Approvals, Given, estimate
 from labwarden.runtime.calls.context import CallContext
 from labwarden.runtime.calls.delays import Delays
 from labwarden.runtime.calls.doubt import Doubt
@@ -26,7 +26,6 @@ from labwarden.runtime.permissions import Permissions
 from labwarden.runtime.replay.ancestry import done_before
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.fork_changes import apply_changes
-from labwarden.runtime.requests import Requests
 from labwarden.runtime.waits import Abandoned, Waits
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import Amounts
@@ -41,13 +40,12 @@ class Pipeline:
     waits: Waits
     lifecycle: Lifecycle
     permissions: Permissions
-    requests: Requests
+    approvals: Approvals
     delays: Delays
     alarms: Alarms
     intents: Intents
     doubt: Doubt
     stand_ins: StandIns
-    review: Review
     #: Starts work that keeps the run in memory.
     spawn: Callable[[Coroutine[object, None, None]], None]
 
@@ -55,17 +53,16 @@ class Pipeline:
         """The fields of the call's result. Each attempt before the last is recorded here."""
         while True:
             begun = self.recorder.journal.begun.get(call.path)
-            attempts = begun.attempts if begun else []
-            last: AttemptRecord = attempts[-1] if attempts else {"kind": "attempt"}
+            attempts = begun.attempts if begun else ()
             if begun and begun.intent:
                 call.restore(begun.intent)
                 outcome = await self._recover(call, has_handle=begun.handle is not None and begun.doubt is None)
-            elif begun and last.get("withheld"):
+            elif begun and attempts and (last := attempts[-1]).get("withheld"):
                 call.restore(begun.header if "intent" in last else last)
                 return await self.alarms.review(call, last)
             else:
-                if "retry_at" in last:
-                    await self.waits.sleep_until(call, last["retry_at"])
+                if attempts:
+                    await self.waits.sleep_until(call, attempts[-1].get("retry_at", 0))
                 await self._pass_gate(call)
                 if call.abandoned:
                     raise Abandoned
@@ -75,7 +72,7 @@ class Pipeline:
             # The signal that makes us leave also kills a computation's subprocesses, through no fault of its own.
             is_killed = self.lifecycle.leaving and outcome.exception is not None and not call.changes_world
             if not (outcome.again or is_killed):
-                if (pause := results.pause_before_retry(call, outcome, attempts)) is not None:
+                if outcome.error and (pause := results.pause_before_retry(call, outcome, attempts)) is not None:
                     fields["retry_at"] = time.time() + pause
                 elif why := self.alarms.after(call, outcome):
                     fields["withheld"] = why
@@ -106,9 +103,10 @@ class Pipeline:
         if call.invalid is not None:
             raise call.invalid
         apply_changes(call)
-        await self.delays.at_breakpoint(call)
-        approvals = Approvals(call, self.recorder, self.requests, self.permissions, self.review)
-        await approvals.take_up_earlier()
+        given: list[Given] = []
+        if self.delays.steering.may_stop(call):
+            await self.delays.at_breakpoint(call)
+            await self.approvals.take_up_earlier(call, given)
         while True:
             if call.abandoned:
                 raise Abandoned
@@ -116,7 +114,7 @@ class Pipeline:
                 await self.waits.park(call, "halt", why=why)
                 continue
             if call.name == "choose" and call.options:
-                await approvals.offer_options()
+                await self.approvals.offer_options(call, given)
                 continue
             policy, call.basis = call.policy, None
             if policy.earners or (policy.before and "spend" in policy.before.uses):
@@ -124,10 +122,13 @@ class Pipeline:
             subject = self.present(call)
             verdict = permit(subject, Facts(self.recorder.journal.store))
             need, call.alarms = verdict.need, verdict.alarms
-            self.alarms.sound(call, verdict.alarms)
+            if verdict.alarms:
+                self.alarms.sound(call, verdict.alarms)
             if verdict.refusal is not None:
                 raise verdict.refusal
-            if self.permissions.halted or await self.delays.for_drift(call):
+            if verdict.alarms and self.permissions.halted:
+                continue
+            if call.tool not in self.permissions.pinned and await self.delays.for_drift(call):
                 continue
             if call.rehearsed:
                 if not self.stand_ins.has_one(call):
@@ -137,14 +138,14 @@ class Pipeline:
                 return
             if need.approvals and call.take_files_as_they_are():
                 continue
-            if need.approvals and not approvals.suffice(need, policy):
-                await approvals.ask(need, policy)
+            if need.approvals and not self.approvals.suffice(call, given, need):
+                await self.approvals.ask(call, given, need, policy)
                 continue
             if verdict.late_refusal is not None:
                 raise verdict.late_refusal
             if await self.delays.for_other_calls(call, policy, verdict.check_in):
                 continue
-            if await self.intents.admit(call, subject):
+            if self.intents.lets_pass(call, subject) or await self.intents.admit(call, subject):
                 return
 
     def present(self, call: ToolCall) -> Subject:
@@ -201,7 +202,7 @@ class Pipeline:
             outcome.cost = {**call.estimate, **context.charged}
             if context.charged and not call.rehearsed:
                 context.tell_of_new_units()
-            outcome.not_done = outcome.not_done or isinstance(outcome.exception, NotDone)
+            outcome.not_done |= isinstance(outcome.exception, NotDone)
             if finish_shadow is not None:
                 finish_shadow(outcome)
             if outcome.returned or outcome.not_done or not call.is_irreversible:
@@ -252,7 +253,10 @@ class Pipeline:
             abandon()
         self.lifecycle.acting.add(call.path)
         try:
-            await asyncio.wait([running], timeout=call.tool.timeout)
+            if work.outside is None:
+                await asyncio.sleep(0)  # a quick action ends in this round of the loop, where `wait` would take three
+            if not running.done():
+                await asyncio.wait([running], timeout=call.tool.timeout)
         except asyncio.CancelledError:
             self.doubt.watch_straggler(call, work, running)
             raise

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from labwarden.define.tools import Tool
 from labwarden.errors import Unencodable
 from labwarden.execute.outcome import Outcome
 from labwarden.ledger.journal import Journal
@@ -16,7 +15,7 @@ from labwarden.runtime.replay.call import ToolCall
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.bounds import source_problem
 from labwarden.trust.facts import earns_trust
-from labwarden.values.canonical import Json, digest_and_size, tagged
+from labwarden.values.canonical import LEAVES, Json, digest_and_size, tagged
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode
 
@@ -58,18 +57,17 @@ def _check(call: ToolCall, outcome: Outcome, recorder: Recorder) -> ErrorFields 
     except Unencodable as error:
         return Outcome.unencodable(error).error
     outcome.fields["outputs_digest"], size = digest_and_size(encoded)
-    if next(tagged(encoded, "file"), None):
-        outcome.fields["files"] = True
-    if refused := _check_sources(call, encoded, outcome.fields):
+    sources = [] if type(encoded) in LEAVES else _note_files_and_sources(encoded, outcome.fields)
+    if refused := source_problem(call.policy.rules, sources, bool(encoded)):
         outcome.value = None
-        return refused
+        return {"kind": "SourceRefused", "message": refused}
     outcome.fields["result"] = recorder.pack(encoded, size)
-    return problem or _run_check(call.tool, value)
+    return problem or (call.tool.check and _run_check(call.tool.check, value))
 
 
-def _run_check(tool: Tool[object], value: object) -> ErrorFields | None:
+def _run_check(check: Callable[[object], object], value: object) -> ErrorFields | None:
     try:
-        verdict = True if tool.check is None else tool.check(value)
+        verdict = check(value)
         if inspect.iscoroutine(verdict):
             verdict.close()
             raise TypeError("a check cannot be async")
@@ -79,12 +77,13 @@ def _run_check(tool: Tool[object], value: object) -> ErrorFields | None:
         return {"kind": "CheckFailed", "message": f"the result failed its check: {said}".rstrip(": ")}
 
 
-def _check_sources(call: ToolCall, encoded: Json, fields: OutcomeFields) -> ErrorFields | None:
-    sources = [(source.uri, source.digest) for source in map(decode, tagged(encoded, "source"))]
-    if sources:
+def _note_files_and_sources(encoded: Json, fields: OutcomeFields) -> list[tuple[str, str]]:
+    """Gives the URI and digest of each source."""
+    if next(tagged(encoded, "file"), None):
+        fields["files"] = True
+    if sources := [(source.uri, source.digest) for source in map(decode, tagged(encoded, "source"))]:
         fields["sources"] = [{"uri": uri, "digest": digest} for uri, digest in sources]
-    problem = source_problem(call.policy.rules, sources, bool(encoded))
-    return {"kind": "SourceRefused", "message": problem} if problem else None
+    return sources
 
 
 def pause_before_retry(call: ToolCall, outcome: Outcome, earlier: Sequence[AttemptRecord]) -> float | None:

@@ -14,7 +14,7 @@ from labwarden.define.tools import Option, Tool
 from labwarden.define.unawaited import Unawaited
 from labwarden.errors import Refused, ToolFailed, Unencodable
 from labwarden.ledger.journal import Actor, Journal
-from labwarden.ledger.kinds.parts import Basis, Mixed, only
+from labwarden.ledger.kinds.parts import Basis, Cost, Mixed, only
 from labwarden.ledger.kinds.run import (
     CallExtras,
     CallFields,
@@ -39,11 +39,11 @@ from labwarden.runtime.waits import Waits
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import Amounts
 from labwarden.trust.escalation import Alarm
-from labwarden.trust.gate import Policy
+from labwarden.trust.gate import Gate, Policy
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
 from labwarden.trust.verdict import Subject
-from labwarden.values.canonical import Json, digest, digest_and_size, tagged, with_files
+from labwarden.values.canonical import LEAVES, Json, digest, digest_and_size, tagged, with_files
 from labwarden.values.classes import fix_name
 from labwarden.values.decoding import decode
 from labwarden.values.encoding import encode, encode_loosely
@@ -232,8 +232,9 @@ class Call:
         return Unawaited(self._wait(), self.name)
 
     async def _wait(self) -> object:
-        self.future = self.session.loop.create_future()
-        if not self.session.loop.unloading:
+        loop = self.session.loop
+        self.future = loop.create_future()
+        if not loop.unloading:
             self.session.submit(self)
         try:
             entry = await self.future
@@ -247,7 +248,8 @@ class Call:
         if edit := entry.get("edit"):
             self.scope.edits.append(Edit(self.path, entry["name"], **edit))
         if (error := entry.get("error")) is None:
-            return decode(self.session.journal.unpack(entry.get("result")), may_import=True)
+            result = entry.get("result")
+            return result if type(result) in LEAVES else decode(self.session.journal.unpack(result), may_import=True)
         if entry["status"] == "refused":
             raise Refused(error["code"], error["message"])
         raise ToolFailed(error["kind"], error["message"], entry["name"])
@@ -262,6 +264,20 @@ def unfit(tool: str, problem: object) -> Refused:
 class ToolCall(Call):
     #: What the tool needs from its caller and the ledger cannot hold, such as a connection.
     carried: Any = None
+    #: Why the arguments cannot be taken. Such a call is recorded as refused.
+    invalid: Refused | None = None
+    #: The arguments as written, for messages.
+    typed: Mapping[str, object] = {}
+    options: Sequence[tuple[Option, Json]] = ()
+    rehearsed = False
+    #: Those that held when it last went through the gate.
+    alarms: Sequence[Alarm] = ()
+    #: What the approval that lets it start rests on.
+    basis: Basis | None = None
+    #: A fork's changes to the arguments, once applied.
+    overridden = False
+    #: The gate that `_policy` is from.
+    _gate: Gate | None = None
 
     def __init__(
         self,
@@ -272,19 +288,7 @@ class ToolCall(Call):
         options: Sequence[Option] = (),
     ) -> None:
         self.tool = tool
-        #: Why the arguments cannot be taken. Such a call is recorded as refused.
-        self.invalid: Refused | None = None
-        #: The arguments as written, for messages.
-        self.typed: Mapping[str, object] = {}
-        self.options: list[tuple[Option, Json]] = []
-        self.rehearsed = False
-        #: Those that held when it last went through the gate.
-        self.alarms: Sequence[Alarm] = ()
-        self.estimate: dict[str, float] = {}
-        #: What the approval that lets it start rests on.
-        self.basis: Basis | None = None
-        #: A fork's changes to the arguments, once applied.
-        self.overridden = False
+        self.estimate: Cost = {}
         try:
             encoded = self._read_options(options) if options else self._read(args, kwargs)
         except (ValueError, Unencodable) as error:
@@ -328,26 +332,28 @@ class ToolCall(Call):
 
     @property
     def policy(self) -> Policy:
-        return self.session.permissions.policy(self.tool, self.actor)
+        permissions = self.session.permissions
+        if self._gate is not permissions.gate:
+            self._gate, self._policy = permissions.gate, permissions.policy(self.tool, self.actor)
+        return self._policy
 
     def subject(self, values: Mapping[str, object] | None = None, price: Callable[[], Amounts] = dict) -> Subject:
         """With what its run has done so far. Only `permit` needs the two arguments."""
-        session, journal, policy = self.session, self.session.journal, self.policy
-        unseen = {
-            key: len(journal.steps[key]) - session.permissions.checked_in.get(key, 0)
-            for key in policy.check_ins
-            if self.path not in journal.steps[key]
-        }
+        session, journal, name = self.session, self.session.journal, self.name
         return Subject(
-            session.permissions.gate, policy, journal.run, journal.campaign, self.name, self.actor.name, self.args,
+            session.permissions.gate, self.policy, journal.run, journal.campaign, name, self.actor.name, self.args,
             values or {}, price, self.typed,
-            charges=session.chain.charges.get(self.name, ()),
+            charges=session.chain.charges.get(name, ()),
             offers_options=bool(self.options),
-            outcomes=journal.outcomes[self.name],
-            failures=journal.failures[self.name],
-            unseen=unseen,
-            ask_each=bool(journal.start.get("ask_each")),
+            outcomes=journal.outcomes[name],
+            failures=journal.failures.get(name, 0),
+            unseen=self._unseen() if self._policy.check_ins else {},
+            ask_each=journal.start.get("ask_each", False),
         )  # fmt: skip
+
+    def _unseen(self) -> dict[str, int]:
+        steps, seen = self.session.journal.steps, self.session.permissions.checked_in
+        return {key: len(steps[key]) - seen.get(key, 0) for key in self.policy.check_ins if self.path not in steps[key]}
 
     @property
     def changes_world(self) -> bool:
@@ -367,7 +373,7 @@ class ToolCall(Call):
         return False
 
     def become(self, tool: Tool[object], args: Json) -> None:
-        self.tool, self.name, self.extra["version"] = tool, tool.name, tool.version
+        self.tool, self.name, self.extra["version"], self._gate = tool, tool.name, tool.version, None
         self.set_args(args)
 
     def change(self, changes: Mapping[str, object]) -> None:
@@ -379,8 +385,8 @@ class ToolCall(Call):
 
     def check_files(self) -> None:
         """The record and any approval name a file by its content, so the tool must get that content."""
-        for file in map(decode, tagged(self.args, "file")):
-            if (state := file.state()) != "intact":
+        for encoded in tagged(self.args, "file"):
+            if (state := (file := decode(encoded)).state()) != "intact":
                 problem = f"{file} is {state} since the agent passed it. Fork the run to use the file as it is now."
                 raise Refused("file", f"{self.name} refused: {problem}")
 

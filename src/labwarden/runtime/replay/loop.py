@@ -250,7 +250,7 @@ class _Stepping:
 
     def __enter__(self) -> None:
         self._host = asyncio._get_running_loop()
-        self._task = asyncio.current_task() if self._host else None
+        self._task = asyncio.current_task(self._host) if self._host else None
         if self._task is not None:
             asyncio.tasks._leave_task(self._host, self._task)  # type: ignore[arg-type]
         self._hooks = sys.get_asyncgen_hooks()
