@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import TYPE_CHECKING, TypeGuard
 
 from labwarden.account.mail import Mail
@@ -21,8 +21,7 @@ from labwarden.values.canonical import Row
 from labwarden.values.typed import read_like
 
 if TYPE_CHECKING:
-    from labwarden.trust.decisions import OpenRequest
-    from labwarden.trust.people import Person
+    from labwarden.runs.decisions import Act
 
 
 _STEP_PATIENCE = 3  # seconds that a step waits for a live run, which may be in a long call, to stop again
@@ -71,13 +70,13 @@ class Controls(LabBase):
         if held is not None:
             if (first := self._held(held)).run != found.id:
                 raise BadInput(f"{first.id} is in the queue of run {first.run}, not of run {found.id}.")
-            released.append(self._decide_held(first, lambda opened, person: opened.approve(person)))
+            released.append(self._decide_held(first))
         while len(released) < count:
             if drive and not self.queue(found):
                 self._to_next_stop(found)
             if not (queue := self.queue(found)):
                 break
-            released.append(self._decide_held(queue[0], lambda opened, person: opened.approve(person)))
+            released.append(self._decide_held(queue[0]))
         if drive and released:
             self._to_next_stop(found)
         return released
@@ -101,7 +100,7 @@ class Controls(LabBase):
                 # A call that only the pause held goes by itself, unless a newer breakpoint now holds it.
                 at_breakpoint = not was_paused or request.why[0].startswith("there is a breakpoint")
                 if at_breakpoint and (held is None or request.id in held):
-                    self._decide_held(request, lambda opened, person: opened.approve(person))
+                    self._decide_held(request)
         return self._let_go_on(found) if drive else found
 
     def set_breakpoint(self, run: str | Run, name: str, *, on: bool = True) -> list[str]:
@@ -130,9 +129,7 @@ class Controls(LabBase):
 
     def queue(self, run: str | Run) -> list[Request]:
         """The calls and messages that a pause or a breakpoint holds, oldest first."""
-        return [
-            request for request in list_requests(self._store, self._access.run_id(run)) if request.kind == "breakpoint"
-        ]
+        return [one for one in list_requests(self._store, self._access.run_id(run)) if one.kind == "breakpoint"]
 
     def _held(self, held: str | Request) -> Request:
         held = self.request(held)
@@ -140,7 +137,7 @@ class Controls(LabBase):
             raise BadInput(f"{held.id} is a request of the kind {held.kind!r}, not in a queue. See `labwarden inbox`.")
         return held
 
-    def _decide_held(self, held: Request, act: Callable[[OpenRequest, Person], object]) -> Request:
+    def _decide_held(self, held: Request, act: Act = lambda opened, person: opened.approve(person)) -> Request:
         from labwarden.runs.decisions import decide
 
         return self.request(*decide(self._access, [held.id], lambda: self._access.person("steer"), act))

@@ -18,6 +18,7 @@ from labwarden.values.canonical import Row
 from labwarden.values.decoding import plain
 
 if TYPE_CHECKING:
+    from labwarden.runs.decisions import Act
     from labwarden.trust.decisions import OpenRequest
     from labwarden.trust.people import Person
 
@@ -39,9 +40,8 @@ class Requests(LabBase):
         A `group`, such as `alloys/anneal/approval`, holds the like requests of one campaign.
         """
         run_id = None if run is None else self._access.run_id(run)
-        requests = (
-            with_outdated(self._store, list_requests(self._store, run_id, everything)) if self._access.exists else []
-        )
+        found = list_requests(self._store, run_id, everything) if self._access.exists else []
+        requests = found and with_outdated(self._store, found)
         if group is None:
             return requests
         if found := [request for request in requests if request.group == group]:
@@ -51,7 +51,7 @@ class Requests(LabBase):
     def _decide(
         self,
         requests: Sequence[RequestRef | Iterable[RequestRef]],
-        act: Callable[[OpenRequest, Person], object],
+        act: Act,
         check: Callable[[list[Request]], None] = lambda batch: None,
     ) -> list[Request]:
         from labwarden.runs.decisions import decide

@@ -31,8 +31,5 @@ class Team(LabBase):
         """What happened, when and why: the recorded calls and corrections that best match, across runs."""
         from labwarden.team.roles.archivist import search_record
 
-        return (
-            [fact.model_dump() for fact in search_record(self._access.chain(), question, limit)]
-            if self._access.exists
-            else []
-        )
+        facts = search_record(self._access.chain(), question, limit) if self._access.exists else []
+        return [fact.model_dump() for fact in facts]

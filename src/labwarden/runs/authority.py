@@ -72,8 +72,4 @@ def authority_in(access: Access, run: Named) -> Row:
             earned = {"streak": streak_of(access.store, actor.name, actor.version), "needed": rules.earn_after}
         about = {"agent": actor.name, "role": actor.role, "version": actor.version, "earned": earned}
         agents.append({**about, "autonomy": rules and rules.autonomy, "may": describe_agent(gate, actor, tools)})
-    return {
-        "file": journal.contract.get("file"),
-        "agents": agents,
-        "lab": describe_lab(contract) if contract else [],
-    }
+    return {"file": journal.contract.get("file"), "agents": agents, "lab": describe_lab(contract) if contract else []}

@@ -10,6 +10,8 @@ from labwarden.trust.decisions import OpenRequest
 from labwarden.trust.people import Person
 from labwarden.trust.requests import Request
 
+Act = Callable[[OpenRequest, Person], object]
+
 
 def as_shown(access: Access, requests: Iterable[str | Request]) -> dict[str, str | None]:
     """By id, the version that was read. A `Request` object is refused if it has changed since."""
@@ -20,7 +22,7 @@ def decide(
     access: Access,
     requests: Iterable[str | Request],
     who: Callable[[], Person],
-    act: Callable[[OpenRequest, Person], object],
+    act: Act,
     check: Callable[[list[Request]], None] = lambda batch: None,
 ) -> list[str]:
     """All or none. `who` is asked inside the transaction, so a token cannot be revoked in between."""

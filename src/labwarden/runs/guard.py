@@ -25,10 +25,10 @@ from labwarden.errors import BadInput, NotInAgent
 from labwarden.runs.access import Access
 from labwarden.runs.gateway import Gateway, open_gateway, outside_agent
 from labwarden.runs.launch import check_campaign
+from labwarden.runs.options import read_duration
 from labwarden.runtime.calls.context import carried
 from labwarden.trust.contract_source import read_contract
 from labwarden.trust.fit import check_fit
-from labwarden.values.units import seconds
 
 
 def outside_run(
@@ -83,11 +83,10 @@ class Guard:
 
     async def _hold_open(self, opened: concurrent.futures.Future[_Opened]) -> None:
         closing, tools = asyncio.Event(), known(Tool) | self.tools
-        caller = f"the program {os.path.basename(self._script)}", self._script
+        outside = f"the program {os.path.basename(self._script)}"
         try:
-            async with outside_run(
-                self._access(), self._agent, tools, self.tools.get, *caller, self._campaign
-            ) as gateway:
+            run = outside_run(self._access(), self._agent, tools, self.tools.get, outside, self._script, self._campaign)
+            async with run as gateway:
                 opened.set_result((gateway, asyncio.get_running_loop(), closing))
                 await closing.wait()
         except Exception as error:  # once it is open, each caller has been told
@@ -130,10 +129,7 @@ class Guard:
             raise BadInput(f"lab.guard takes a plain function, not {function!r}.")
         if "executor" in options:
             raise BadInput("A guarded function runs in its caller's process. For an executor, use @lw.tool.")
-        try:
-            wait = None if patience is None else 0 if patience == 0 else seconds(patience)
-        except ValueError as error:
-            raise BadInput(f"The wait of lab.guard: {error}.") from None
+        wait = None if patience is None else 0 if patience == 0 else read_duration(patience, "The wait of lab.guard: ")
         hidden, python = context_parameters(function), inspect.signature(function)
         options = {"version": source_version(function), **options}
         tool: Tool[object] = Tool(_body(function, hidden), signature_without(function, hidden), **options)

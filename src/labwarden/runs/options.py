@@ -6,7 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
+from labwarden.errors import BadInput
 from labwarden.trust.contract_source import ContractSource
+from labwarden.values.units import seconds
 
 if TYPE_CHECKING:
     from labwarden.ledger.recorder import Observer
@@ -61,6 +63,14 @@ class RehearsalOptions(TypedDict, total=False):
     seed: int
     #: The most real time to allow, such as "10 min".
     timeout: float | str
+
+
+def read_duration(given: object, about: str = "") -> float:
+    """In seconds. `about` begins the message if it is none."""
+    try:
+        return seconds(given)
+    except ValueError as error:
+        raise BadInput(f"{about}{error}.") from None
 
 
 def listed(names: Sequence[str] | None) -> list[str]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from labwarden.errors import BadInput, suggest
 from labwarden.lab.base import Group
 from labwarden.lab.requests import Requests
+from labwarden.runs.options import read_duration
 from labwarden.trust.requests import Request
-from labwarden.values.units import seconds
 
 if TYPE_CHECKING:
     from labwarden.trust.grants import Grant
@@ -40,10 +40,7 @@ class Grants(Group):
         from labwarden.trust import grants
         from labwarden.trust.decisions import OpenRequest
 
-        try:
-            lifetime = seconds(lasts)
-        except ValueError as error:
-            raise BadInput(f"A grant needs to know how long it lasts: {error}.") from None
+        lifetime = read_duration(lasts, "A grant needs to know how long it lasts: ")
         person, chain = self._access.person("approve"), self._access.chain()
         tools = {name for what, name in chain.versions if what == "tool"}
         if tool not in tools:

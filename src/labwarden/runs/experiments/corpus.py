@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from labwarden.debug.corpus.faults import FAULTS, Survey
+from labwarden.debug.corpus.faults import FAULTS, Fault, Survey
 from labwarden.debug.corpus.injection import FaultyRun, faulty_trial
 from labwarden.debug.corpus.truth import BlindReader, Corpus, Specimen
 from labwarden.define.definitions import known
@@ -28,7 +28,6 @@ from labwarden.runs.sync import block_on
 from labwarden.runtime.session import Session, Setup
 from labwarden.traces.rule import apply_rule
 from labwarden.trust.contract_source import ContractSource, read_contract
-from labwarden.values.canonical import Row
 
 TASKS = [f"labwarden.campaigns.corpus.{task}:{task}" for task in ("titration", "kinetics", "stiffness")]
 #: What each needs, and what to install for it.
@@ -156,7 +155,7 @@ class CorpusLab:
         if kept < runs:
             self.corpus.notes.append(f"{runs - kept} runs of {name} waited or ran out of budget and are left out.")
 
-    async def _run(self, draft: Draft, faults: list[Row], rng: random.Random) -> FaultyRun:
+    async def _run(self, draft: Draft, faults: list[Fault], rng: random.Random) -> FaultyRun:
         seeded = replace(draft, seed=rng.getrandbits(48), more={"mode": "rehearse", "faults": faults})
         launch = Launch.create(self._access.chain(), seeded, {"by": "nobody", "via": "corpus"})
         faulty = FaultyRun(launch.setup)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from labwarden.debug.confirm.bench import Bench
 from labwarden.debug.confirm.search import confirm
 from labwarden.debug.confirm.trial_fork import trial_session
+from labwarden.debug.fork_options import Edits
 from labwarden.errors import BadInput, Refused, suggest
 from labwarden.ledger.accounts import units_spent
 from labwarden.ledger.journal import Journal
@@ -55,9 +56,8 @@ class Trials:
             reason = f" ({stop['reason']})" if stop.get("reason") else ""
             raise Refused("stopped", f"{outcome}: {stop['by']} stopped the lab{reason}. Lift the stop, then try again.")
 
-    async def _fork(self, run: str, edits: Row, confirms: Row, budget: Mapping[str, float]) -> Journal:
-        person = self.access.person("run")
-        draft = draft_fork(self.access, run, {"results": edits["results"], "input": edits["input"]})
+    async def _fork(self, run: str, edits: Edits, confirms: Row, budget: Mapping[str, float]) -> Journal:
+        person, draft = self.access.person("run"), draft_fork(self.access, run, edits)
         draft.more["confirms"] = confirms
         if budget:
             narrow: Row = draft.more.get("narrow", {})

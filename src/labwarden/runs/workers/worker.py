@@ -21,6 +21,7 @@ from labwarden.ledger.kinds.lab import LateRecord, SubscriptionRecord
 from labwarden.ledger.kinds.run import StartRecord
 from labwarden.ledger.runs import ping
 from labwarden.runs.launch import Launch
+from labwarden.runs.options import read_duration
 from labwarden.runs.scheduler import Scheduler
 from labwarden.runs.workers.code import Code
 from labwarden.runs.workers.monitor import Metrics, log, log_as_json, serve
@@ -32,7 +33,6 @@ from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.lab_chain import LabChain
 from labwarden.trust.secrets import Redactor
 from labwarden.values.canonical import Row, text_digest
-from labwarden.values.units import seconds
 
 _SWEEP = 0.5  # seconds between sweeps while nothing is announced
 _STALLED = 60  # seconds without a turn of the event loop, or a sweep, that make the worker unhealthy
@@ -48,10 +48,9 @@ class Settings:
 
     @classmethod
     def read(cls, concurrency: int, patience: float | str, grace: float | str, host: str, port: int | None) -> Settings:
-        try:
-            settings = cls(concurrency, seconds(patience), 0 if grace in (0, "0") else seconds(grace), host, port)
-        except ValueError as error:
-            raise BadInput(f"{error}.") from None
+        settings = cls(
+            concurrency, read_duration(patience), 0 if grace in (0, "0") else read_duration(grace), host, port
+        )
         if concurrency < 1 or not 1 <= settings.patience <= 86400:
             raise BadInput("A worker needs a concurrency of 1 or more, and a patience between a second and a day.")
         return settings

@@ -15,9 +15,9 @@ from labwarden.connect.a2a.registry import Registry
 from labwarden.define.signature import Signature
 from labwarden.define.tools import Retry, Tool, ToolOptions
 from labwarden.errors import BadInput, NotDone
+from labwarden.runs.options import read_duration
 from labwarden.runtime.calls.context import CallContext, current_context
 from labwarden.runtime.replay.call import ToolCall, current_scope
-from labwarden.values import units
 from labwarden.values.canonical import Json, digest
 
 Path = str | os.PathLike[str]
@@ -147,10 +147,8 @@ def remote(
     if not (given or skill):
         raise BadInput("lw.remote needs an agent's address, or a `skill=` to look for in the registry.")
     urls = [base_address(address) for address in given]
-    try:
-        reach = _Reach(urls, skill, use, units.seconds(patience), token, secret, key, unsigned, authority, certificate)
-    except ValueError as error:
-        raise BadInput(f"The patience of lw.remote: {error}.") from None
+    seconds = read_duration(patience, "The patience of lw.remote: ")
+    reach = _Reach(urls, skill, use, seconds, token, secret, key, unsigned, authority, certificate)
     options.setdefault("name", skill or getattr(like, "__name__", "remote"))
     options.setdefault("version", digest([urls[:1], skill])[7:19])
     return Remote(reach, like, answer, options)

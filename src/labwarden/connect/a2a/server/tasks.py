@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from labwarden.connect.a2a.server.view import TaskView, Update
 from labwarden.errors import Error
@@ -126,7 +127,7 @@ class Tasks:
             if data["chain"] == view.id and data.get("seq", view.seq + 1) == view.seq + 1:
                 self._tell(view, view.apply(data))
 
-        def observe(data: RunRecord) -> None:  # tools' threads call this too
+        def observe(data: Any) -> None:  # tools' threads call this too
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(hear, data)
 
