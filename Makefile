@@ -1,5 +1,7 @@
 # Everything installs into .venv. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
+# Many tests wait on a server or a child, so it takes two workers to keep a core busy.
+WORKERS ?= 4
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -10,8 +12,8 @@ demo: .venv/demo-ready
 
 test: .venv/dev-ready .venv/roc-validator/ready
 	@sh scripts/install-test-programs.sh
-	@$(BIN)/python -m compileall -q src  # the tests start hundreds of processes, which may not write bytecode
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	@$(BIN)/python -m compileall -q src  # the tests' processes may not write bytecode
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -5,7 +5,11 @@ cd "$(dirname "$0")/.."
 
 missing=""
 need() { command -v "$1" >/dev/null 2>&1 || missing="$missing $2"; }
-need chromium chromium
+if apt-cache show chromium-headless-shell >/dev/null 2>&1; then
+    need chromium-headless-shell chromium-headless-shell
+else
+    need chromium chromium
+fi
 need bwrap bubblewrap
 need dot graphviz
 need node nodejs

@@ -2,7 +2,7 @@
 
 import shutil
 
-MISSING = "Chromium is not on PATH, so the console was not tested in a browser. Install `chromium`."
+MISSING = "Chromium is not on PATH, so no browser tested the console. Install `chromium-headless-shell`."
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -14,7 +14,9 @@ _FLAGS = [
 
 
 def chromium():
-    return next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    """The headless shell comes first: it is the same engine, and builds no windows around its pages."""
+    names = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 def launch(playwright):

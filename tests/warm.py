@@ -33,7 +33,7 @@ from pathlib import Path
 
 _LIBRARIES = """
     anyio._backends._asyncio ase.build ase.calculators.emt ase.optimize cantera cel_expr_python.cel dbos fastapi httpx
-    hypothesis jsonschema matplotlib.backends.backend_agg matplotlib.figure mcp.server.mcpserver numpy openai.resources
+    jsonschema matplotlib.backends.backend_agg matplotlib.figure mcp.server.mcpserver numpy openai.resources
     psycopg pydantic_ai.models.openai scipy.stats sklearn.gaussian_process typer.main uvicorn
 """
 # Programs, and workflows, which tests load by their paths.

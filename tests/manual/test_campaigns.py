@@ -1,4 +1,5 @@
 from labwarden.campaigns import CAMPAIGNS
+from labwarden.ledger.runs import contract_file_of
 
 STAND_IN = """
     import types
@@ -21,7 +22,7 @@ SEARCH = """
 def test_the_screens_repair_and_a_search_of_ones_own_sheet_with_ones_own_tool(page, lab, write):
     manual, run = page("campaigns"), lab.demo()
     lab.approve(run.waiting)
-    assert lab.resume(run)._contract_file == str(CAMPAIGNS["screen"].contract)
+    assert contract_file_of(lab._store, lab.resume(run).id) == str(CAMPAIGNS["screen"].contract)
     manual.words["RUN"] = run.id
     located, _, fork, _, verified = manual.type()
     assert located["suspects"][0]["condition"]["field"] == "args.max_steps"
