@@ -7,16 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from labwarden.define.agents import Agent
+from labwarden.define.agents import Agent, OwnAgent
 from labwarden.runtime.models.model import Model
 
 #: Models that were given as objects, by version. A name needs no entry.
 given_models: dict[str, Model] = {}
-
-
-class _Asker(Agent[..., object]):
-    def register(self, kind: type) -> None:
-        """It calls no tool, so no contract needs to name it."""
 
 
 async def _reconsider(model: str, prompt: str) -> str:
@@ -27,8 +22,8 @@ async def _write_challenges(model: str, prompt: str) -> list[str]:
     return await (given_models.get(model) or Model(model))(prompt, list[str], settings={"max_tokens": 600})
 
 
-reconsider = _Asker(_reconsider, name="reconsider", version="1")
-red_team = _Asker(_write_challenges, role="critic", name="red_team", version="1")
+reconsider = OwnAgent(_reconsider, name="reconsider", version="1")
+red_team = OwnAgent(_write_challenges, role="critic", name="red_team", version="1")
 
 
 def name_of(model: Any) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from labwarden.debug.scratch import ScratchStore, SimulatedTime, scratch_session
 from labwarden.errors import Refused
 from labwarden.ledger.kinds.run import OutcomeFields
+from labwarden.runtime.replay.ancestry import lineage
 from labwarden.runtime.replay.call import Call, ToolCall
 from labwarden.runtime.replay.fork_changes import apply_changes
 from labwarden.runtime.replay.reuse_rules import Reuse
@@ -129,7 +130,4 @@ class DryFork:
             self.facts.suppose_ending(call.policy.earners, earns_trust(ending, edited=False))
 
     def _last_cost(self, name: str) -> dict[str, float]:
-        parent = self.journal.parent
-        while parent is not None and name not in parent.last_cost:
-            parent = parent.parent
-        return parent.last_cost[name] if parent else {}
+        return next((run.last_cost[name] for run in lineage(self.journal.parent) if name in run.last_cost), {})

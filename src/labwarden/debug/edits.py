@@ -79,8 +79,7 @@ class EditReader:
         self._chain = chain
         self._tools: dict[str, Tool[object]] = known(Tool, agent)
         self._agents: dict[str, Agent[..., object]] = known(Agent, agent)
-        calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
-        self._model_calls = [call for call in calls if call["type"] == "model"]
+        self._model_calls = [call for call in parent.calls() if call["type"] == "model"]
 
     def start_fields(self, edits: Edits) -> StartOptions:
         parent, is_live = self._parent, bool(edits.get("live"))

@@ -12,6 +12,7 @@ from labwarden.ledger.kinds.parts import only
 from labwarden.ledger.kinds.run import OutcomeFields, ResultRecord
 from labwarden.runtime.replay.ancestry import changed_world, lineage
 from labwarden.runtime.replay.call import Call
+from labwarden.trust.budget import added_up
 from labwarden.values.canonical import Json, Row
 from labwarden.values.decoding import plain
 
@@ -19,10 +20,7 @@ _OUTCOME = ("status", "result", "error", "outputs_digest")
 
 
 def added(costs: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    total: Counter[str] = Counter()
-    for cost in costs:
-        total.update(cost)
-    return {unit: round(amount, 12) for unit, amount in total.items()}
+    return {unit: round(amount, 12) for unit, amount in added_up(costs).items()}
 
 
 class OriginalCosts:

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 
 from labwarden.debug.diff import value_changes
-from labwarden.define.agents import Agent
+from labwarden.define.agents import Agent, OwnAgent
 from labwarden.define.definitions import known
 from labwarden.define.tools import Tool
 from labwarden.errors import Error
@@ -34,11 +34,6 @@ def plan_recheck(journal: Journal) -> Json:
     return {"calls": calls}
 
 
-class _RecheckAgent(Agent[..., object]):
-    def register(self, kind: type) -> None:
-        """It acts under the authority of the agents whose calls it repeats."""
-
-
 def recheck_agent(original: Agent[..., object]) -> Agent[..., object]:
     tools: dict[str, Tool[object]] = known(Tool, original)
 
@@ -56,7 +51,7 @@ def recheck_agent(original: Agent[..., object]) -> Agent[..., object]:
         root = current_scope("recheck")
         await asyncio.gather(*(repeat(root, recorded) for recorded in calls))
 
-    return _RecheckAgent(recheck, name="recheck", version="1")
+    return OwnAgent(recheck, name="recheck", version="1")
 
 
 def differences(journal: Journal, again: Journal) -> list[Row]:

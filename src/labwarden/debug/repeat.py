@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 from labwarden.ledger.journal import Journal
 from labwarden.runtime.replay.divergence import show_call
+from labwarden.runtime.replay.matching import asked_in
 from labwarden.values.canonical import Row
 
 
@@ -16,12 +17,9 @@ def plan_of(journal: Journal) -> dict[tuple[str, str], str]:
 
     A run that made none has only its result to show.
     """
-    calls = [*journal.results.values(), *(begun.header for begun in journal.begun.values())]
     plan = {
-        (call["path"], call.get("asked", call["inputs_hash"])): show_call(
-            call["name"], journal.unpack(call["args"]), 120
-        )
-        for call in calls
+        (call["path"], asked_in(call)): show_call(call["name"], journal.unpack(call["args"]), 120)
+        for call in journal.calls()
         if call["type"] in ("tool", "plan")
     }
     result = journal.unpack(journal.status.get("result"))

@@ -19,6 +19,7 @@ from labwarden.ledger.store import Store
 from labwarden.trust.actions import Schema
 from labwarden.values.canonical import TAG, Json, stored_text
 from labwarden.values.imports import imported
+from labwarden.values.typed import referred
 
 
 class Past(TypedDict, total=False):
@@ -101,7 +102,7 @@ def from_schema(schema: Schema, chance: random.Random, root: Schema | None = Non
     if depth > 12:
         return None
     if "$ref" in schema:
-        return part(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]))
+        return part(referred(schema, root))
     if "const" in schema or "enum" in schema:
         return schema["const"] if "const" in schema else chance.choice(schema["enum"])
     if branches := schema.get("anyOf") or schema.get("oneOf"):

@@ -134,8 +134,7 @@ def _decision(played: Supposing, step: Step, unsupported: Collection[str]) -> De
 def _outcome(played: Supposing) -> str:
     journal, parent = played.journal, played.journal.parent
     assert parent is not None
-    calls = [*parent.results.values(), *(begun.header for begun in parent.begun.values())]
-    acting = {call["name"] for call in calls if call.get("effect") in WORLD_CHANGING}
+    acting = {call["name"] for call in parent.calls() if call.get("effect") in WORLD_CHANGING}
     made = [_call_text(journal, p) for p, e in journal.results.items() if e["name"] in acting and e["status"] == "ok"]
     made += [show_call(new.tool, encode(new.args), 160) for new in played.new_calls.values() if new.tool in acting]
     if made:

@@ -39,6 +39,13 @@ class Agent(Definition, Generic[P, R]):
         return current_caller(f"The agent {self.name}").call_agent(self, args, kwargs)
 
 
+class OwnAgent(Agent[..., object]):
+    """One of labwarden's own, which calls no tool, or calls them only as the agents whose calls it takes up."""
+
+    def register(self, kind: type) -> None:
+        """No contract needs to name it."""
+
+
 @overload
 def agent(function: Body[P, R], /) -> Agent[P, R]: ...
 @overload

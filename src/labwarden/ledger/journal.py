@@ -271,6 +271,10 @@ class Journal:
                 actors.append(Actor(note["agent"], note["role"], actors[-1], note["version"]))
         return actors
 
+    def calls(self) -> list[CallRecord]:
+        """What is on record as asked by each call: first those that have ended."""
+        return [*self.results.values(), *(begun.header for begun in self.begun.values())]
+
     def recorded(self, path: str) -> CallRecord | None:
         """What the run has on record as asked at this path."""
         begun = self.begun.get(path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from labwarden.define.agents import Agent
+from labwarden.define.agents import Agent, OwnAgent
 from labwarden.define.definitions import known
 from labwarden.define.signature import accepted
 from labwarden.define.tools import Tool
@@ -60,11 +60,6 @@ def plan_undo(journal: Journal, agent: Agent[..., object], checkpoint: str | Non
     return {"steps": steps, "cannot": cannot}
 
 
-class _UndoAgent(Agent[..., object]):
-    def register(self, kind: type) -> None:
-        """It acts under the authority of the agents whose calls it takes back."""
-
-
 def undo_agent(original: Agent[..., object]) -> Agent[..., object]:
     tools = known(Tool, original)
 
@@ -90,4 +85,4 @@ def undo_agent(original: Agent[..., object]) -> Agent[..., object]:
             undone.append(step["path"])
         return {"undone": undone, "failed": [], "cannot": cannot}
 
-    return _UndoAgent(undo, name=UNDO, version="1")
+    return OwnAgent(undo, name=UNDO, version="1")

@@ -42,7 +42,7 @@ def encode(value: Any, depth: int = 0) -> Json:
         return [encode(item, depth) for item in value]
     if kind is dict:
         if TAG not in value and _TEXT.issuperset(map(type, value)):
-            return {key: encode(item, depth) for key, item in value.items()}
+            return {key: item if type(item) is str else encode(item, depth) for key, item in value.items()}
         return {TAG: "dict", "v": [[encode(key, depth), encode(item, depth)] for key, item in value.items()]}
     return _encode_rare(value, depth)
 

@@ -152,9 +152,9 @@ class Intents:
                 if queued is not None:
                     self.queued[name] = queued
                     return
-                facts.suppose_start(ticket.subject.run, ticket.subject.policy.tool, time.time())
-                if call.estimate:  # the index shows it only after the commit
-                    facts.suppose_cost(ticket.subject.purses(facts), spent={}, reserved=call.estimate)
+                if len(line) > 1 or len(self._lines) > 1:  # the index shows it to others only after the commit
+                    facts.suppose_start(ticket.subject.run, ticket.subject.policy.tool, time.time())
+                    facts.suppose_cost(ticket.subject.purses(facts) if call.estimate else (), {}, call.estimate)
                 self._write_intent(call)
                 self._count_thread(call)
                 self._answer(ticket, True)

@@ -11,11 +11,12 @@ from labwarden.ledger.kinds.run import AgentNote, CallRecord, StatusFields
 from labwarden.runtime.replay.call import Call
 from labwarden.values.canonical import Json
 from labwarden.values.decoding import plain
+from labwarden.values.wording import shortened
 
 
 def show_call(name: str, args: Json, widest: int = 300) -> str:
     listed = ", ".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in plain(args).items())
-    return f"{name}({listed if len(listed) <= widest else listed[: widest - 1] + '…'})"
+    return f"{name}({shortened(listed, widest)})"
 
 
 def divergence(journal: Journal, recorded: CallRecord | AgentNote, now: str) -> ErrorFields:
