@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic, time
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from labwarden.errors import NotOwner
@@ -64,7 +65,7 @@ class Scheduler:
         """As `due`, without reading first records. So some may prove not to be ours."""
         with self._turn:
             self._listen()
-            rows = runs_to_wake(self._store, time())
+            rows = runs_to_wake(self._store, time.time())
             rows += runs_named(self._store, self._news.keys() - {row.id for row in rows})
             wanted = {row.id: row for row in rows if self._wants_to_go_on(row)}
             self._news = {run: seq for run, seq in self._news.items() if run in wanted}
@@ -100,7 +101,7 @@ class Scheduler:
     def _wants_to_go_on(self, row: RunRow) -> bool:
         if row.status == "running":
             return True
-        is_past = row.wake_at is not None and row.wake_at <= time()
+        is_past = row.wake_at is not None and row.wake_at <= time.time()
         has_news = (row.status in UNDER_WAY or row.has_reservations) and self._news.get(row.id, -1) > row.heard
         if not (is_past or has_news):
             return False
