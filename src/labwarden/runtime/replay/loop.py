@@ -154,22 +154,22 @@ class AgentLoop(asyncio.BaseEventLoop):
 
     def call_soon(
         self, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
-    ) -> asyncio.Handle:  # type: ignore[override]
+    ) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
         if not self.unloading:
             self._queue.append(handle)
         return handle
 
-    call_soon_threadsafe = call_soon  # type: ignore[assignment]
+    call_soon_threadsafe = call_soon
 
     def call_later(
         self, delay: float, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         return self._timer(self.now + delay, delay, callback, args, context)
 
     def call_at(
         self, when: float, callback: Callable[..., object], *args: object, context: contextvars.Context | None = None
-    ) -> asyncio.TimerHandle:  # type: ignore[override]
+    ) -> asyncio.TimerHandle:
         return self._timer(when, round(when - self.now, 6), callback, args, context)
 
     def _timer(
@@ -238,7 +238,7 @@ class AgentLoop(asyncio.BaseEventLoop):
         raise _use_a_tool("a socket or a subprocess")
 
     create_connection = create_server = create_unix_connection = create_unix_server = _refuse_io
-    create_datagram_endpoint = getaddrinfo = sock_connect = add_reader = add_writer = _refuse_io  # type: ignore[assignment]
+    create_datagram_endpoint = getaddrinfo = sock_connect = add_reader = add_writer = _refuse_io
     subprocess_exec = subprocess_shell = connect_read_pipe = connect_write_pipe = _refuse_io
 
 
