@@ -15,7 +15,7 @@ from labwarden.define.agents import Agent
 from labwarden.define.tools import Tool
 from labwarden.errors import Refused
 from labwarden.ledger.journal import Journal
-from labwarden.ledger.kinds.run import CallRecord, Ending, ResultRecord, StatusFields
+from labwarden.ledger.kinds.run import CallRecord, Ending, ResultRecord, StartOptions, StatusFields
 from labwarden.ledger.runs import runs_under_way
 from labwarden.runs.launch import Draft, Launch
 from labwarden.runtime.replay.call import ToolCall
@@ -224,7 +224,11 @@ async def open_gateway(
     """`outside` names the caller for people. Two starts with the same `identity` are the same caller."""
     # A caller that holds a token cannot decide with it. The owner's account is also how the owner approves.
     requester = person.name if person.via == "token" else None
-    more: StartOptions = {"outside": outside, "requester": requester, "caller": digest([identity, campaign, person.name])}
+    more: StartOptions = {
+        "outside": outside,
+        "requester": requester,
+        "caller": digest([identity, campaign, person.name]),
+    }
     launch = _launch(chain, Draft(agent, {"file": None, "name": agent.name}, {}, contract, campaign, more=more), person)
     gateway = Gateway(launch.setup, find_tool)
     driving = asyncio.ensure_future(gateway.serve(launch))

@@ -273,29 +273,31 @@ class Session:
                 self.submit(call)
             return
         results = [item for item in journal.items if item["kind"] == "result"]
-        self.loop.step()
-        for entry in (*results, *(begun.header for begun in journal.begun.values())):
-            self._spin()
-            if not (self.diverged or entry["path"] in self.pending or entry.get("injected")):
-                self.diverged = missing_call(journal, entry, self.pending.values(), self._ended)
-            if self.diverged:
-                return
-            if entry["kind"] == "result":
-                self._deliver(entry)
+        with self.loop.entered:
+            self.loop.run_ready()
+            for entry in (*results, *(begun.header for begun in journal.begun.values())):
+                self._spin()
+                if not (self.diverged or entry["path"] in self.pending or entry.get("injected")):
+                    self.diverged = missing_call(journal, entry, self.pending.values(), self._ended)
+                if self.diverged:
+                    return
+                if entry["kind"] == "result":
+                    self._deliver(entry)
 
     def _spin(self) -> None:
         """A long stretch of bare yields, with no call to wait for, is simply run through."""
         while self.loop.spinning and not self._root_done and all(call.abandoned for call in self.pending.values()):
-            self.loop.step()
+            self.loop.run_ready()
 
     def _deliver(self, entry: ResultRecord) -> None:
+        """Like `_spin`, it needs the agents' loop entered."""
         call = self.pending.pop(entry["path"], None)
         if self._root_done:
             return
         self.last_delivered = entry["path"]
         self.loop.now = max(self.loop.now, entry["at"])
         (self.mailboxes if call is None else call).deliver(entry)
-        self.loop.step()
+        self.loop.run_ready()
 
     async def _live(self) -> StatusFields:
         """Take turns until the run may leave memory, and give the status to leave with."""
@@ -322,13 +324,14 @@ class Session:
         """Commit, deliver what was committed, and start the calls that the agents then make."""
         self.intents.commit()
         self.requests.offer_to_grants()
-        for _ in range(len(self._ready)):
-            entry = self._ready.popleft()
-            if entry["type"] != "timer":
-                self._status.last_progress = time.time()
-            if self.journal.ending is None:
-                self._deliver(entry)
-        self._spin()
+        with self.loop.entered:
+            for _ in range(len(self._ready)):
+                entry = self._ready.popleft()
+                if entry["type"] != "timer":
+                    self._status.last_progress = time.time()
+                if self.journal.ending is None:
+                    self._deliver(entry)
+            self._spin()
         self.steering.listen()
         if not self.diverged:
             self._start_calls()
@@ -344,7 +347,8 @@ class Session:
                 starting += self.fork.unclaim()
                 break
             if taken[1] is not None:
-                self._deliver(taken[1])
+                with self.loop.entered:
+                    self._deliver(taken[1])
             elif taken[0] is not None:
                 starting.append(taken[0])
         starting, self._fresh = starting + self._fresh, []

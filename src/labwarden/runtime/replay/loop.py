@@ -96,22 +96,26 @@ class AgentLoop(asyncio.BaseEventLoop):
         self._made = 0
         self._patience = 0
         self.now = now
+        self.entered = _Entered(self)
         _confine()
 
     def step(self) -> None:
-        """Run until no agent can go on."""
-        with _Stepping(self):
-            queue = self._queue
-            for _ in range(_MOST_ROUNDS):
-                if not queue:
-                    break
-                for _ in range(len(queue)):
-                    handle = queue.popleft()
-                    try:
-                        if not handle.cancelled():
-                            handle._run()
-                    except SystemExit:  # the task holds it too, and it fails the run like any error
-                        pass
+        with self.entered:
+            self.run_ready()
+
+    def run_ready(self) -> None:
+        """Run until no agent can go on. The loop must be `entered`, which many of these may share."""
+        queue = self._queue
+        for _ in range(_MOST_ROUNDS):
+            if not queue:
+                break
+            for _ in range(len(queue)):
+                handle = queue.popleft()
+                try:
+                    if not handle._cancelled:
+                        handle._run()
+                except SystemExit:  # the task holds it too, and it fails the run like any error
+                    pass
 
     @property
     def spinning(self) -> bool:
@@ -120,7 +124,7 @@ class AgentLoop(asyncio.BaseEventLoop):
     def unload(self) -> None:
         """Close each agent in its own context, so that no `finally` is left to run inside another run."""
         self.unloading = True
-        with _Stepping(self):
+        with self.entered:
             for task in self._tasks:  # a lock or queue that outlives the run must not count these as waiting
                 if (waiter := getattr(task, "_fut_waiter", None)) is not None and type(waiter) is asyncio.Future:
                     waiter.cancel()
@@ -194,7 +198,8 @@ class AgentLoop(asyncio.BaseEventLoop):
         self._clock.cancel(handle)
 
     def create_future(self) -> asyncio.Future[Any]:
-        self.check_loaded()
+        if self.unloading:
+            self.check_loaded()
         return asyncio.Future(loop=self)
 
     def create_task(
@@ -242,7 +247,7 @@ class AgentLoop(asyncio.BaseEventLoop):
     subprocess_exec = subprocess_shell = connect_read_pipe = connect_write_pipe = _refuse_io
 
 
-class _Stepping:
+class _Entered:
     """Makes the private loop the running one, in the middle of one of the host loop's tasks."""
 
     def __init__(self, loop: AgentLoop) -> None:
@@ -268,7 +273,7 @@ def _audit(event: str, arguments: tuple[object, ...], outside: frozenset[str] = 
     """It is still called at exit, after this module's names are gone."""
     if event in outside and isinstance(asyncio._get_running_loop(), AgentLoop):
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code is not AgentLoop.step.__code__:
+        while frame is not None and frame.f_code is not AgentLoop.run_ready.__code__:
             if frame.f_code.co_filename.startswith("<frozen importlib"):
                 return  # libraries probe the machine as they load
             frame = frame.f_back
