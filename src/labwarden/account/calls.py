@@ -18,7 +18,6 @@ from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.trust.budget import added_up
 from labwarden.trust.requests import request_states
 from labwarden.values.canonical import Row
-from labwarden.values.decoding import plain
 
 EFFECTS = ("tool", "model", "question", "plan", "message", "knob", "citation")
 MARKS = ("rehearsed", "undone", "edited", "set", "reused")
@@ -119,8 +118,8 @@ class Calls:
             "kind": entry["type"],
             "tool": entry["name"],
             "effect": entry.get("effect"),
-            "args": plain(journal.unpack(entry["args"])),
-            "result": plain(journal.unpack(entry.get("result"))),
+            "args": journal.plain(entry["args"]),
+            "result": journal.plain(entry.get("result")),
             "error": error_text(error),
             "error_kind": error and error.get("code", error["kind"]),
             "traceback": error and error.get("traceback"),
@@ -143,7 +142,7 @@ class Calls:
             "edit": entry.get("edit"),
             "job": entry.get("job"),
             "reason": reason and reason["summary"],
-            "shadow": shadow and plain(journal.unpack(shadow["result"])),
+            "shadow": shadow and journal.plain(shadow["result"]),
         }
 
     def rows(self, kinds: tuple[str, ...], failed: bool = False) -> list[Row]:

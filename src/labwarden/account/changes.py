@@ -14,7 +14,6 @@ from labwarden.ledger.kinds.parts import Mixed
 from labwarden.ledger.kinds.run import ChangedNote
 from labwarden.runtime.replay.ancestry import lineage
 from labwarden.values.canonical import Json, Row
-from labwarden.values.decoding import plain
 
 
 class Change(NamedTuple):
@@ -58,7 +57,7 @@ class Changes:
         run, args = self._runs[entry["chain"]], self._args(entry)
         found: dict[str, tuple[Json, Json]] = {}
         if note := self._noted.get(entry["path"]):
-            found |= {name: (was, note["by"]) for name, was in plain(run.unpack(note["was"])).items()}
+            found |= {name: (was, note["by"]) for name, was in run.plain(note["was"]).items()}
         if "asked" in entry:
             own = self._as_asked(entry)
             for name in (dotted.partition(".")[0] for dotted in run.start.get("set", {}).get(entry["name"], ())):
@@ -73,7 +72,7 @@ class Changes:
         }
 
     def _args(self, record: Mixed) -> Row:
-        args: Row = plain(self._journal.unpack(record["args"]))
+        args: Row = self._journal.plain(record["args"])
         return args
 
     def _as_asked(self, entry: Mixed) -> Row:
@@ -100,11 +99,11 @@ class Changes:
         notes: dict[tuple[str, str], list[ChangedNote]] = {}
         for note in journal.notes_of(ChangedNote):
             notes.setdefault((note["path"].rpartition("/")[0], note["tool"]), []).append(note)
-        calls = [*journal.results.values(), *(begun.header for begun in journal.begun.values())] if notes else []
+        calls = journal.calls() if notes else []
         for call in calls:
             for note in (left := notes.get((call["path"].rpartition("/")[0], call["name"]), [])):
                 args = self._as_shown(self._runs[call["chain"]], call) or self._args(call)
-                if all(args.get(name) == now for name, now in plain(journal.unpack(note["now"])).items()):
+                if all(args.get(name) == now for name, now in journal.plain(note["now"]).items()):
                     noted[call["path"]] = left.pop(left.index(note))
                     break
         return noted

@@ -10,7 +10,6 @@ from labwarden.ledger.kinds.run import StartRecord
 from labwarden.ledger.reading import listed_runs, start_of
 from labwarden.ledger.store import Store
 from labwarden.trust.requests import PERMISSIONS, Request
-from labwarden.values.decoding import plain
 
 
 def serves_another_run(start: StartRecord) -> bool:
@@ -49,7 +48,7 @@ def _overtaken(request: Request, fork: Journal) -> str | None:
         completed = fork.status["status"] == "completed"
         return f"Fork {fork.run} has since completed without this call." if completed else None
     if theirs.get("asked", theirs["inputs_hash"]) != asked:
-        return f"Fork {fork.run} has since come to {glance(plain(fork.unpack(theirs['args'])), 200)} instead."
+        return f"Fork {fork.run} has since come to {glance(fork.plain(theirs['args']), 200)} instead."
     if fork.start.get("mode") == "live":
         return f"Fork {fork.run} has since taken over this call, so it could be done twice."
     return None

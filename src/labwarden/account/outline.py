@@ -65,7 +65,7 @@ class Node:
             turn = latest_turn(self.journal, self.entry)
             tools = dict.fromkeys(str(one.get("name")) for one in turn["messages"] if one["role"] == "tool")
             asked = next(map(said, reversed(prompts_of(turn))), f"the result of {', '.join(tools)}" * bool(tools))
-            reply = self.error or said(plain(self.journal.unpack(self.ending.get("result") or "…")))
+            reply = self.error or said(self.journal.plain(self.ending.get("result") or "…"))
             return f"{glance(asked, 48)} → {glance(reply.removeprefix('→ '), 100)}"
         args = plain(self.entry.get("args", self.entry.get("input")) or {})
         if self.label and self.ending:  # the label already says what it was given
@@ -159,7 +159,7 @@ class Outline:
     def value(self, node: Node, part: str) -> Json:
         """`args` or `result`, in full."""
         packed = node.ending.get("result") if part == "result" else node.entry.get("args", node.entry.get("input"))
-        return plain(self.journal.unpack(packed))
+        return self.journal.plain(packed)
 
     def reason_for(self, node: Node) -> Node | None:
         """The agent's latest `lw.reason` when it made the call, or else that of its nearest caller."""

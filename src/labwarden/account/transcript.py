@@ -139,7 +139,7 @@ class Conversation:
         return Transcript(turns, len(self._entries))
 
     def _value(self, entry: Mixed, name: str) -> Json:
-        return plain(self._journal.unpack(entry.get(name)))
+        return self._journal.plain(entry.get(name))
 
     def _turn(self, place: int, told: dict[str, str]) -> Turn:
         entry = self._entries[place]

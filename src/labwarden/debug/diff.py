@@ -16,7 +16,6 @@ from labwarden.ledger.kinds.run import ResultRecord
 from labwarden.ledger.outcomes import outcome_of
 from labwarden.runtime.models.recorded import whole_request
 from labwarden.values.canonical import Json, Row
-from labwarden.values.decoding import plain
 from labwarden.values.wording import exact
 
 _SHORT = 24  # characters
@@ -129,8 +128,8 @@ def _summary(journal: Journal) -> Row:
     return {
         "run": journal.run,
         "status": journal.status["status"],
-        "input": plain(journal.unpack(journal.start["input"])),
-        "result": plain(journal.unpack(journal.status.get("result"))),
+        "input": journal.plain(journal.start["input"]),
+        "result": journal.plain(journal.status.get("result")),
         "cost": added(map(cost_of, results)),
         "spent": added(cost_of(entry) for entry in results if not entry.get("reused")),
     }
@@ -142,7 +141,7 @@ def _outcome(entry: ResultRecord) -> tuple[object, ...]:
 
 def _may_come_to(journal: Journal, path: str) -> bool:
     """Unless the run has ended, or an agent that the step lies within has returned."""
-    while (path := path.rpartition("/")[0]) and (path, "return") not in journal.notes:
+    while (path := path.rpartition("/")[0]) and not journal.has_returned(path):
         pass
     return not (path or journal.ended)
 
@@ -168,8 +167,8 @@ def _side(
     side |= {flag: True for flag in ("reused", "rehearsed", "edited") if entry.get(flag)}
     if in_full:
         is_model = entry["type"] == "model"
-        side["args"] = whole_request(journal, entry, talks) if is_model else plain(journal.unpack(entry["args"]))
-        side["result"] = plain(journal.unpack(entry.get("result")))
+        side["args"] = whole_request(journal, entry, talks) if is_model else journal.plain(entry["args"])
+        side["result"] = journal.plain(entry.get("result"))
         side["error"] = error_of(entry).get("message")
     return side
 

@@ -210,7 +210,7 @@ class EditReader:
     def _had(self, tool: Tool[object], field: str) -> object:
         """What the parent gave for an argument, which shows its type where none is declared."""
         calls = (call for call in self._parent.results.values() if call["name"] == tool.name)
-        given = (field_values(plain(self._parent.unpack(call["args"])), field.split(".")) for call in calls)
+        given = (field_values(self._parent.plain(call["args"]), field.split(".")) for call in calls)
         return next(next(given, iter(())), None)
 
     def _knobs(self, given: Mapping[str, object]) -> ForkEdits:

@@ -90,7 +90,7 @@ def describe(rehearsal: Rehearsal) -> Row:
     stuck = " ".join(journal.status.get("why", ())) or None
     return {
         "status": journal.status["status"],
-        "result": plain(journal.unpack(journal.status.get("result"))),
+        "result": journal.plain(journal.status.get("result")),
         "error": f"{error['kind']}: {error['message']}" + (f" ({error['where']})" if "where" in error else "")
         if error
         else stuck,

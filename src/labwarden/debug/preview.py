@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 
+from labwarden.account.calls import cost_of
 from labwarden.debug.dry_fork import DryFork, NewCall
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.parts import only
@@ -14,7 +15,6 @@ from labwarden.runtime.replay.ancestry import changed_world, lineage
 from labwarden.runtime.replay.call import Call
 from labwarden.trust.budget import added_up
 from labwarden.values.canonical import Json, Row
-from labwarden.values.decoding import plain
 
 _OUTCOME = ("status", "result", "error", "outputs_digest")
 
@@ -36,7 +36,7 @@ class OriginalCosts:
 
     def __call__(self, entry: ResultRecord) -> dict[str, float]:
         made = self._made.get((entry["chain"], entry["seq"]), entry)
-        return added(part.get("cost", {}) for part in (made, *made.get("attempts", ())))
+        return added([cost_of(made)])
 
 
 @dataclass
@@ -108,19 +108,19 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
     assert parent is not None and sure.session.fork is not None
     likely = [call for path, call in guessed.items() if path not in sure.new_calls]
     listed = {*sure.new_calls, *guessed, *journal.start.get("results", ())}
-    cost_of, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
+    original_cost, is_live = OriginalCosts(parent), journal.start["mode"] == "live"
     may = []
     for position, entry in enumerate(parent.items if not journal.ended else ()):
         if entry["kind"] == "note" or entry["type"] not in ("tool", "model"):
             continue
         if position in sure.session.fork.taken or entry["path"] in listed:
             continue
-        if (entry["path"].rpartition("/")[0], "return") in journal.notes:
+        if journal.has_returned(entry["path"].rpartition("/")[0]):
             continue  # its agent has returned without making it
         rehearsed = changed_world(entry) and not is_live
-        args = None if entry["type"] == "model" else plain(parent.unpack(entry["args"]))
+        args = None if entry["type"] == "model" else parent.plain(entry["args"])
         why = "it comes after a new call, and runs again only if its inputs change"
-        cost = {} if rehearsed else cost_of(entry)
+        cost = {} if rehearsed else original_cost(entry)
         may.append(NewCall(entry["path"], entry["type"], entry["name"], args, why, cost, rehearsed))
     error = journal.status.get("error")
     reused = Counter(entry["type"] for entry in journal.results.values() if "reused" in entry)
@@ -132,6 +132,6 @@ def summarise(sure: DryFork, guessed: Mapping[str, NewCall], budget_left: dict[s
         reused=reused["tool"],
         reused_model_calls=reused["model"],
         budget_left=budget_left,
-        result=plain(journal.unpack(journal.status.get("result"))),
+        result=journal.plain(journal.status.get("result")),
         error=error and f"{error['kind']}: {error['message']}",
     )

@@ -14,7 +14,6 @@ from labwarden.ledger.journal import Actor, Journal
 from labwarden.ledger.kinds.parts import Mixed, error_of
 from labwarden.runtime.replay.call import Scope, ToolCall, current_scope
 from labwarden.values.canonical import Json, Row
-from labwarden.values.decoding import plain
 
 
 def plan_recheck(journal: Journal) -> Json:
@@ -72,4 +71,4 @@ def _outcome(entry: Mixed) -> tuple[object, ...]:
 
 def _shown(journal: Journal, entry: Mixed) -> Row:
     error = error_of(entry).get("message")
-    return {"status": entry["status"], "error": error, "result": plain(journal.unpack(entry.get("result")))}
+    return {"status": entry["status"], "error": error, "result": journal.plain(entry.get("result"))}

@@ -16,7 +16,6 @@ from labwarden.runtime.replay.reuse_rules import ReuseRules
 from labwarden.runtime.session import Setup
 from labwarden.runtime.variant import Perform, Variant
 from labwarden.values.canonical import Row
-from labwarden.values.decoding import plain
 
 
 @dataclass
@@ -79,7 +78,7 @@ class Replaying:
         if then["status"] == "completed" == now["status"]:
             if then["outputs_digest"] == now["outputs_digest"]:
                 return None
-            results = (plain(self.journal.unpack(side["result"])) for side in (then, now))
+            results = (self.journal.plain(side["result"]) for side in (then, now))
             change = next(value_changes(*results), {"field": "", "a": "one type", "b": "another"})
             return (
                 f"The result differs: {change['field'] or 'it'} was {change['a']!r:.200} and is {change['b']!r:.200}."

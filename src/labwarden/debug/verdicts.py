@@ -40,7 +40,7 @@ def trace(rehearsal: Rehearsal) -> Row:
     alarms = [r["why"][0] for r in stops if r["why"]] + ([journal.ending["message"]] if journal.ending else [])
     return {
         **describe(rehearsal),
-        "input": plain(journal.unpack(journal.start["input"])),
+        "input": journal.plain(journal.start["input"]),
         "trace": calls,
         "alarms": alarms,
         "agents": sorted({journal.start["agent"], *(note["agent"] for note in journal.notes.values())}),

@@ -15,7 +15,6 @@ from labwarden.provenance.graph.builder import causal_graph, reason_for
 from labwarden.runtime.replay.divergence import show_call
 from labwarden.trust.actions import WORLD_CHANGING
 from labwarden.values.canonical import Json, Row
-from labwarden.values.decoding import plain
 from labwarden.values.encoding import encode
 
 _HALVINGS = 10
@@ -124,7 +123,7 @@ def _decision(played: Supposing, step: Step, unsupported: Collection[str]) -> De
         if decision.now == was and new.why != "its inputs changed":
             is_reading = entry.get("effect") == "read" or new.kind == "model"
             decision.verdict, decision.now = "unknown" if is_reading else "holds", None
-    elif journal.ended or (step.path.rpartition("/")[0], "return") in journal.notes:
+    elif journal.ended or journal.has_returned(step.path.rpartition("/")[0]):
         decision.now = "not made"
     else:
         decision.verdict = "unknown"
@@ -143,7 +142,7 @@ def _outcome(played: Supposing) -> str:
         return "unknown: the record runs out"
     if journal.status["status"] != "completed":
         return f"the run fails with {error_of(journal.status)['kind']}"
-    return "no world-changing call" if acting else f"returns {plain(journal.unpack(journal.status['result']))!r}"
+    return "no world-changing call" if acting else f"returns {journal.plain(journal.status['result'])!r}"
 
 
 def conclude(played: Supposing, supposing: str) -> WhatIf:

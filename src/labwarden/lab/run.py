@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from labwarden.account.forks import lines_of_work, serves_another_run, with_outdated
-from labwarden.account.standing import Standing, standing_of
+from labwarden.account.state import RunState, state_of
 from labwarden.errors import StoreError, needs_extra
 from labwarden.ledger.index import ENDED
 from labwarden.ledger.journal import Journal
@@ -71,10 +71,10 @@ class Run:
 
         return Outline(self._calls, self.state)
 
-    def _situation(self) -> Standing:
+    def _situation(self) -> RunState:
         waiting, last = len(list_requests(self._store, self.id)), None
         while (status := self._status()) != last:  # it may have left memory while we looked
-            situation, last = standing_of(self._store, start_of(self._store, self.id), status, waiting), status
+            situation, last = state_of(self._store, start_of(self._store, self.id), status, waiting), status
         return situation
 
     @property

@@ -38,6 +38,7 @@ from labwarden.ledger.outcomes import outcome_of
 from labwarden.ledger.records import Record
 from labwarden.ledger.store import Store
 from labwarden.values.canonical import Json
+from labwarden.values.decoding import plain
 from labwarden.values.packing import unpack
 
 _NOT_INHERITED = ("cost", "estimate", "streaks", "steps", "attempts", "walltime_s")
@@ -137,6 +138,9 @@ class Journal:
 
     def unpack(self, packed: Json) -> Json:
         return unpack(packed, self.store.blob)
+
+    def plain(self, packed: Json) -> Json:
+        return plain(self.unpack(packed))
 
     def apply(self, record: Record[RunRecord]) -> RunRecord:
         self.head = record
@@ -272,8 +276,11 @@ class Journal:
         return actors
 
     def calls(self) -> list[CallRecord]:
-        """What is on record as asked by each call: first those that have ended."""
+        """Those that have ended, then those that have begun."""
         return [*self.results.values(), *(begun.header for begun in self.begun.values())]
+
+    def has_returned(self, agent_call: str) -> bool:
+        return (agent_call, "return") in self.notes
 
     def recorded(self, path: str) -> CallRecord | None:
         """What the run has on record as asked at this path."""

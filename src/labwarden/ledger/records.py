@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 LAB = "lab"  # the chain that holds what people and other processes say
 
-Fields = Any
 Kind = TypeVar("Kind", bound=Header)
 _Read = TypeVar("_Read", bound=Header, covariant=True)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from labwarden.errors import BadInput, Error, needs_extra
+from labwarden.ledger.keys import write_durably
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -132,12 +132,9 @@ class Asker:
         except LookupError:
             return None
 
-    def _store(self, entry: Path, answer: list[Any]) -> None:
+    def _store(self, entry: Path, answer: list[object]) -> None:
         try:
-            self.cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=self.cache, delete=False) as partial:
-                json.dump(answer, partial)
-            os.replace(partial.name, entry)
+            write_durably(entry, json.dumps(answer).encode())
         except OSError as error:
             raise Error(
                 f"Cannot cache answers in {self.cache}: {error.strerror}. Set XDG_CACHE_HOME elsewhere."

@@ -15,7 +15,6 @@ from labwarden.ledger.kinds.run import AgentNote, ReturnNote
 from labwarden.provenance.account import Account, as_bytes, as_json
 from labwarden.runtime.models.recorded import latest_turn
 from labwarden.values.canonical import Row
-from labwarden.values.decoding import plain
 
 _INTERNAL, _CLIENT = 1, 3
 _OK, _ERROR = 1, 2
@@ -158,7 +157,7 @@ class _Trace:
             journal = self._account.journal
             entry = journal.recorded(call["path"])
             assert entry is not None
-            said = plain(journal.unpack(entry.get("partial", entry.get("result"))))
+            said = journal.plain(entry.get("partial", entry.get("result")))
             about = _about_model(entry, *self._account.redact([latest_turn(journal, entry), said]))
         else:
             about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call["tool"]}

@@ -18,7 +18,6 @@ from labwarden.team.validation import Data, FieldProblems
 from labwarden.trust.contract import Amount, Names, Range
 from labwarden.values.canonical import Json, Row
 from labwarden.values.cel import Condition
-from labwarden.values.decoding import plain
 
 ABORT_VARIABLES = ("result", "args")
 
@@ -141,7 +140,7 @@ def diff(old: Plan, new: Plan) -> list[str]:
 
 
 def notes_of(journal: Journal, kind: ValueType) -> list[Json]:
-    return [plain(journal.unpack(note["result"])) for note in journal.notes_of(ValueNote) if note["type"] == kind]
+    return [journal.plain(note["result"]) for note in journal.notes_of(ValueNote) if note["type"] == kind]
 
 
 def versions_in(journal: Journal) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 
 from labwarden.account.outline import Node, Outline
-from labwarden.account.standing import Standing
+from labwarden.account.state import RunState
 from labwarden.console.api import reply
 from labwarden.console.html import render
 from labwarden.console.site import Visit, Visiting
@@ -26,7 +26,7 @@ def run_header(visit: Visit, outline: Outline) -> dict[str, object]:
     return {
         "run": run,
         "outline": outline,
-        "situation": Standing("running") if situation.resumable and run.id in visit.site.resumer.busy else situation,
+        "situation": RunState("running") if situation.resumable and run.id in visit.site.resumer.busy else situation,
         "paused": visit.lab.steering(run)["paused"],
     }
 

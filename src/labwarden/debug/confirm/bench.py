@@ -119,14 +119,8 @@ class Bench:
             cases = split_by([run], path.rpartition("/")[2].partition("#")[0]).traces if path else [run]
         except BadInput:
             return None
-        case = next(
-            (
-                case
-                for case in cases
-                if (case.outcome or case.stopped) and case.steps[0].path == (path or run.steps[0].path)
-            ),
-            None,
-        )
+        ended = (case for case in cases if case.outcome or case.stopped)
+        case = next((case for case in ended if case.steps[0].path == (path or run.steps[0].path)), None)
         if case is not None and self._fail_when:
             from labwarden.traces.rule import apply_rule
 

@@ -63,9 +63,8 @@ async def _test(number: int, suspect: Suspect, repairs: list[Trial], bench: Benc
     repaired = await bench.run(chosen, share=0.5)
     control = await bench.run([trial.control() for trial in chosen if trial.case.name in repaired.cases])
     undecided = Counter((repaired.undecided | control.undecided).values())
-    undecided["only a label or a file says that they failed, and a fork needs a rule (--fail-when)"] = len(
-        repairs
-    ) - len(chosen)
+    needs_rule = "only a label or a file says that they failed, and a fork needs a rule (--fail-when)"
+    undecided[needs_rule] = len(repairs) - len(chosen)
     return Confirmation(
         suspect=number,
         change=f"{name} = {as_text(suspect.passing_value)} in {suspect.action}",

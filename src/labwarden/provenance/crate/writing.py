@@ -94,7 +94,7 @@ class CrateWriter:
     def _add_artifacts(self) -> Iterator[tuple[str, str, Artifact]]:
         journal = self._account.journal
         whole_run = {"path": "", "type": "run", "args": journal.start["input"], "result": journal.status.get("result")}
-        for entry in (whole_run, *journal.results.values(), *(begun.header for begun in journal.begun.values())):
+        for entry in (whole_run, *journal.calls()):
             for side in ("args", "result") if entry["type"] in ("run", "tool") else ():
                 for file in tagged(journal.unpack(entry.get(side)), "file"):
                     known = self._artifacts.setdefault(

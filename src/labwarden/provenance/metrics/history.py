@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from labwarden.account.forks import serves_another_run
-from labwarden.account.standing import ended_as
+from labwarden.account.state import ended_as
 from labwarden.ledger.accounts import spent_by
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.lab import ClaimRecord, DecisionRecord, RatingRecord

@@ -21,7 +21,7 @@ from labwarden.team.ranking import rank_texts, words
 from labwarden.team.space import Args
 from labwarden.team.validation import Data
 from labwarden.trust.lab_chain import LabChain
-from labwarden.values.decoding import decode, plain
+from labwarden.values.decoding import decode
 
 _LONGEST = 400  # characters of one value in a fact's text
 
@@ -58,7 +58,7 @@ def _facts_of(journal: Journal) -> Iterator[Fact]:
         if entry["kind"] == "note" and entry["type"] == "reason":
             yield Fact(what=f"{who} decided: {entry['summary']}", **about)
         elif entry["kind"] == "result" and entry["type"] in ("tool", "question", "plan"):
-            args, result = (plain(journal.unpack(entry.get(name))) for name in ("args", "result"))
+            args, result = (journal.plain(entry.get(name)) for name in ("args", "result"))
             error = entry.get("error")
             end = f"{entry['status']}: {error['message']}" if error else f"gave {_text(result)}"
             what = f"{who} {'rehearsed' if entry.get('rehearsed') else 'called'} {entry['name']} {_text(args)}, {end}"

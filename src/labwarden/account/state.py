@@ -16,7 +16,7 @@ from labwarden.values.packing import unpack
 from labwarden.values.wording import plural
 
 
-class Standing(NamedTuple):
+class RunState(NamedTuple):
     state: str
     #: What it waits for, in a sentence. None if it is working or has ended.
     waits_for: str | None = None
@@ -43,7 +43,7 @@ def _has_reason_to_go_on(store: Store, status: StatusRecord, waiting: int) -> bo
     return False
 
 
-def standing_of(store: Store, start: StartRecord, status: StatusRecord | StartRecord, waiting: int) -> Standing:
+def state_of(store: Store, start: StartRecord, status: StatusRecord | StartRecord, waiting: int) -> RunState:
     """`status` is its last such record, or else its start. `waiting` counts its open requests."""
     has_run = status["kind"] == "status"
     if status["kind"] == "start":
@@ -51,20 +51,20 @@ def standing_of(store: Store, start: StartRecord, status: StatusRecord | StartRe
     stored, why = status["status"], " ".join(f"{one.rstrip('.')}." for one in status.get("why", ()))
     person = f"{plural(waiting, 'request waits', 'requests wait')} for a person." if waiting else None
     if stored in ENDED:
-        return Standing(ended_as(store, start, status), person)
+        return RunState(ended_as(store, start, status), person)
     if store.is_locked(start["chain"]):
-        return Standing("running", person)
+        return RunState("running", person)
     if outside := start.get("outside"):
-        return Standing("waiting", person or f"It goes on when {outside} calls again.")
+        return RunState("waiting", person or f"It goes on when {outside} calls again.")
     if stored == "diverged":
-        return Standing("diverged", "Its code has changed. Restore the code and resume, or fork.", resumable=True)
+        return RunState("diverged", "Its code has changed. Restore the code and resume, or fork.", resumable=True)
     if not has_run and store.record(start["chain"], 2) is None:
-        return Standing("queued", "It has not started. A worker takes it, or resume it.", resumable=True)
+        return RunState("queued", "It has not started. A worker takes it, or resume it.", resumable=True)
     if stored == "running" or status.get("interrupted"):
-        return Standing("interrupted", why or "Its process is gone.", resumable=True)
+        return RunState("interrupted", why or "Its process is gone.", resumable=True)
     if _has_reason_to_go_on(store, status, waiting):
-        return Standing("ready", "What it waited for has come, and no process has it.", resumable=True)
+        return RunState("ready", "What it waited for has come, and no process has it.", resumable=True)
     wake_at = status.get("wake_at")
     if waiting or stored == "paused" or wake_at is None:
-        return Standing(stored, why if stored == "paused" and why else person or why)
-    return Standing("queued", why or f"It sleeps until {timestamp(wake_at)}.", resumable=wake_at <= status["at"])
+        return RunState(stored, why if stored == "paused" and why else person or why)
+    return RunState("queued", why or f"It sleeps until {timestamp(wake_at)}.", resumable=wake_at <= status["at"])
