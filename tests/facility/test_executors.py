@@ -15,7 +15,6 @@ FLOW = """
     import asyncio, builtins, os
     from dataclasses import dataclass
     from pathlib import Path
-from unittest import mock
     import numpy as np
     import pydantic
     import labwarden as lw
