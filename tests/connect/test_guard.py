@@ -48,6 +48,16 @@ def test_a_guarded_function_keeps_its_signature_and_meets_the_contract(make_lab,
         lab.fork(run)
 
 
+@pytest.mark.parametrize("do", ["abort", "abort-and-undo"])
+def test_a_call_whose_result_aborts_the_run_is_not_said_to_be_refused(make_lab, heat, done, do):
+    lab = make_lab(CONTRACT + f"    escalate: [{{after: heat, when: 'true', do: {do}}}]")
+    guarded = lab.guard(heat, effect="reversible")
+    assert guarded(400) == "held at 400 K"
+    with pytest.raises(lw.Refused, match="Aborted at assistant/heat#0"):
+        guarded(450)
+    assert done == [400]
+
+
 def test_a_guarded_call_blocks_until_a_person_decides(lab, heat, done):
     guarded = lab.guard(heat)
     with ThreadPoolExecutor() as pool:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from labwarden.define.agents import Agent
 from labwarden.define.tools import Tool
-from labwarden.errors import Refused
+from labwarden.errors import BadInput, Refused
 from labwarden.ledger.journal import Journal
 from labwarden.ledger.kinds.run import CallRecord, Ending, ResultRecord, StartOptions, StatusFields
 from labwarden.ledger.runs import runs_under_way
@@ -185,7 +185,9 @@ class Gateway:
         try:
             await launch.drive(wait=True, make=lambda setup: self.session)
         except Exception as error:
-            self._lifecycle.crash = error
+            # A rule's undo finds no code to load. The run has ended by then, and its results stand.
+            if not (self.journal.ended and isinstance(error, BadInput)):
+                self._lifecycle.crash = error
             raise
         finally:
             self.opened.set()
