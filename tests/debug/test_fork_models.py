@@ -68,7 +68,9 @@ def test_another_prompt_model_or_setting_asks_again_and_reuses_the_same_calls(la
 
 def test_repeats_sample_the_model_afresh_and_count_plans_not_wording(lab, run, script):
     script.script += ['{"alloy":"NiAl"}', '{"alloy": "Cu3Au"}', '{ "alloy": "NiAl" }', '{"alloy": "NiAl"}']
-    repeats = lab.repeat(run, 4)
+    seen = []
+    repeats = lab.repeat(run, 4, observer=seen.append)
+    assert len({record["chain"] for record in seen}) == 4
     assert (repeats.same, repeats.runs) == (3, 4)
     assert repeats.interval == pytest.approx((0.3006, 0.9544), abs=1e-4)
     assert (repeats.plans[1].added, repeats.plans[1].dropped) == (['score(alloy="Cu3Au")'], ['score(alloy="NiAl")'])

@@ -102,7 +102,7 @@ class Forks(LabBase):
         """Fork `times` times with fresh model replies, and count how often each plan comes out."""
         from labwarden.runs.forks import repeat
 
-        return repeat(self._access, run, times, edits)
+        return repeat(self._access.journal(run), times, edits, lambda given: self.fork(run, **given)._journal)
 
     def replay(self, run: str | Run, *, execute: bool = False) -> Replay:
         """Run the agent on its record, with no live call, and check that it ends the same way.

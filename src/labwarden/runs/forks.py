@@ -92,14 +92,13 @@ async def fork(access: Access, run: Named, edits: Edits, options: RunOptions) ->
     return launch.setup.journal
 
 
-def repeat(access: Access, run: Named, times: int, edits: Edits) -> Repeats:
-    parent = access.journal(run)
+def repeat(parent: Journal, times: int, edits: Edits, make_fork: Callable[[Edits], Journal]) -> Repeats:
     if times < 1 or edits.get("live") or edits.get("paused"):
         raise BadInput("--repeat takes a count of one or more, and goes with neither --live nor --paused.")
     if not any(entry["type"] == "model" for entry in parent.results.values()):
         raise BadInput(f"Run {parent.run} called no model, so every repeat would be the same. Try --seed.")
     edits["resample"] = True
-    return tally_plans(parent, [block_on(fork(access, run, edits, {})) for _ in range(times)])
+    return tally_plans(parent, [make_fork(edits) for _ in range(times)])
 
 
 async def play(store: Store, draft: Draft, make: Callable[[Setup], S], read: Callable[[S], T]) -> T:
