@@ -37,6 +37,12 @@ def test_a_front_is_offered_only_its_own_runs_oldest_first(lab):
     assert scheduler.go_on(runs[0].id) and scheduler.due() == [runs[2].id]
 
 
+def test_a_detached_resume_leaves_the_run_to_a_worker(lab):
+    run = lab.run("kiln.py:main", {"name": "a"}, detach=True)
+    assert lab.resume(run, detach=True).calls() == []
+    assert [due.id for due in lab.due()] == [run.id]
+
+
 def test_a_run_that_another_process_has_is_left_to_it(lab):
     run = lab.run("kiln.py:main", {"name": "a"}, detach=True)
     scheduler, lock = Scheduler(lab._access.chain()), lab._store.lock(run.id)
@@ -71,3 +77,17 @@ def test_a_run_that_cannot_be_loaded_rests_until_there_is_news_of_it(lab, tmp_pa
     assert scheduler.due() == []
     lab.pause(run)
     assert scheduler.due() == [run.id]
+
+
+def test_a_run_queued_behind_a_dead_process_rests_until_that_run_lets_go(make_lab, write, cli, no_time_passes):
+    dying = FLOW.replace('raise ConnectionError("no answer")', "import os; os._exit(9)")
+    write("kiln.py", dying.replace("irreversible", "read"))
+    lab = make_lab(ONE_AT_A_TIME)
+    assert cli("run", "kiln.py:main", "--input", '{"name": "jams"}', "--contract", "contract.yaml").code == 9
+    (dead,) = lab.runs()
+    queued = lab.run("kiln.py:main", {"name": "b"})
+    scheduler = Scheduler(lab._access.chain(), lambda start: start["chain"] == queued.id)
+    assert scheduler.go_on(queued.id) and scheduler.due() == []
+
+    lab.cancel(dead)
+    assert scheduler.due() == [queued.id]

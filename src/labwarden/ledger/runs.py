@@ -72,10 +72,10 @@ def unfinished_runs(store: Store) -> list[str]:
 
 
 def idle_reservations(store: Store) -> frozenset[tuple[str, str]]:
-    """The run and path of each call that keeps budget or a place while its run waits. Others may queue behind it."""
-    return frozenset(
-        store.query("SELECT DISTINCT run, path FROM holds JOIN runs ON id = run WHERE status <> 'running'")
-    )
+    """The run and path of each call that keeps budget or a place while its run waits or its process is dead."""
+    held = store.query("SELECT DISTINCT run, path, status FROM holds JOIN runs ON id = run")
+    moving = store.locked(list({run for run, _, status in held if status == "running"}))
+    return frozenset((run, path) for run, path, _ in held if run not in moving)
 
 
 def newest_budgets(store: Store) -> dict[str, tuple[str, dict[str, float]]]:

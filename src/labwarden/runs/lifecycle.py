@@ -83,9 +83,7 @@ async def resume(access: Access, run: Named, source: ContractSource | None, opti
     run_id, contract = access.run_id(run), read_contract(source or access.contract)
     check_contract_change(access.person("run"), contract, contract_file_of(access.store, run_id))
     launch = Launch.reopen(access.chain(), run_id, contract)
-    if launch is not None:
-        await launch.drive(options.get("wait", False), options.get("observer"))
-    return run_id
+    return await drive(launch, {**options}) if launch else run_id
 
 
 def ask_model(
