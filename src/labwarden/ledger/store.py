@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from labwarden.ledger.keys import Signer
     from labwarden.ledger.verification import Keys
 
+_ROWS_AT_ONCE = 100
 _LARGEST_ROW = 1 << 20  # larger blobs become artifacts
 
 #: Writes the first records of a new store, in the transaction that makes its tables.
@@ -150,26 +151,23 @@ class Store(abc.ABC):
 
     def append(self, records: Sequence[Unchecked], blobs: dict[str, str] | None = None) -> None:
         if len(records) == 1 and not blobs and not index.touches_index(records[0]):
-            self._insert(records[0])  # one statement is its own transaction
+            self.insert_all(records)  # one statement is its own transaction
             return
         rows = [(name, self.place_blob(name, text)) for name, text in blobs.items()] if blobs else ()
         with self.transaction():
             for row in rows:
                 self.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", row)
+            self.insert_all(records)
             for record in records:
-                self._insert(record)
                 index.apply(self, record)
 
-    def _insert(self, record: Unchecked) -> None:
-        row = (record.chain, record.seq, record.kind, record.body, record.signature)
-        self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
-
     def insert_all(self, records: Sequence[Unchecked]) -> None:
-        """For a copy, which rebuilds the index afterwards."""
-        if records:
-            rows = [(record.chain, record.seq, record.kind, record.body, record.signature) for record in records]
-            places = ", ".join(["(?, ?, ?, ?, ?)"] * len(rows))
-            self.execute(f"INSERT INTO records VALUES {places}", [cell for row in rows for cell in row])
+        """Without the index."""
+        for start in range(0, len(records), _ROWS_AT_ONCE):
+            cells: list[object] = []
+            for record in (some := records[start : start + _ROWS_AT_ONCE]):
+                cells += record.chain, record.seq, record.kind, record.body, record.signature
+            self.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)" + ", (?, ?, ?, ?, ?)" * (len(some) - 1), cells)
 
     def tell(self, fields: LabRecord, blobs: dict[str, str] | None = None) -> Unchecked:
         """Append to the lab chain, which any process may do."""
