@@ -24,7 +24,13 @@ def test_the_screens_repair_and_a_search_of_ones_own_sheet_with_ones_own_tool(pa
     lab.approve(run.waiting)
     assert contract_file_of(lab._store, lab.resume(run).id) == str(CAMPAIGNS["screen"].contract)
     manual.words["RUN"] = run.id
-    located, _, fork, _, verified = manual.type()
+    located, _, fork, _, verified = manual.commands(
+        "locate RUN --by evaluate",
+        "fork RUN --failed --set relax.max_steps=60 --preview",
+        "fork RUN --failed --set relax.max_steps=60",
+        "export FORK --format ro-crate --output crate",
+        "verify crate",
+    )
     assert located["suspects"][0]["condition"]["field"] == "args.max_steps"
     assert (run.result["failed"], fork["executed"], fork["result"]["failed"], verified["ok"]) == (49, 49, 0, True)
 

@@ -47,12 +47,23 @@ def test_the_page_explains_forks_and_steers_as_it_says(page, make_lab, write):
 
     why, _ = debugging.commands("why RUN screen/cast_ingot#0", "graph RUN --output run.dot", codes=(0,))
     assert "screen/relax#0" in [node["id"] for node in why["nodes"]] and "digraph" in Path("run.dot").read_text()
-    preview, fork, diff = debugging.type("sh", codes=(0,))
+    preview, fork, diff = debugging.commands(
+        "fork RUN --failed --set relax.max_steps=60 --preview",
+        "fork RUN --failed --set relax.max_steps=60",
+        "diff RUN FORK",
+        codes=(0,),
+    )
     assert (preview["cost"]["certain"], fork["executed"]) == ({"gpu_hours": 100}, 1)
     assert diff["first_divergence"]["path"] == "screen/relax#1"
     printed = debugging.run(before=f"import labwarden as lw; lab, run = lw.Lab(), {run.id!r}")
     assert printed.splitlines() == ["{'gpu_hours': 100.0}", "1 0 1"]
-    halved, without, invalid, swept = debugging.type("sh", codes=(0,))
+    halved, without, invalid, swept = debugging.commands(
+        "what-if RUN --budget 50%",
+        "what-if RUN --without relax",
+        "what-if RUN --invalid https://data.example/dft-2024",
+        "what-if RUN --sweep budget.gpu_hours=0..400",
+        codes=(0,),
+    )
     assert halved["counts"] == {"holds": 3} and without["counts"]["changes"] and invalid["counts"]["changes"]
     assert [(flip["low"], flip["high"]) for flip in swept["flips"]] == [(99, 100)]
 
@@ -65,5 +76,10 @@ def test_the_page_explains_forks_and_steers_as_it_says(page, make_lab, write):
     run = lab.run("team.py:lead")
     assert run.requests[0].fields["question"] == "Go on at 0.5, until converged?"
     debugging.words["RUN"] = run.id
-    debugging.type("sh", codes=(0,))
+    debugging.commands(
+        "knob RUN",
+        'knob RUN exploration 0.6 --reason "It keeps to one corner"',
+        'knob RUN limit.run_reactor.temperature "450 K" --reason "The seal is worn"',
+        codes=(0,),
+    )
     assert {knob["name"]: knob["value"] for knob in lab.knobs(run)}["exploration"] == 0.6

@@ -27,5 +27,14 @@ def test_the_models_page_asks_chats_and_forks(page, server, store):
         return f'{{"temperature": "{kelvin} K"}}'
 
     server.script = ["Heat.", hot(700), "Warm.", hot(600), "Sun.", hot(320), hot(500)]
-    assert [ended["result"] for ended in models.type("sh")] == [700, 600, 320, 500, 450]
+    assert [
+        ended["result"]
+        for ended in models.commands(
+            'run reactor.py:plan --input \'{"goal": "anneal copper"}\' --contract contract.yaml',
+            "fork RUN --model openai:qwen3-large",
+            'fork RUN --prompt "Prefer cheap experiments."',
+            "fork RUN --at 'plan/model#0' --result '\"Heat it slowly.\"'",
+            "fork RUN --at 'plan/model#1' --result '{\"temperature\": \"450 K\"}'",
+        )
+    ] == [700, 600, 320, 500, 450]
     assert server.requests[5]["model"] == "qwen3-large"
