@@ -125,7 +125,7 @@ def _server():
 
 
 def _weights():
-    weights = CACHE / "smollm2-135m-instruct.gguf"
+    weights = CACHE / "smollm2-135m-instruct-f32.gguf"  # a third faster on a CPU than half precision
     if not weights.exists():
         # The converter's packages go beside the weights, so the environment under test stays as it is.
         tools, partial = CACHE / f"converter-{sys.implementation.cache_tag}", weights.with_suffix(".partial")
@@ -176,8 +176,7 @@ def _convert(target):
         if count := {"q_proj": heads, "k_proj": shared_heads}.get(name.split(".")[-2]):
             # The checkpoint keeps the two halves of each rotary pair apart; llama.cpp wants them adjacent.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).transpose(0, 2, 1, 3).reshape(tensor.shape)
-        stored = tensor.astype("float16" if tensor.ndim == 2 else "float32")
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), tensor)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
